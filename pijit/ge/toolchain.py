@@ -1,0 +1,185 @@
+"""From a module of IR text to machine code in this process: optimise, emit, cache, link.
+
+Code is made for the host's CPU, with exact floating point. An object file holds no addresses, so
+its text is a complete key for the disk cache. The code lives exactly as long as its `Library`.
+
+    library = link(module, ["twice"])
+    ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(library["twice"])(21.0)
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.ge import cache, llvm
+
+# A linker keeps a record of every library that it has ever loaded, so it is retired after this
+# many, and goes away with the last of them.
+_LIBRARIES_PER_LINKER = 128
+
+_lock = threading.RLock()
+# What `fork` waits for, in order. A child would otherwise inherit a lock that nobody releases.
+_fork_locks = [_lock]
+
+
+def _before_fork() -> None:
+    for lock in _fork_locks:
+        lock.acquire()
+
+
+def _after_fork() -> None:
+    for lock in reversed(_fork_locks):
+        lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+class Library:
+    """Loaded machine code. `library[name]` is the address of an exported function."""
+
+    def __init__(self, tracker: Any, exports: Sequence[str], owners: list[Any]) -> None:
+        self.owners = owners
+        self._addresses = {name: tracker[name] for name in exports}
+        # The collector runs the finalisers of a dead cycle in any order, and one of them may
+        # still call this code. It cannot see into an array, so the tracker's, which unloads the
+        # code unless the interpreter is shutting down, runs last.
+        self._tracker = np.empty(1, object)
+        self._tracker[0] = tracker
+
+    def __getitem__(self, name: str) -> int:
+        return self._addresses[name]
+
+
+class _Host:
+    """LLVM, set up for this machine."""
+
+    def __init__(self) -> None:
+        import llvmlite
+        from llvmlite import binding
+
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        binding.initialize_native_asmparser()
+        # LLVM calls this library for 128-bit division and for half floats.
+        with contextlib.suppress(OSError):
+            ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)
+        # Unloading, and other users of llvmlite, hold only llvmlite's own lock.
+        _fork_locks.append(binding.ffi.lib._lock._lock)
+        self.binding = binding
+        self.triple = binding.get_process_triple()
+        self.cpu = binding.get_host_cpu_name()
+        self.features = binding.get_host_cpu_features()
+        versions = (llvmlite.__version__, binding.llvm_version_info)
+        self.identity = f"{versions} {self.triple} {self.cpu} {self.features.flatten()}"
+        self._machines: dict[int, Any] = {}
+        self._linker: Any = None
+        self._linked = 0
+
+    def machine(self, level: int) -> Any:
+        if level not in self._machines:
+            target = self.binding.Target.from_triple(self.triple)
+            self._machines[level] = target.create_target_machine(
+                self.cpu, self.features.flatten(), level, reloc="pic", codemodel="small"
+            )
+        return self._machines[level]
+
+    @contextlib.contextmanager
+    def optimise(self, text: str, level: int, vectorize: bool) -> Iterator[Any]:
+        """The parsed and optimised module, in a context of its own that takes its constants."""
+        binding, machine = self.binding, self.machine(level)
+        header = f'target datalayout = "{machine.target_data}" target triple = "{self.triple}" '
+        with (
+            binding.create_context() as context,
+            binding.parse_assembly(header + text, context) as parsed,
+            binding.create_pipeline_tuning_options(level) as tuning,
+        ):
+            parsed.verify()
+            tuning.loop_vectorization = tuning.slp_vectorization = vectorize
+            tuning.loop_interleaving = vectorize
+            with binding.create_pass_builder(machine, tuning) as builder:
+                passes = builder.getModulePassManager()
+                try:
+                    passes.run(parsed, builder)
+                finally:
+                    # The manager's `close` finds a base class's empty `_dispose` first.
+                    binding.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
+                    passes.detach()
+            yield parsed
+
+    def load(self, image: bytes, imports: dict[str, int], exports: Sequence[str]) -> Any:
+        if self._linked % _LIBRARIES_PER_LINKER == 0:
+            # JITLink puts a library's sections side by side, as the small code model needs.
+            self._linker = self.binding.create_lljit_compiler(
+                use_jit_link=True, suppress_errors=True
+            )
+        self._linked += 1
+        builder = self.binding.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        return builder.link(self._linker, f"pijit{self._linked}")
+
+
+_only_host = functools.cache(_Host)
+
+
+def _host() -> _Host:
+    with _lock:
+        return _only_host()
+
+
+def exclusive() -> contextlib.AbstractContextManager[Any]:
+    """The re-entrant lock that is held while compiling, and that `fork` waits for."""
+    return _lock
+
+
+def link(
+    module: llvm.Module, exports: Sequence[str], level: int = 2, vectorize: bool = False
+) -> Library:
+    """Compile and load a module. `vectorize` turns on LLVM's loop and SLP vectorisers."""
+    text, imports = module.text(), module.imports()
+    with _lock:
+        host = _host()
+        name = cache.key(host.identity, f"O{level} {vectorize}", text)
+        image = cache.read(name)
+        if image is None:
+            with host.optimise(text, level, vectorize) as parsed:
+                image = host.machine(level).emit_object(parsed)
+            cache.write(name, image)
+        return Library(host.load(image, imports, exports), exports, list(module.owners))
+
+
+def optimised(module: llvm.Module, level: int = 2, vectorize: bool = False) -> str:
+    """The IR after LLVM's passes."""
+    with _lock, _host().optimise(module.text(), level, vectorize) as parsed:
+        return str(parsed)
+
+
+def assembly(module: llvm.Module, level: int = 2, vectorize: bool = False) -> str:
+    with _lock, _host().optimise(module.text(), level, vectorize) as parsed:
+        return _host().machine(level).emit_assembly(parsed)
+
+
+def vector_bytes() -> int:
+    """The width of the host's widest vector registers."""
+    features = _host().features
+    return 64 if features.get("avx512f") else 32 if features.get("avx2") else 16
+
+
+def has_fma() -> bool:
+    host = _host()
+    return bool(host.features.get("fma")) or host.triple.startswith(("aarch64", "arm64"))
+
+
+def is_x86() -> bool:
+    return _host().triple.startswith("x86_64")
