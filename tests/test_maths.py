@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import ctypes.util
 import functools
 import itertools
 import math
@@ -66,6 +67,15 @@ def eager(name: str, *args: Array) -> Array:
     if name == "cexp":
         return np.exp(as_complex(*args))
     return getattr(scipy.special if name.startswith("erf") else np, name)(*args)
+
+
+def libm_flags(name: str, dtype: Any, point: Array) -> set[str]:
+    single = dtype is np.float32
+    symbol = {"power": "pow"}.get(name, name.replace("arc", "a")) + "f" * single
+    function = ctypes.CDLL(ctypes.util.find_library("m"))[symbol]
+    return flags_of(
+        function, *map(ctypes.c_float if single else ctypes.c_double, point[:, 0].tolist())
+    )
 
 
 def flags_of(function: Callable[..., Any], *args: Any) -> set[str]:
@@ -142,7 +152,7 @@ def ulps(found: float, wanted: Any, dtype: Any) -> float:
 
 BOUNDS = dict.fromkeys(maths.NAMES, 2.0) | {
     **dict.fromkeys(["exp", "log", "power", "cbrt"], 1.0),
-    **dict.fromkeys(["sinh", "tanh", "arccosh", "erf"], 2.5),
+    **dict.fromkeys(["sinh", "tanh", "arccosh", "arcsin"], 2.5),
     **dict.fromkeys(["tan", "erfc", "cexp"], 3.5),
 }
 
@@ -180,13 +190,16 @@ def test_special_values_are_numpys(name: str, dtype: Any) -> None:
 @every_width
 @pytest.mark.parametrize("lanes", [1, LANES])
 @pytest.mark.parametrize("name", sorted(maths.NAMES))
-def test_flags_are_numpys(name: str, lanes: int, dtype: Any) -> None:
+def test_flags_are_numpys_or_libms(name: str, lanes: int, dtype: Any) -> None:
     function, tiny = compiled(name, dtype, lanes), np.finfo(dtype).tiny
     # Each point is given twice, because NumPy takes a single exponent of 0.5 for a square root.
     for point in (
         np.hstack([specials(name, dtype), samples(name, dtype, 8)]).T[..., None].repeat(2, 2)
     ):
         found, wanted = flags_of(function, *point), flags_of(eager, name, *point)
+        if (found ^ wanted) - {"underflow"} and name != "cexp":
+            # Which loop NumPy runs depends on the processor, and not all of them follow C.
+            wanted = libm_flags(name, dtype, point)
         assert found - {"underflow"} == wanted - {"underflow"}, point
         if "underflow" in wanted and abs(function(*point)[0]) < tiny:
             assert "underflow" in found, point

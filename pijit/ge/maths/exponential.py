@@ -9,6 +9,7 @@ overflow or underflow, and it does so when the true result does.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf, log
 
 from pijit.ge.llvm import Reg
@@ -28,8 +29,8 @@ def safe_limit(f: Floats) -> float:
 
 
 def split(f: Floats, x: Reg) -> tuple[Reg, Reg]:
-    """The k nearest to x / ln 2: as a float, and in the form that `scale` takes."""
-    return f.nearest(x, 1 / LN2, 2 * f.bias)
+    """The k nearest to x / ln 2: as a float, and in the low bits of an integer."""
+    return f.nearest(x, 1 / LN2)
 
 
 def scale(f: Floats, y: Reg, k_bits: Reg, underflows: Reg) -> Reg:
@@ -38,14 +39,15 @@ def scale(f: Floats, y: Reg, k_bits: Reg, underflows: Reg) -> Reg:
     Scaling to a subnormal is often exact, and then raises nothing though the function underflowed.
     So the lanes of `underflows` also square a tiny number, which gives zero and the flag.
     """
-    half = f.code.binary("lshr", k_bits, 1)
+    biased = k_bits + 2 * f.bias
+    half = f.code.binary("lshr", biased, 1)
     tiny = f.replace(underflows, f.smallest_normal, 0.0)
-    return f.fma(y * f.power_of_two(half), f.power_of_two(k_bits - half), tiny * tiny)
+    return f.fma(y * f.power_of_two(half), f.power_of_two(biased - half), tiny * tiny)
 
 
-def underflows(f: Floats, x: Reg) -> Reg:
-    """The lanes where exp(x) is below the normal range."""
-    return f.between(x, log(f.smallest_normal), -f.largest)
+def underflows(f: Floats, x: Reg, log_base: float = 1.0) -> Reg:
+    """The lanes where exp(x * log_base) is below the normal range."""
+    return f.between(x, log(f.smallest_normal) / log_base, -f.largest)
 
 
 def near_zero(f: Floats, r: Reg) -> Reg:
@@ -62,22 +64,27 @@ def _saturated(f: Floats, x: Reg, limit: float) -> Reg:
     return f.replace(f.between(f.abs(x), limit, inf), f.copysign(limit, x), x)
 
 
-def _scale_finite(f: Floats, x: Reg, y: Reg, k_bits: Reg, underflows: Reg) -> Reg:
-    """Like `scale`, but an infinite x, which was capped, gives infinity with no overflow."""
-    return scale(f, f.replace(f.exceeds(x, f.largest), x, y), k_bits, underflows)
+def _exponential(f: Floats, x: Reg, log_base: float, reduced: Callable[[Reg, Reg], Reg]) -> Reg:
+    """exp(x * log_base), where `reduced` gives r from x and k."""
+    extreme = f.exceeds(f.abs(x), safe_limit(f) / log_base)
+    (capped,) = f.amend(extreme, [x], lambda: [_saturated(f, x, saturation(f) / log_base)])
+    k, k_bits = f.nearest(capped, log_base / LN2)
+    y = near_zero(f, reduced(capped, k))
+
+    def carefully() -> list[Reg]:
+        # Infinity was capped, and must come back without an overflow.
+        uncapped = f.replace(f.exceeds(x, f.largest), x, y)
+        return [scale(f, uncapped, k_bits, underflows(f, x, log_base))]
+
+    return f.amend(extreme, [f.times_power_of_two(y, k_bits)], carefully)[0]
 
 
 def exp(f: Floats, x: Reg) -> Reg:
-    capped = _saturated(f, x, saturation(f))
-    k, k_bits = split(f, capped)
-    return _scale_finite(f, x, near_zero(f, _reduced(f, capped, k)), k_bits, underflows(f, x))
+    return _exponential(f, x, 1.0, lambda x, k: _reduced(f, x, k))
 
 
 def exp2(f: Floats, x: Reg) -> Reg:
-    capped = _saturated(f, x, saturation(f) / LN2)
-    k, k_bits = f.nearest(capped, 1.0, 2 * f.bias)
-    subnormal = f.between(x, 1.0 - f.bias, -f.largest)
-    return _scale_finite(f, x, near_zero(f, (capped - k) * LN2), k_bits, subnormal)
+    return _exponential(f, x, LN2, lambda x, k: (x - k) * LN2)
 
 
 def bounded_expm1(f: Floats, x: Reg) -> Reg:

@@ -65,6 +65,10 @@ class Floats:
         """The float whose exponent field holds the low bits of the integer `biased`."""
         return self.from_bits(biased << self.fraction_bits)
 
+    def times_power_of_two(self, x: Reg, k_bits: Reg) -> Reg:
+        """x * 2 ** k where both x and that are normal. Elsewhere nonsense, but never a flag."""
+        return self.from_bits(self.bits(x) + (k_bits << self.fraction_bits))
+
     def exponent(self, bits: Reg) -> Reg:
         """The unbiased exponent as a float. AVX2 has no instruction to convert 64-bit integers."""
         field = self.code.binary("lshr", bits, self.fraction_bits)

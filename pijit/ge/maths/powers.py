@@ -58,7 +58,8 @@ def power(f: Floats, x: Reg, y: Reg) -> Reg:
         """An exponent and a factor. A lane that needs no logarithm gets 0 and its whole result."""
         shifted = f.replace(wild, 0.0, size) + unit
         whole = f.equal(shifted - unit, size)
-        zero, nan = f.equal(x, 0.0), f.is_nan(x) | f.is_nan(y)
+        # LLVM would merge `is_nan` with `equal` into a comparison that signals on AArch64.
+        zero, nan = f.equal(x, 0.0), f.exceeds(base, inf) | f.exceeds(size, inf)
         regular = f.is_positive_normal(base) & ~wild & (whole | ~f.has_sign(x))
         deferred = ~(regular | zero & ~wild | nan)
         one = regular | f.equal(y, 0.0) | f.equal(x, 1.0)
@@ -88,11 +89,10 @@ def cbrt(f: Floats, x: Reg) -> Reg:
     subnormal = f.is_positive_subnormal(f.abs(x))
     a = f.abs(x) * f.replace(subnormal, 8.0**18, 1.0)
     regular = f.is_positive_normal(a)
-    bits = f.bits(f.replace(regular, a, 1.0))
+    a = f.replace(regular, a, 1.0)
     # a = 8 ** k * m, with m from 1/2 to 4.
-    _, k_bits = f.nearest(f.exponent(bits), 1 / 3)
-    step = k_bits << f.fraction_bits
-    m = f.from_bits(bits - step * 3)
+    _, k_bits = f.nearest(f.exponent(f.bits(a)), 1 / 3)
+    m = f.times_power_of_two(a, k_bits * -3)
     # A guess at m ** (-1/3), refined by the series of (1 - miss) ** (-1/3), needs no division.
     guess = f.polynomial("cbrt", m)
     miss = f.fma(-m * guess, guess * guess, 1.0)
@@ -102,5 +102,5 @@ def cbrt(f: Floats, x: Reg) -> Reg:
     root = m * slope
     square, square_low = f.exact_product(root, root)
     excess = f.fma(square_low, root, f.residual(square, root, -m))
-    root = f.from_bits(f.bits(f.fma(excess, slope * (-1 / 3), root)) + step)
+    root = f.times_power_of_two(f.fma(excess, slope * (-1 / 3), root), k_bits)
     return f.select(regular, f.copysign(root * f.select(subnormal, 2.0**-18, 1.0), x), x)

@@ -65,6 +65,11 @@ def cexp(f: Floats, real: Reg, imaginary: Reg) -> list[Reg]:
     # C leaves the flags for a single NaN part to the library. Missing data has two.
     one_nan = f.is_nan(real) ^ f.is_nan(imaginary)
     deferred = f.between(real, exponential.safe_limit(f), inf) | _is_huge(f, imaginary) | one_nan
-    radius = exponential.exp(f, f.replace(deferred, 0.0, real))
+    # Most complex exponentials are pure phases.
+    (radius,) = f.amend(
+        ~f.equal(real, 0.0),
+        [f.const(1.0)],
+        lambda: [exponential.exp(f, f.replace(deferred, 0.0, real))],
+    )
     angle = _Angle(f, imaginary, deferred)
     return f.defer_all(deferred, [radius * angle.cosine(), radius * angle.sine()])
