@@ -13,11 +13,13 @@ address must be an `Address`, which is linked as a symbol and so stays out of th
         return load8(text + length - 1) if length else -1
 
 The routines of one module are compiled together when the first is needed, and never unloaded.
+So the routines of two modules may not depend on each other in a circle.
 """
 
 from __future__ import annotations
 
 import ast
+import builtins
 import ctypes
 import functools
 import linecache
@@ -477,7 +479,7 @@ class _Translator:
         if isinstance(node, ast.Attribute):
             return getattr(self.resolve(node.value), node.attr)
         if isinstance(node, ast.Name) and node.id not in self.locals:
-            for scope in (self.function.__globals__, self.function.__builtins__):
+            for scope in (self.function.__globals__, vars(builtins)):
                 if node.id in scope:
                     return scope[node.id]
         if isinstance(node, ast.Constant) and not isinstance(node.value, str | bytes):

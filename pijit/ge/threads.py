@@ -1,0 +1,291 @@
+"""A pool of native threads that share the chunks of one kernel.
+
+Each worker is dealt a contiguous range of chunks, the same on every sweep, so its data stays in
+its core's cache. It claims them from the front, then steals from the back of the other ranges.
+The caller is worker 0 and waits only for chunks that have been claimed, never for a worker.
+
+A job cannot end while one of its chunks is claimed and unreported. So a worker reads the job only
+after a claim, and one that wakes late finds empty ranges or joins the next job.
+
+    flags = code.routine(parallel, kernel, context, chunks)  # kernel(context, chunk, worker)
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import os
+import signal
+import time
+from pathlib import Path
+
+from pijit.ge.systems import (
+    CACHE_LINE,
+    WORD,
+    address,
+    atomic_add,
+    atomic_load,
+    atomic_or,
+    atomic_store,
+    buffer,
+    call,
+    compare_and_swap,
+    external,
+    load,
+    pause,
+    routine,
+    static,
+    store,
+)
+
+MAX_WORKERS = 256
+
+# Waking a sleeper takes about this long, so spinning for as long at most doubles the waste.
+_SPIN_NANOSECONDS = 60_000
+_YIELD_NANOSECONDS = 2_000_000
+_HALF = 32
+_LOW_HALF = (1 << _HALF) - 1
+_MAX_CHUNKS = (1 << 31) - 1
+_OPAQUE_BYTES = 128  # Room for a mutex, a condition or a set of signals.
+_SET_MASK = int(signal.SIG_SETMASK)
+
+_COUNT = static(WORD)
+
+# Words are grouped in cache lines by who writes them.
+_POOL_BYTES = 8 * CACHE_LINE + MAX_WORKERS * (CACHE_LINE + WORD)
+_POOL = static(_POOL_BYTES)
+_BUSY, _STARTED = _POOL, _POOL + WORD
+_EPOCH, _FUNCTION, _CONTEXT, _PARTS, _STOPPING = (_POOL + CACHE_LINE + i * WORD for i in range(5))
+_UNFINISHED, _FLAGS = (_POOL + 2 * CACHE_LINE + i * WORD for i in range(2))
+_SLEEPERS = _POOL + 3 * CACHE_LINE
+_MUTEX, _CONDITION = _POOL + 4 * CACHE_LINE, _POOL + 6 * CACHE_LINE
+_RANGES = _POOL + 8 * CACHE_LINE  # A line for each worker, holding `stop << 32 | start`.
+_THREADS = _RANGES + MAX_WORKERS * CACHE_LINE
+
+clock_gettime = external("int clock_gettime(int, ptr)")
+pthread_cond_broadcast = external("int pthread_cond_broadcast(ptr)")
+pthread_cond_init = external("int pthread_cond_init(ptr, ptr)")
+pthread_cond_wait = external("int pthread_cond_wait(ptr, ptr)")
+pthread_create = external("int pthread_create(ptr, ptr, ptr, ptr)")
+pthread_join = external("int pthread_join(long, ptr)")
+pthread_mutex_init = external("int pthread_mutex_init(ptr, ptr)")
+pthread_mutex_lock = external("int pthread_mutex_lock(ptr)")
+pthread_mutex_unlock = external("int pthread_mutex_unlock(ptr)")
+pthread_sigmask = external("int pthread_sigmask(int, ptr, ptr)")
+sched_yield = external("int sched_yield()")
+sigfillset = external("int sigfillset(ptr)")
+usleep = external("int usleep(int)")
+
+
+@routine
+def workers() -> int:
+    """How many threads may run chunks of one call, the caller included."""
+    return load(_COUNT)
+
+
+@routine
+def parallel(function: int, context: int, chunks: int) -> int:
+    """Call `function(context, chunk, worker)` for each chunk, and return the OR of the results."""
+    parts = min(workers(), chunks)
+    if parts < 2 or chunks > _MAX_CHUNKS or not compare_and_swap(_BUSY, 0, 1):
+        flags = 0
+        for chunk in range(chunks):
+            flags |= call(function, context, chunk, 0)
+        return flags
+    if not load(_STARTED):
+        _start()
+    store(_FUNCTION, function)
+    store(_CONTEXT, context)
+    store(_FLAGS, 0)
+    store(_UNFINISHED, chunks)
+    atomic_store(_PARTS, parts)
+    for part in range(parts):
+        start, stop = chunks * part // parts, chunks * (part + 1) // parts
+        atomic_store(_RANGES + part * CACHE_LINE, stop << _HALF | start)
+    _announce()
+    _drain(0)
+    _await_stragglers()
+    flags = load(_FLAGS)
+    atomic_store(_BUSY, 0)
+    return flags
+
+
+@routine
+def _claim(part: int, from_front: int) -> int:
+    """Take one chunk out of a range, or return -1."""
+    slot = _RANGES + part * CACHE_LINE
+    while True:
+        both = atomic_load(slot)
+        start, stop = both & _LOW_HALF, both >> _HALF
+        if start >= stop:
+            return -1
+        if compare_and_swap(slot, both, both + 1 if from_front else both - (1 << _HALF)):
+            return start if from_front else stop - 1
+
+
+@routine
+def _drain(worker: int) -> None:
+    parts = atomic_load(_PARTS)
+    if worker >= parts:
+        return
+    done, flags = 0, 0
+    for step in range(parts):
+        part = worker + step if worker + step < parts else worker + step - parts
+        while True:
+            chunk = _claim(part, step == 0)
+            if chunk < 0:
+                break
+            flags |= call(load(_FUNCTION), load(_CONTEXT), chunk, worker)
+            done += 1
+    if flags:
+        atomic_or(_FLAGS, flags)
+    if done:
+        atomic_add(_UNFINISHED, -done)
+
+
+@routine
+def _now() -> int:
+    moment = buffer(16)
+    clock_gettime(time.CLOCK_MONOTONIC, moment)
+    return load(moment) * 1_000_000_000 + load(moment + WORD)
+
+
+@routine
+def _await_stragglers() -> None:
+    if not atomic_load(_UNFINISHED):
+        return
+    began = _now()
+    while atomic_load(_UNFINISHED):
+        waited = _now() - began
+        if waited < _SPIN_NANOSECONDS:
+            pause()
+        elif waited < _YIELD_NANOSECONDS:
+            sched_yield()  # The straggler may be waiting for this very core.
+        else:
+            usleep(50)
+
+
+@routine
+def _announce() -> None:
+    atomic_add(_EPOCH, 1)
+    if atomic_load(_SLEEPERS):
+        # Once the mutex has been free, a counted sleeper is waiting or has seen the new epoch.
+        pthread_mutex_lock(_MUTEX)
+        pthread_mutex_unlock(_MUTEX)
+        pthread_cond_broadcast(_CONDITION)
+
+
+@routine
+def _await_announcement(seen: int) -> None:
+    deadline = _now() + _SPIN_NANOSECONDS
+    while _now() < deadline:
+        for _ in range(8):
+            if atomic_load(_EPOCH) != seen:
+                return
+            pause()
+    pthread_mutex_lock(_MUTEX)
+    atomic_add(_SLEEPERS, 1)
+    while atomic_load(_EPOCH) == seen:
+        pthread_cond_wait(_CONDITION, _MUTEX)
+    atomic_add(_SLEEPERS, -1)
+    pthread_mutex_unlock(_MUTEX)
+
+
+@routine
+def _work(worker: int) -> None:
+    while True:
+        seen = atomic_load(_EPOCH)
+        if atomic_load(_STOPPING):
+            return
+        _drain(worker)
+        _await_announcement(seen)
+
+
+@routine
+def _start() -> None:
+    """Start the workers. The range of one that cannot be started is stolen like any other."""
+    pthread_mutex_init(_MUTEX, 0)
+    pthread_cond_init(_CONDITION, 0)
+    # Threads inherit the mask, and signals must keep interrupting the threads that Python knows.
+    everything, previous = buffer(_OPAQUE_BYTES), buffer(_OPAQUE_BYTES)
+    sigfillset(everything)
+    pthread_sigmask(_SET_MASK, everything, previous)
+    started = 1
+    while started < workers():
+        if pthread_create(_THREADS + started * WORD, 0, address(_work), started):
+            break
+        started += 1
+    pthread_sigmask(_SET_MASK, previous, 0)
+    store(_STARTED, started)
+
+
+@routine
+def _stop(count: int) -> int:
+    """End the workers and set their number for the next start. Return 0 if the pool is busy."""
+    if not compare_and_swap(_BUSY, 0, 1):
+        return 0
+    atomic_store(_STOPPING, 1)
+    _announce()
+    for worker in range(1, load(_STARTED)):
+        pthread_join(load(_THREADS + worker * WORD), 0)
+    store(_STOPPING, 0)
+    store(_STARTED, 0)
+    store(_COUNT, count)
+    atomic_store(_BUSY, 0)
+    return 1
+
+
+def count() -> int:
+    """`workers()`, without loading any machine code."""
+    return ctypes.c_int64.from_address(_COUNT).value
+
+
+def set_count(number: int) -> None:
+    """Change the number of workers. No kernel may be running, as it has sized its scratch."""
+    if number < 1:
+        raise ValueError(f"the number of threads must be at least 1, not {number}")
+    if not _stop(min(number, MAX_WORKERS)):
+        raise RuntimeError("the number of threads cannot change while a kernel is running")
+
+
+def default_count() -> int:
+    """`PIJIT_NUM_THREADS`, or else the processors that this process may use."""
+    if text := os.environ.get("PIJIT_NUM_THREADS", "").strip():
+        if not text.isdecimal() or int(text) < 1:
+            raise ValueError(f"PIJIT_NUM_THREADS must be a positive integer, not {text!r}")
+        return min(int(text), MAX_WORKERS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_WORKERS, *_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")))
+
+
+def _quotas(root: Path, membership: Path) -> list[int]:
+    """The limits, in whole processors, of this process's control group and those above it."""
+    groups = {Path()}
+    with contextlib.suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                group = Path(name.lstrip("/"))
+                groups |= {group, *group.parents}
+    quotas = []
+    for group in groups:
+        version_1 = [root / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+        for files in ([root / group / "cpu.max"], version_1):
+            with contextlib.suppress(OSError, ValueError):  # No limit is "max", or negative.
+                quota, period = map(int, " ".join(file.read_text() for file in files).split())
+                if quota > 0:
+                    quotas.append(math.ceil(quota / period))
+    return quotas
+
+
+def _before_fork() -> None:
+    # Python warns of a fork in a process with other threads, which eager code would not have had.
+    if ctypes.c_int64.from_address(_STARTED).value:
+        _stop(count())
+
+
+ctypes.c_int64.from_address(_COUNT).value = default_count()
+os.register_at_fork(
+    before=_before_fork, after_in_child=lambda: ctypes.memset(_POOL, 0, _POOL_BYTES)
+)

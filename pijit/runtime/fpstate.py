@@ -1,0 +1,136 @@
+"""Whether floating-point trouble can stop the program, which decides how freely kernels fuse.
+
+It is quiet if `np.errstate` ignores underflow and at most warns of the rest, and no filter could
+turn such a warning into an error. Python is asked only when the list of filters has changed.
+When in doubt the answer is 0, which is always safe.
+
+    with np.errstate(divide="raise"):
+        assert not quiet()
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+
+from pijit.cpython import layouts
+from pijit.ge.systems import WORD, address, buffer, external, load, load32, routine, static, store
+from pijit.runtime.objects import drop
+
+# NumPy's mask has three bits for each of divide, overflow, underflow and invalid, from the lowest
+# up. They are 0 to ignore and 1 to warn.
+_WARN_OF_ALL_BUT_UNDERFLOW = 0o1011
+
+_FILTERS_NAME = sys.intern("filters")
+_WARNINGS = vars(warnings)
+_JUDGED = static(WORD)  # The last result of `_judge_filters`.
+
+PyContextVar_Get = external("int PyContextVar_Get(ptr, ptr, ptr)")
+PyDict_GetItemWithError = external("ptr PyDict_GetItemWithError(ptr, ptr)")
+PyErr_Clear = external("void PyErr_Clear()")
+PyErr_ExceptionMatches = external("int PyErr_ExceptionMatches(ptr)")
+PyErr_SetInterrupt = external("void PyErr_SetInterrupt()")
+PyObject_CallNoArgs = external("ptr PyObject_CallNoArgs(ptr)")
+
+
+def _current_filters() -> Sequence[Any]:
+    return warnings._get_filters() if layouts.CONTEXT_AWARE_WARNINGS else warnings.filters  # type: ignore[attr-defined]
+
+
+def _cannot_raise(filters: Sequence[Any]) -> bool:
+    for action, message, category, module, line in filters:
+        if issubclass(RuntimeWarning, category):
+            if action == "error":
+                return False
+            if message is None and module is None and not line:
+                return True
+    return getattr(warnings, "defaultaction", None) != "error"
+
+
+def _judge_filters() -> tuple[Any, ...]:
+    """The verdict, and then the filters that it holds for."""
+    filters = tuple(_current_filters())
+    return (_cannot_raise(filters), *filters)
+
+
+def _judge_everything() -> bool:
+    modes = np.geterr()
+    if modes["under"] != "ignore" or not set(modes.values()) <= {"ignore", "warn"}:
+        return False
+    return "warn" not in modes.values() or _cannot_raise(_current_filters())
+
+
+def _mask_is_readable() -> bool:
+    """The mask is private to NumPy, so see that it is where and what we expect."""
+    with np.errstate(divide="warn", over="raise", under="ignore", invalid="print"):
+        capsule = _extobj_contextvar.get()
+    if type(capsule).__name__ != "PyCapsule":
+        return False
+    state = ctypes.c_size_t.from_address(id(capsule) + layouts.CAPSULE_POINTER).value
+    return ctypes.c_int.from_address(state).value == 0o4021
+
+
+_ALWAYS_ASK = layouts.CONTEXT_AWARE_WARNINGS or not _mask_is_readable()
+
+
+@routine
+def quiet() -> int:
+    """1 if floating-point trouble can at most give a warning that is not raised, else 0."""
+    if _ALWAYS_ASK:
+        verdict = PyObject_CallNoArgs(address(_judge_everything))
+        if not verdict:
+            return _give_up()
+        drop(verdict)
+        return verdict == address(True)
+    found = buffer(8)
+    if PyContextVar_Get(address(_extobj_contextvar), 0, found) or not load(found):
+        return _give_up()
+    mask = load32(load(load(found) + layouts.CAPSULE_POINTER))
+    drop(load(found))
+    if mask & ~_WARN_OF_ALL_BUT_UNDERFLOW:
+        return False
+    return not mask or _filters_are_quiet()
+
+
+@routine
+def _filters_are_quiet() -> int:
+    filters = PyDict_GetItemWithError(address(_WARNINGS), address(_FILTERS_NAME))
+    if not filters or load(filters + layouts.OB_TYPE) != address(list):
+        return _give_up()
+    judged = load(_JUDGED)
+    if judged and _is_judged(filters, judged):
+        return load(judged + layouts.TUPLE_ITEMS) == address(True)
+    judged = PyObject_CallNoArgs(address(_judge_filters))
+    if not judged:
+        return _give_up()
+    verdict, previous = load(judged + layouts.TUPLE_ITEMS), load(_JUDGED)
+    store(_JUDGED, judged)
+    if previous:
+        drop(previous)
+    return verdict == address(True)
+
+
+@routine
+def _is_judged(filters: int, judged: int) -> int:
+    count = load(filters + layouts.OB_SIZE)
+    if count + 1 != load(judged + layouts.OB_SIZE):
+        return False
+    current, saved = load(filters + layouts.LIST_ITEMS), judged + layouts.TUPLE_ITEMS + WORD
+    for at in range(0, count * WORD, WORD):
+        if load(current + at) != load(saved + at):
+            return False
+    return True
+
+
+@routine
+def _give_up() -> int:
+    if PyErr_ExceptionMatches(address(KeyboardInterrupt)):
+        PyErr_SetInterrupt()  # A Ctrl-C that fell in our Python is delivered again later.
+    PyErr_Clear()
+    return False
