@@ -16,6 +16,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 FLOATS = ("float", "double")
+_METADATA = """
+!0 = !{!"branch_weights", i32 1, i32 2000}
+!1 = !{!"branch_weights", i32 2000, i32 1}
+!2 = distinct !{!2, !3, !4}
+!3 = !{!"llvm.loop.unroll.disable"}
+!4 = !{!"llvm.loop.isvectorized", i32 1}
+"""
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 
@@ -306,6 +313,10 @@ class Code:
     def jump(self, target: str) -> None:
         self.lines.append(f"br label %{target}")
 
+    def repeat(self, header: str) -> None:
+        """A back edge, of a loop that LLVM neither unrolls nor vectorises."""
+        self.lines.append(f"br label %{header}, !llvm.loop !2")
+
     def branch(self, condition: Reg, then: str, otherwise: str, likely: bool | None = None) -> None:
         weights = "" if likely is None else f", !prof !{int(likely)}"
         self.lines.append(f"br {condition}, label %{then}, label %{otherwise}{weights}")
@@ -332,7 +343,9 @@ class Code:
         self.label(after)
 
     @contextlib.contextmanager
-    def loop(self, start: Reg | int, stop: Reg | int, step: Reg | int = 1) -> Iterator[Reg]:
+    def loop(
+        self, start: Reg | int, stop: Reg | int, step: Reg | int = 1
+    ) -> Iterator[Reg]:
         """`for index in range(start, stop, step)`, with a positive step."""
         counter = self.variable(self.const("i64", start))
         head, body, after = self.fresh(), self.fresh(), self.fresh()
@@ -343,7 +356,7 @@ class Code:
         self.label(body)
         yield index
         counter.set(self.binary("add nsw", index, step))
-        self.jump(head)
+        self.repeat(head)
         self.label(after)
 
 
@@ -398,7 +411,5 @@ class Module:
         return routines | {name: address for address, name in self.symbols.items()}
 
     def text(self) -> str:
-        weights = ['!0 = !{!"branch_weights", i32 1, i32 2000}']
-        weights += ['!1 = !{!"branch_weights", i32 2000, i32 1}']
         bodies = [code.text() for code in self.functions.values()]
-        return "\n".join([*self.declarations.values(), *bodies, *weights, ""])
+        return "\n".join([*self.declarations.values(), *bodies, _METADATA])

@@ -386,11 +386,7 @@ class _Translator:
         body()
         self.loops.pop()
         # Loops of the runtime are short or cold, so unrolling would only cost compile time.
-        loop_id = 2 + len(code.module.declarations)
-        code.module.declarations[f"!{loop_id}"] = (
-            f'!{loop_id} = distinct !{{!{loop_id}, !{{!"llvm.loop.unroll.disable"}}}}'
-        )
-        code.emit("void", f"br label %{head}, !llvm.loop !{loop_id}")
+        code.repeat(head)
         code.label(after)
 
     def count(self, target: llvm.Variable, bounds: list[Reg], body: list[ast.stmt]) -> None:

@@ -1,0 +1,201 @@
+"""Appends nodes to the graph, and keeps track of where CPython could take over.
+
+Every check uses the last checkpoint: the work since then changed nothing that existed before, so
+CPython may simply do it again. An effect spends the checkpoint, and the next instruction takes a
+new one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from pijit.abstract import snapshots
+from pijit.abstract.state import Frame, State
+from pijit.abstract.values import Abstract, DeadEnd, Decline, Unsupported
+from pijit.guards.feedback import Feedback, Site
+from pijit.guards.hints import Hint
+from pijit.ir import arrays
+from pijit.ir.graph import Effects, Node, Op, Region, Snapshot
+from pijit.ir.symbolic import Index, Sym
+from pijit.ir.types import Type
+from pijit.ir.values import Constant, Value
+from pijit.ops import control
+
+MAX_NODES = 200_000  # emitted while capturing one function, discarded attempts included
+
+
+@dataclass(eq=False)
+class Edge:
+    """A path that has ended in `region`, and goes on where its label is closed."""
+
+    label: Any
+    region: Region
+    state: State
+    value: Abstract
+
+
+@dataclass(eq=False)
+class Session:
+    """What lasts through the rounds of one capture. A round that learns something is redone."""
+
+    feedback: Feedback
+    hints: dict[Hashable, Hint] = field(default_factory=dict)
+    memory: dict[Hashable, Any] = field(default_factory=dict)
+    dirty: bool = False
+    emitted: int = 0
+
+    def hint_for(self, example: Any) -> Hint:
+        if id(example) not in self.hints:
+            self.hints[id(example)] = Hint.of(example)
+        return self.hints[id(example)]
+
+
+class Emitter:
+    def __init__(self, session: Session, region: Region, state: State) -> None:
+        self.session, self.region = session, region
+        self.state = state
+        self.alive = True
+        self.edges: list[Edge] = []
+        self.detail: Hashable = None
+
+    @property
+    def frame(self) -> Frame:
+        return self.state.frames[-1]
+
+    def site(self, name: str, detail: Hashable = None) -> Site:
+        """The feedback on one assumption of the present instruction."""
+        key = (self.frame.path, self.frame.index, name, detail, self.detail)
+        return self.session.feedback.site(key, name)
+
+    @contextlib.contextmanager
+    def detailed(self, detail: Hashable) -> Iterator[None]:
+        """Give separate sites to one of several like steps of an instruction."""
+        outer = self.detail
+        self.detail = (outer, detail)
+        try:
+            yield
+        finally:
+            self.detail = outer
+
+    def failed(self, name: str) -> bool:
+        return self.site(name).failures > 0
+
+    def node(self, op: Op, inputs: Sequence[Index], *results: Type | Value, **attrs: Any) -> Node:
+        self.session.emitted += 1
+        if self.session.emitted > MAX_NODES:
+            raise Unsupported(f"it needs more than {MAX_NODES} graph nodes")
+        values = [r if isinstance(r, Value) else arrays.fresh(r) for r in results]
+        operands = [Sym.of(i).plain() if isinstance(i, Sym | int) else i for i in inputs]
+        node = Node(op, operands, values, self.frame.place, **attrs)
+        if op.exits:
+            node.snapshot = self.snapshot()
+        self.region.nodes.append(node)
+        self.alive = not op.terminates
+        return node
+
+    def emit(
+        self,
+        op: Op,
+        inputs: Sequence[Index],
+        result: Type | Value | None = None,
+        reads: Effects | None = None,
+        **attrs: Any,
+    ) -> Any:
+        """The result of a new node, or of an equal one that still holds."""
+        reads = op.reads if reads is None else reads
+        key = None
+        if op.repeatable:
+            key = (op, *inputs, *(v for k, v in attrs.items() if k not in ("site", "guard")))
+            key += (result.type if isinstance(result, Value) else result,)
+            if key in self.state.known:
+                return self.state.known[key]
+            if key in self.state.reads:
+                return self.state.reads[key][0]
+        node = self.node(op, inputs, *([] if result is None else [result]), **attrs)
+        node.reads = reads
+        value = node.results[0] if node.results else None
+        if key is not None and reads:
+            self.state.reads[key] = value, reads
+        elif key is not None:
+            self.state.known[key] = value
+        return value
+
+    def wrote(self, node: Node, writes: Effects | None = None, epoch: object = None) -> None:
+        """Note an effect. One on memory of the present `epoch` is undone by forgetting it."""
+        node.writes = node.writes if writes is None else writes
+        self.state.forget(node.writes)
+        if epoch is None or epoch is not self.state.checkpoint:
+            self.state.checkpoint, self.state.era = None, object()
+
+    def snapshot(self) -> Snapshot:
+        point = self.state.checkpoint
+        if point is None:
+            raise Decline("it has to check something in the middle of an effect")
+        if point.snapshot is None:
+            point.snapshot = snapshots.take(point.frames, point.heap)
+            point.snapshot.is_entry = point.is_entry
+        return point.snapshot
+
+    def throw_snapshot(self) -> Snapshot:
+        """Where an exception raised by the present instruction goes."""
+        return snapshots.take(self.state.frames, self.state.heap, throw=True)
+
+    # Checks
+
+    def exit(self, name: str = "raise") -> NoReturn:
+        """Leave the rest of this path to CPython."""
+        self.node(control.EXIT, [], site=self.site(name))
+        raise DeadEnd
+
+    def check(self, condition: Value, name: str, guard: bool = False) -> None:
+        if not isinstance(condition, Constant):
+            self.emit(control.CHECK, [condition], site=self.site(name), guard=guard)
+        elif not condition.value:
+            self.exit(name)
+
+    def rely_on(self, name: str) -> None:
+        """Decline once the check `name` has kept failing here."""
+        if self.failed(name):
+            raise Decline(f"its check `{name}` keeps failing")
+
+    def require(self, condition: Value, name: str) -> None:
+        self.rely_on(name)
+        self.check(condition, name)
+
+    def same_extent(self, left: Index, right: Index, name: str = "shapes match") -> None:
+        first, second = self.state.equal.canonical(left), self.state.equal.canonical(right)
+        if first == second:
+            return
+        self.rely_on(name)
+        low, high = (first - second).bounds
+        if not low <= 0 <= high:
+            self.exit(name)
+        self.emit(control.SAME_EXTENT, [first, second], site=self.site(name))
+        self.state.equal = self.state.equal.assume(first, second)
+
+    def in_range(self, index: Index, length: Index, name: str) -> None:
+        """Check that `0 <= index < length`."""
+        first, limit = self.state.equal.canonical(index), self.state.equal.canonical(length)
+        if not (first.at_least(0) and limit.at_least(first + 1)):
+            self.emit(control.IN_RANGE, [Sym.of(index), Sym.of(length)], site=self.site(name))
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Leave no trace if the code inside gives up."""
+        mark = self.mark()
+        try:
+            yield
+        except (Decline, Unsupported):
+            self.roll_back(mark)
+            raise
+
+    def mark(self) -> Any:
+        return self.region, len(self.region.nodes), self.state.copy(), list(self.edges)
+
+    def roll_back(self, mark: Any) -> None:
+        self.region, length, self.state, self.edges = mark
+        del self.region.nodes[length:]
+        self.alive = True

@@ -1,0 +1,126 @@
+"""Turns frames of abstract values into a snapshot: graph values, and recipes over them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from pijit.abstract.state import Frame
+from pijit.abstract.values import Abstract, Decline, Kind, Parts, Ref
+from pijit.cpython import NULL, resume
+from pijit.ir.graph import Snapshot
+from pijit.ir.levels import Level
+from pijit.ir.recipes import RESULT, Fixed, FrameRecipe, Made
+from pijit.ir.values import UNBOUND, Constant, Value
+
+
+class Generator(Kind):
+    """`static`: code, globals, the index to go on at (None when finished), and variable names.
+    Items: those variables, then the stack."""
+
+    python_class = type(_ for _ in ())
+    level = Level.COMPATIBLE
+
+    def build(self, static: Any, *items: Any) -> Any:
+        code, scope, index, names = static
+        variables = {n: v for n, v in zip(names, items, strict=False) if v is not UNBOUND.value}
+        stack = [NULL if item is UNBOUND.value else item for item in items[len(names) :]]
+        if index is None:
+            spent = (_ for _ in ())
+            spent.close()
+            return spent
+        return resume(code.value, scope.value, index, variables, stack)
+
+
+GENERATOR = Generator()
+
+
+def suspended(frame: Frame, index: int | None, stack: list[Any]) -> Parts:
+    """The generator whose frame this is."""
+    live = {} if index is None else frame.needed(frame.program.live(index))
+    names = tuple(sorted(live))
+    static = (Constant(frame.code), Constant(frame.globals), index, names)
+    return Parts(GENERATOR, static, (*(live[name] for name in names), *stack))
+
+
+def skip_shuffles(frame: Frame, index: int, stack: list[Any]) -> int | None:
+    """Carry out what is left of a real instruction, up to where CPython can take over."""
+    while not (instr := frame.program.instrs[index]).resumable:
+        if instr.op == "push_null":
+            stack.append(UNBOUND)
+        elif instr.op == "swap":
+            stack[-1], stack[-instr.arg] = stack[-instr.arg], stack[-1]
+        elif instr.op == "pop":
+            stack.pop()
+        else:
+            return None
+        index += 1
+    return index
+
+
+class _Writer:
+    def __init__(self, heap: dict[Ref, Abstract]) -> None:
+        self.heap = dict(heap)
+        self.values: dict[Value, int] = {}
+        self.made: dict[Abstract, Made] = {}
+
+    def recipe(self, value: Any) -> Any:
+        if value is RESULT:
+            return RESULT
+        if isinstance(value, Constant):
+            return Fixed(value.value)
+        if isinstance(value, Value):
+            return self.values.setdefault(value, len(self.values))
+        if value in self.made:
+            return self.made[value]
+        parts = self.heap[value] if isinstance(value, Ref) else value
+        if isinstance(parts, Value) or parts.origin is not None:
+            return self.recipe(parts if isinstance(parts, Value) else parts.origin)
+        kind = parts.kind
+        fill = kind.fill and functools.partial(kind.fill, parts.static)
+        made = self.made[value] = Made(functools.partial(kind.build, parts.static), fill)
+        made.items = [self.recipe(item) for item in parts.items]
+        return made
+
+
+def take(
+    frames: list[Frame], heap: dict[Ref, Abstract], throw: bool = False, wait: Any = None
+) -> Snapshot:
+    """The innermost frame redoes its instruction; or only takes an exception, with `throw`; or
+    waits for a result, with the delivery `wait`."""
+    writer = _Writer(heap)
+    plans = []
+    for depth, frame in enumerate(frames):
+        inner = frames[depth + 1] if depth + 1 < len(frames) else None
+        delivery = wait if inner is None else None if inner.generator else inner.delivery
+        index: int | None = None if throw else frame.index
+        stack = [] if throw else list(frame.stack)
+        if delivery is not None and not throw:
+            stack += delivery
+            if (index := skip_shuffles(frame, frame.index + 1, stack)) is None:
+                raise Decline("the call cannot be resumed")
+        if frame.generator is not None:
+            # Its consumer asks for the next item again, and gets it from a real generator.
+            writer.heap[frame.generator] = suspended(frame, index, stack)
+        if frame.generator is None or throw:
+            plans.append((frame, index, stack))
+    recipes = []
+    for frame, index, stack in plans:
+        program = frame.program
+        live = program.handler_live(frame.index)
+        if index is not None:
+            live |= program.live(index)
+        runs = index is not None or program.instrs[frame.index].handled
+        variables = frame.needed(live) if runs else {}
+        kept = frame.stack[: program.handler_depth(frame.index)] if runs else []
+        recipes.append(
+            FrameRecipe(
+                frame.place,
+                index,
+                {name: writer.recipe(value) for name, value in variables.items()},
+                [writer.recipe(value) for value in stack],
+                [writer.recipe(value) for value in kept],
+                frame.path,
+            )
+        )
+    return Snapshot(list(writer.values), recipes)

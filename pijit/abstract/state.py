@@ -1,0 +1,126 @@
+"""Everything that is true at one point of the captured program. Branches work on copies."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from pijit.abstract.values import Abstract, Parts, Ref
+from pijit.cpython import Program
+from pijit.ir import recipes
+from pijit.ir.arrays import ArrayValue
+from pijit.ir.graph import Effects, Place, Snapshot, conflict
+from pijit.ir.symbolic import Equalities
+from pijit.ir.types import Object, Type, members
+from pijit.ir.values import Constant, Value
+
+# What a frame's caller does with its result, if CPython has to finish the call: it pushes these
+# values and goes on. None: the caller cannot go on from there.
+Delivery = tuple[Any, ...] | None
+PUSH: Delivery = (recipes.RESULT,)
+DROP: Delivery = ()
+MAX_FACTS = 2000  # keeps copying cheap in very long functions
+_INERT = (str, bytes, int, float, complex, type, range, slice)
+
+
+@dataclass(eq=False)
+class Frame:
+    code: CodeType
+    globals: dict[str, Any]
+    program: Program
+    path: Hashable
+    caller: Place | None
+    delivery: Delivery
+    variables: dict[str, Abstract]
+    stack: list[Abstract] = field(default_factory=list)
+    index: int = 0
+    is_definition: bool = False  # pijit's own code, standing in for a builtin
+    generator: Ref | None = None
+
+    def copy(self) -> Frame:
+        twin = copy.copy(self)
+        twin.variables, twin.stack = dict(self.variables), list(self.stack)
+        return twin
+
+    @property
+    def place(self) -> Place:
+        line = self.program.instrs[self.index].line
+        return Place(self.code, self.globals, self.index, line, self.caller)
+
+    def needed(self, live: frozenset[str]) -> dict[str, Abstract]:
+        """The variables that are live, or whose objects must not die yet."""
+        return {name: v for name, v in self.variables.items() if name in live or lingers(v)}
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    """A state from which CPython could redo everything that has happened since."""
+
+    frames: list[Frame]
+    heap: dict[Ref, Abstract]
+    is_entry: bool = False
+    snapshot: Snapshot | None = None
+
+
+@dataclass(eq=False)
+class State:
+    frames: list[Frame]
+    heap: dict[Ref, Abstract] = field(default_factory=dict)
+    known: dict[Hashable, Any] = field(default_factory=dict)  # results that need no second node
+    reads: dict[Hashable, tuple[Any, Effects]] = field(default_factory=dict)  # the same, until written
+    equal: Equalities = field(default_factory=Equalities)
+    checkpoint: Checkpoint | None = None
+    stale: bool = False  # the checkpoint holds, but redoing the work since would be costly
+    era: object = None  # changes at every effect
+
+    def copy(self) -> State:
+        if len(self.known) + len(self.reads) > MAX_FACTS:
+            self.known, self.reads = {}, {}
+        twin = copy.copy(self)
+        twin.frames = [*self.frames[:-1], self.frames[-1].copy()]
+        twin.heap, twin.known, twin.reads = dict(self.heap), dict(self.known), dict(self.reads)
+        return twin
+
+    def forget(self, writes: Effects) -> None:
+        self.reads = {key: fact for key, fact in self.reads.items() if not conflict(writes, fact[1])}
+
+    def take_checkpoint(self) -> None:
+        if all(frame.delivery is not None for frame in self.frames):
+            self.checkpoint = Checkpoint([*self.frames[:-1], self.frames[-1].copy()], dict(self.heap))
+            self.stale = False
+
+    def resolve(self, value: Abstract) -> Abstract:
+        """The real object in place of a reference that has escaped."""
+        if isinstance(value, Ref) and isinstance(held := self.heap.get(value), Value):
+            return held
+        return value
+
+    def reachable(self, extra: Iterable[Abstract] = ()) -> set[Ref]:
+        found: set[Ref] = set()
+        pending = list(extra)
+        for frame in self.frames:
+            pending += [*frame.variables.values(), *frame.stack]
+        while pending:
+            value = pending.pop()
+            if isinstance(value, Parts):
+                pending += value.items
+            elif isinstance(value, Ref) and value not in found and value in self.heap:
+                found.add(value)
+                pending.append(self.heap[value])
+        return found
+
+
+def lingers(value: Abstract) -> bool:
+    """Whether releasing the value before its variable lets go of it could be noticed."""
+    if isinstance(value, ArrayValue):
+        return value.root.exposed
+    if isinstance(value, Parts):
+        return any(map(lingers, value.items))
+    return isinstance(value, Value) and not isinstance(value, Constant) and _is_opaque(value.type)
+
+
+def _is_opaque(kind: Type) -> bool:
+    return any(isinstance(m, Object) and m.cls not in _INERT for m in members(kind))

@@ -1,0 +1,382 @@
+"""What each instruction does to the abstract state.
+
+Nearly every operation becomes a call, such as `operator.add(a, b)` or `getattr(a, "x")`, so that
+the infer table alone decides what is native.
+"""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from typing import Any
+
+from pijit.abstract import values as kinds
+from pijit.abstract.state import DROP, PUSH, Delivery, lingers
+from pijit.abstract.values import Abstract, Decline, Parts, Unsupported, lift, make_tuple
+from pijit.capture.calls import Caller
+from pijit.cpython import Instr
+from pijit.ir import types
+from pijit.ir.arrays import ArrayValue
+from pijit.ir.values import NONE, UNBOUND, Constant, Value
+from pijit.ops import control, objects
+from pijit.special_funcs import attributes, containers, iterators, python, scopes, syntax
+
+_UNARY = {"neg": operator.neg, "pos": operator.pos, "invert": operator.invert}
+
+
+class Interpreter(Caller):
+    def step(self, instr: Instr) -> Value | None:
+        if self.unsettled and instr.resumable:
+            self.settle_stack(instr)
+        handler = getattr(self, f"_{instr.op}", None)
+        if handler is None:
+            self.hand_over(f"the instruction `{instr.arg if instr.op == 'unsupported' else instr.op}` is not compiled")
+        self.delivery = None
+        try:
+            return handler(instr.arg)  # type: ignore[misc]
+        except Decline as error:
+            if self.frame.is_definition or self.state.checkpoint is None:
+                raise
+            self.hand_over(str(error))
+            raise
+
+    def settle_stack(self, instr: Instr) -> None:
+        self.unsettled = False
+        leaves = instr.op == "return" and len(self.state.frames) == 1 and not self.active
+        if self.headers_in_doubt and self.state.checkpoint is not None:
+            self.headers_in_doubt = False
+            if not leaves:
+                self.check(self.emit(objects.HEADERS_KEPT, [], types.BOOL), "arrays keep their shape")
+        if instr.op != "pop" and not leaves:
+            settled = [self.settle(value) for value in self.frame.stack]
+            self.frame.stack = settled
+
+    def push(self, *values: Abstract) -> None:
+        self.frame.stack += values
+
+    def pop(self, count: int) -> list[Abstract]:
+        stack = self.frame.stack
+        values = stack[len(stack) - count :]
+        del stack[len(stack) - count :]
+        return values
+
+    def apply(self, function: Any, *args: Any, delivery: Delivery = PUSH) -> None:
+        result = self.call_delivering(delivery, function, *args)
+        if delivery:
+            self.push(result)
+
+    # Variables
+
+    def _load_const(self, value: Any) -> None:
+        self.push(lift(value))
+
+    def _load_local(self, name: str) -> None:
+        value = self.frame.variables.get(name, UNBOUND)
+        self.frame.variables[name] = value = scopes.bound(self, value)
+        self.push(value)
+
+    def _store_local(self, name: str) -> None:
+        self.let_go(self.frame.variables.get(name, UNBOUND))
+        self.frame.variables[name] = self.frame.stack.pop()
+
+    def _delete_local(self, name: str) -> None:
+        self.let_go(scopes.bound(self, self.frame.variables.pop(name, UNBOUND)))
+
+    def let_go(self, value: Abstract) -> None:
+        """The value has had to live until now."""
+        if isinstance(value, Parts):
+            for item in value.items:
+                self.let_go(item)
+        elif lingers(value := self.state.resolve(value)):
+            self.node(control.KEEP, [value])  # type: ignore[list-item]
+
+    def _take_local(self, name: str) -> None:
+        self.push(self.frame.variables.pop(name, UNBOUND))
+
+    def _make_cell(self, name: str) -> None:
+        self.frame.variables[name] = self.new(kinds.CELL, None, [self.frame.variables.get(name, UNBOUND)])
+
+    def _load_cell(self, name: str) -> None:
+        self.push(scopes.read_cell(self, self.frame.variables[name]))
+
+    def _store_cell(self, name: str) -> None:
+        scopes.write_cell(self, self.frame.variables[name], *self.pop(1))
+
+    def _load_global(self, name: str) -> None:
+        self.push(scopes.read_global(self, self.frame.globals, name))
+
+    def _store_global(self, name: str) -> None:
+        scopes.write_global(self, self.frame.globals, name, *self.pop(1))
+
+    # The stack
+
+    def _push_null(self, _: None) -> None:
+        self.push(UNBOUND)
+
+    def _pop(self, _: None) -> None:
+        self.let_go(self.frame.stack.pop())
+
+    def _copy(self, depth: int) -> None:
+        self.push(self.frame.stack[-depth])
+
+    def _swap(self, depth: int) -> None:
+        stack = self.frame.stack
+        stack[-1], stack[-depth] = stack[-depth], stack[-1]
+
+    # Attributes
+
+    def _load_attr(self, name: str) -> None:
+        self.apply(getattr, *self.pop(1), name)
+
+    def _store_attr(self, name: str) -> None:
+        value, owner = self.pop(2)
+        self.apply(setattr, owner, name, value, delivery=DROP)
+
+    def _delete_attr(self, name: str) -> None:
+        self.apply(delattr, *self.pop(1), name, delivery=DROP)
+
+    def _load_super_attr(self, arg: tuple[str, bool]) -> None:
+        function, cls, owner = self.pop(3)
+        is_builtin = function == Constant(super)
+        self.apply(getattr, self.call(function, *([cls, owner] if arg[1] or is_builtin else [])), arg[0])
+
+    def _load_special(self, name: str) -> None:
+        self.push(attributes.special_method(self, *self.pop(1), name))  # type: ignore[call-arg]
+
+    def _before_with(self, _: None) -> None:
+        (manager,) = self.pop(1)
+        enter = attributes.special_method(self, manager, "__enter__")
+        self.push(attributes.special_method(self, manager, "__exit__"))
+        self.apply(enter)
+
+    # Operators
+
+    def truth(self, value: Abstract) -> Value:
+        if isinstance(value, Value) and value.type == types.BOOL:
+            return value
+        return self.call(operator.truth, value)
+
+    def _unary(self, name: str) -> None:
+        if name == "not":
+            self.push(self.negate(self.truth(*self.pop(1))))
+        else:
+            self.apply(_UNARY[name], *self.pop(1))
+
+    def _to_bool(self, _: None) -> None:
+        self.push(self.truth(*self.pop(1)))
+
+    def _binary(self, name: str) -> None:
+        left, right = self.pop(2)
+        if name in ("in", "not_in", "is_", "is_not"):
+            found = self.call(operator.is_, left, right) if name[:2] == "is" else self.call(operator.contains, right, left)
+            self.push(self.negate(found) if "not" in name else found)
+        else:
+            self.apply(getattr(operator, name), left, right)
+
+    def _compare(self, name: str) -> None:
+        self.push(self.truth(self.call(getattr(operator, name), *self.pop(2))))
+
+    def _getitem(self, _: None) -> None:
+        self.apply(operator.getitem, *self.pop(2))
+        frame = self.frame
+        before = [instr.op for instr in frame.program.instrs[frame.index - 2 : frame.index]]
+        if before == ["copy", "copy"] and isinstance(item := frame.stack[-1], ArrayValue):
+            item.temporary = item.root is item and item.node is not None and item.node.place == frame.place and item.epoch is not None
+
+    def _setitem(self, _: None) -> None:
+        value, target, index = self.pop(3)
+        self.apply(operator.setitem, target, index, value, delivery=DROP)
+
+    def _delitem(self, _: None) -> None:
+        self.apply(operator.delitem, *self.pop(2), delivery=DROP)
+
+    def _getslice(self, _: None) -> None:
+        self._build_slice(2)
+        self._getitem(None)
+
+    def _setslice(self, _: None) -> None:
+        self._build_slice(2)
+        self._setitem(None)
+
+    # Containers
+
+    def _build_tuple(self, count: int) -> None:
+        self.push(make_tuple(self.pop(count)))
+
+    def _build_list(self, count: int) -> None:
+        self.push(self.new(kinds.LIST, None, self.pop(count)))
+
+    def _build_set(self, count: int) -> None:
+        self.push(self.call(set, make_tuple(self.pop(count))))
+
+    def _build_dict(self, count: int) -> None:
+        items = self.pop(2 * count)
+        self.push(containers.make_dict(self, items[::2], items[1::2]))
+
+    def _build_const_dict(self, count: int) -> None:
+        *values, keys = self.pop(count + 1)
+        self.push(containers.make_dict(self, list(map(lift, self.constant(keys))), values))
+
+    def _build_slice(self, count: int) -> None:
+        self.push(Parts(kinds.SLICE, None, (*self.pop(count), NONE)[:3]))
+
+    def _build_string(self, count: int) -> None:
+        self.apply(syntax.concatenate, *self.pop(count))
+
+    def _format(self, arg: tuple[str | None, bool]) -> None:
+        value, *spec = self.pop(1 + arg[1])
+        self.apply(syntax.FORMATTERS[arg[0]], value, *spec)
+
+    def _convert(self, conversion: str) -> None:
+        self.apply({"s": str, "r": repr, "a": ascii}[conversion], *self.pop(1))
+
+    def add_to(self, method: Any, count: int, depth: int) -> None:
+        operands = self.pop(count)
+        self.apply(method, self.frame.stack[-depth], *operands, delivery=DROP)
+
+    def _list_append(self, depth: int) -> None:
+        self.add_to(list.append, 1, depth)
+
+    def _list_extend(self, depth: int) -> None:
+        syntax.require_iterable(self, self.frame.stack[-1])
+        self.add_to(list.extend, 1, depth)
+
+    def _set_add(self, depth: int) -> None:
+        self.add_to(set.add, 1, depth)
+
+    def _set_update(self, depth: int) -> None:
+        self.add_to(set.update, 1, depth)
+
+    def _dict_set(self, depth: int) -> None:
+        self.add_to(operator.setitem, 2, depth)
+
+    def _dict_update(self, depth: int) -> None:
+        syntax.merge_dict(self, self.frame.stack[-depth - 1], *self.pop(1), unique=False)  # type: ignore[misc]
+
+    def _dict_merge(self, depth: int) -> None:
+        syntax.merge_dict(self, self.frame.stack[-depth - 1], *self.pop(1), unique=True)  # type: ignore[misc]
+
+    def _list_to_tuple(self, _: None) -> None:
+        self.apply(tuple, *self.pop(1))
+
+    def _unpack(self, count: int) -> None:
+        self.push(*reversed(syntax.unpack(self, *self.pop(1), count)))  # type: ignore[call-arg]
+
+    def _unpack_star(self, arg: tuple[int, int]) -> None:
+        self.push(*reversed(syntax.unpack_star(self, *self.pop(1), *arg)))  # type: ignore[call-arg]
+
+    def _get_len(self, _: None) -> None:
+        self.apply(len, self.frame.stack[-1])
+
+    # Calls
+
+    def callee(self) -> tuple[Abstract, list[Abstract]]:
+        first, second = self.pop(2)
+        if first == UNBOUND or second == UNBOUND:
+            return second if first == UNBOUND else first, []
+        return first, [second]
+
+    def _call(self, arg: tuple[int, tuple[str, ...] | None]) -> None:
+        count, names = arg
+        names = self.constant(*self.pop(1)) if names is None else names
+        args = self.pop(count)
+        callee, first = self.callee()
+        kwargs = dict(zip(names, args[count - len(names) :], strict=True))
+        self.invoke(callee, first + args[: count - len(names)], kwargs)
+
+    def invoke(self, callee: Abstract, args: list[Abstract], kwargs: dict[str, Abstract]) -> None:
+        if isinstance(callee, Constant) and syntax.reads_frame(callee.value, len(args)):
+            self.hand_over(f"`{callee.value.__name__}` reads the variables of the frame")
+        self.delivery = PUSH
+        self.push(self.dispatch(callee, args, kwargs))
+
+    def _call_star(self, has_kwargs: bool) -> None:
+        args, *keywords = self.pop(1 + has_kwargs)
+        keywords = [each for each in keywords if each != UNBOUND]
+        callee, first = self.callee()
+        if (spread := syntax.spread(self, args)) is not None:
+            args = make_tuple(spread)
+        named = containers.static_items(self, keywords[0]) if keywords else {}
+        if spread is not None and named is not None and all(type(k.value) is str for k in named):
+            self.invoke(callee, first + spread, {key.value: item for key, item in named.items()})
+        else:
+            template = "return a0(*a1, **a2)" if keywords else "return a0(*a1)"
+            reason = "the number of arguments is not known"
+            self.push(python.execute(self, template, [callee, args, *keywords], reason))
+
+    def _make_function(self, names: tuple[str, ...]) -> None:
+        *items, code = self.pop(len(names) + 1)
+        self.push(self.new(kinds.FUNCTION, (code, Constant(self.frame.globals), names), items))
+
+    def _set_function_attribute(self, name: str) -> None:
+        value, function = self.pop(2)
+        parts = self.parts(function)
+        assert parts is not None
+        code, scope, names = parts.static
+        self.state.heap[function] = Parts(parts.kind, (code, scope, (*names, name)), (*parts.items, value))  # type: ignore[index]
+        self.push(function)
+
+    def _import_name(self, name: str) -> None:
+        level, names = self.pop(2)
+        self.apply(builtins.__import__, name, self.frame.globals, None, names, level)
+
+    def _import_from(self, name: str) -> None:
+        self.push(syntax.import_from(self, self.frame.stack[-1], name))
+
+    # Control
+
+    def _jump(self, _: int) -> None:
+        pass
+
+    def _branch(self, arg: tuple[bool, int]) -> Value:
+        truth = self.truth(*self.pop(1))
+        return truth if arg[0] else self.negate(truth)
+
+    def _branch_keep(self, arg: tuple[bool, int]) -> Value:
+        self._copy(1)
+        return self._branch(arg)
+
+    def _branch_none(self, arg: tuple[bool, int]) -> Value:
+        is_none = self.call(operator.is_, *self.pop(1), NONE)
+        return is_none if arg[0] else self.negate(is_none)
+
+    def _get_iter(self, _: None) -> None:
+        (iterable,) = self.pop(1)
+        frame = self.frame
+        if frame.program.instrs[frame.index + 1].op == "for_iter":
+            made_last = getattr(iterable, "site", ())[:2] == (frame.path, frame.index - 1)
+            self.push(iterators.private(self, iterable, made_last))
+        else:
+            self.apply(iter, iterable)
+
+    def _for_iter(self, target: int) -> None:
+        def stop() -> None:
+            self.let_go(self.frame.stack.pop())
+            self.go_to(self.walk.flow.blocks[target])
+
+        self.delivery = PUSH
+        try:
+            with self.attempt():
+                item, iterator = iterators.advance(self, self.frame.stack[-1], stop)
+        except (Decline, Unsupported):
+            self.frame.stack[-1] = boxed = self.box(self.frame.stack[-1])
+            item, iterator = iterators.advance(self, boxed, stop)
+        self.frame.stack[-1:] = [iterator, item]
+
+    def _return(self, _: None) -> None:
+        (value,) = self.pop(1)
+        for held in self.frame.variables.values():
+            self.let_go(held)
+        if self.frame.generator is not None:
+            self.suspend(finished=True)
+            value = NONE
+        self.leave_frame()
+        self.arrive(self.walk.returns, value)
+
+    def _yield(self, _: None) -> None:
+        if self.walk.yields is None:
+            raise Unsupported("it is a generator function")
+        (value,) = self.pop(1)
+        self.suspend(finished=False)
+        self.leave_frame()
+        self.arrive(self.walk.yields, value)

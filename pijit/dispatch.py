@@ -1,0 +1,202 @@
+"""Decides, for one decorated function, when to compile, what to drop and when to give up."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import os
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from pijit import compiler, config
+from pijit.abstract.values import Unsupported
+from pijit.capture import Start
+from pijit.fallback import levels
+from pijit.fallback.levels import CompileError
+from pijit.guards.feedback import Feedback
+from pijit.ir.graph import Graph, Place
+from pijit.ir.levels import Level
+from pijit.lower.variants import Gate
+from pijit.reentry import Driver
+from pijit.runtime.entry import Entry, make_entry, set_eager, set_variants
+from pijit.variants import Exit, Variant
+
+MAX_VARIANTS = 16
+MAX_COMPILES = 48
+# Checks that are about the data, not about an assumption that capture could do without.
+_INHERENT = ("raise", "unsupported", "arrays keep their shape", "types are known")
+# A function that exits this often, this close together, is faster in CPython.
+BUSY_EXITS, BUSY_SECONDS = 500, 0.05
+
+log = logging.getLogger("pijit")
+_lock = threading.RLock()
+_eager: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+def _reconsider() -> None:
+    for dispatcher in list(_eager):
+        dispatcher.publish()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+config.listeners.append(_reconsider)
+
+
+class Dispatcher:
+    def __init__(self, function: FunctionType, level: Level | None, reduce: Any) -> None:
+        self.function, self.fixed_level = function, level
+        self.entry: Entry = make_entry(function, self.on_miss, reduce)
+        self.reset()
+
+    def reset(self) -> None:
+        self.feedback = Feedback()
+        self.variants: list[Variant] = []
+        self.loops: dict[Any, list[Variant]] = {}
+        self.compiles = 0
+        self.unsupported: str | None = None  # why only CPython can run it
+        self.is_slower = False
+        self.exit_count, self.counted_since = 0, 0.0
+        self.publish()
+
+    @property
+    def level(self) -> Level:
+        return config.current_level() if self.fixed_level is None else self.fixed_level
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.compiles >= MAX_COMPILES
+
+    def driver(self) -> Driver:
+        return Driver(self)
+
+    def publish(self) -> None:
+        lowest = config.lowest.value if self.fixed_level is None else self.fixed_level
+        gave_up = self.unsupported is not None or self.is_slower or (self.is_exhausted and not self.variants)
+        if gave_up:
+            _eager.add(self)
+        set_variants(self.entry, [(variant.address, variant) for variant in self.variants])
+        set_eager(self.entry, gave_up and lowest == Level.LAX)
+
+    def start(self) -> Start:
+        function, code = self.function, self.function.__code__
+        stars = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars]
+        return Start(code, function.__globals__, names, function.__closure__ or (), path=(id(code),))
+
+    def on_miss(self, args: tuple[Any, ...] | None) -> bool:
+        if args is None:
+            self.reset()
+            return True
+        return self.extend(self.variants, self.start(), args)
+
+    def extend(self, variants: list[Variant], start: Start, args: Sequence[Any]) -> bool:
+        """Compile for a call that all of `variants` have missed. False: CPython is to run it."""
+        before = list(variants)
+        with _lock:
+            if variants != before:
+                return True  # Another thread has just done it.
+            for variant in before:
+                if (missed := variant.missed()) is not None and missed.site is not None:
+                    if variant.missed_at_birth(args):
+                        self.blame(variant, missed, False)
+                    elif variant is before[-1]:
+                        missed.site.misses += 1
+            if self.is_exhausted or len(variants) >= MAX_VARIANTS:
+                return False
+            try:
+                variants.append(self.compile(start, args))
+            except Unsupported as error:
+                return self.give_up(start, str(error))
+            except RecursionError:
+                return False
+            except CompileError:
+                raise
+            except Exception as error:
+                if compiler.is_debugging():
+                    raise
+                self.report_fault(start, error)
+                return False
+            self.publish()
+            return True
+
+    def compile(self, start: Start, args: Sequence[Any]) -> Variant:
+        if start.is_call and self.unsupported is not None:
+            raise Unsupported(self.unsupported)
+        began = time.perf_counter()
+        graph = compiler.build_graph(start, args, self.feedback)
+        needs = self.admit(graph, start, args) if start.is_call else Level.STRICT
+        gated = needs > Level.STRICT and self.fixed_level is None
+        gate = Gate(needs, config.lowest, _allows) if gated else None
+        self.compiles += 1
+        variant = Variant(self, graph, gate, args, not start.is_call)
+        log.info("compiled %s in %.0f ms", start.code.co_qualname, 1e3 * (time.perf_counter() - began))
+        return variant
+
+    def admit(self, graph: Graph, start: Start, args: Sequence[Any]) -> Level:
+        """The level that the function needs. Raises if that is more than it may have."""
+        needs, level = levels.needed_level(graph), self.level
+        if needs > level and any(site.failures or site.misses for site in self.feedback.sites.values()):
+            # What earlier calls have taught must not turn an accepted function into a refused one.
+            graph = compiler.build_graph(start, args, Feedback())
+            needs = levels.needed_level(graph)
+        if needs > level:
+            raise levels.refusal(graph, level)
+        return needs
+
+    def give_up(self, start: Start, reason: str) -> bool:
+        if start.is_call:
+            log.info("%s runs as Python: %s", start.code.co_qualname, reason)
+            self.unsupported = reason
+            self.publish()
+            if self.level < Level.LAX:
+                place = Place(start.code, start.globals, 0, start.code.co_firstlineno)
+                raise CompileError([place], reason, self.level, Level.LAX) from None
+        return False
+
+    def report_fault(self, start: Start, error: Exception) -> None:
+        reason = f"pijit has an internal error ({type(error).__name__}: {error})"
+        self.compiles = MAX_COMPILES
+        self.give_up(start, reason)
+        code = start.code
+        message = f"`{code.co_qualname}` runs as Python, because {reason}"
+        warnings.warn_explicit(message, RuntimeWarning, code.co_filename, code.co_firstlineno)
+
+    def drop(self, variant: Variant) -> None:
+        variant.retire()
+        for variants in self.variants, *self.loops.values():
+            if variant in variants:
+                variants.remove(variant)
+        self.publish()
+
+    def blame(self, variant: Variant, taken: Exit, raised: bool) -> None:
+        """Learn from a check that failed. If CPython then raised, the check was right to."""
+        site = taken.site
+        if site is not None and not raised and (taken.moved or site.name not in _INHERENT):
+            log.info("%s exits: its check `%s` failed", self.function.__qualname__, site.name)
+            site.pinned |= taken.moved and (site.name in _INHERENT or site.failures > 0 or not taken.unboxes)
+            site.failures += site.name not in _INHERENT
+            self.drop(variant)
+        elif not variant.reenters:
+            self.count_exit()
+
+    def count_exit(self) -> None:
+        self.exit_count += 1
+        if self.exit_count >= BUSY_EXITS:
+            now = time.perf_counter()
+            self.is_slower |= now - self.counted_since < BUSY_SECONDS
+            self.exit_count, self.counted_since = 0, now
+            self.publish()
+
+
+def _allows(needs: int) -> bool:
+    return config.current_level() >= needs

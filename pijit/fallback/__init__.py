@@ -1,0 +1,1 @@
+"""Everything that stays Python: syntax levels, PyExecute stubs, and resuming in CPython."""

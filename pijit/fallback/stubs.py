@@ -1,0 +1,79 @@
+"""Small functions that run one line of Python in the user's name.
+
+A stub has the file, name, line and globals of the instruction that it stands for, so warnings,
+logging and `globals()` see the frame that they would have seen.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.graph import Place
+
+MARK = "pijit stub"
+CALLERS = 2  # inlined callers that get a frame too, for `stacklevel`
+_ERRORS = {1: ("divide", "divide by zero"), 2: ("over", "overflow"), 8: ("invalid", "invalid value")}
+
+
+def is_users(place: Place) -> bool:
+    return not str(place.globals.get("__name__")).startswith("pijit.special_funcs.")
+
+
+def user_places(place: Place) -> list[Place]:
+    """The call chain without pijit's own definitions, outermost first."""
+    return [each for each in place.chain() if is_users(each)] or [place]
+
+
+def is_stub(code: CodeType) -> bool:
+    return code.co_varnames[-1:] == (MARK,)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(template: str, count: int) -> CodeType:
+    names = ", ".join(f"a{position}" for position in range(count))
+    module = compile(f"def stub({names}): {template}", "<stub>", "exec")
+    code = next(const for const in module.co_consts if isinstance(const, CodeType))
+    return code.replace(co_varnames=(*code.co_varnames, MARK), co_nlocals=code.co_nlocals + 1)
+
+
+def stub(template: str, count: int, place: Place) -> FunctionType:
+    user = place.code
+    code = _compiled(template, count).replace(
+        co_filename=user.co_filename,
+        co_name=user.co_name,
+        co_qualname=user.co_qualname,
+        co_firstlineno=max(place.line, 1),
+    )
+    return FunctionType(code, place.globals)
+
+
+def callable_for(template: str, count: int, place: Place, with_callers: bool) -> Callable[..., Any]:
+    *callers, innermost = user_places(place)
+    function: Callable[..., Any] = stub(template, count, innermost)
+    operands = ", ".join(f"a{position}" for position in range(count))
+    for caller in reversed(callers[-CALLERS:] if with_callers else []):
+        inner, function = function, stub(f"return a{count}({operands})", count + 1, caller)
+        function.__defaults__ = (inner,)
+    return function
+
+
+def warner(operations: Sequence[tuple[int, str, Place]]) -> Callable[[int], None]:
+    """What a kernel calls with its floating-point flags. Each operation gives those it can raise."""
+
+    def warn(flags: int) -> None:
+        modes: Any = np.geterr()
+        for flag, (mode, text) in _ERRORS.items():
+            # An operation that can raise little else is the likelier cause.
+            suspects = [each for each in operations if each[0] & flag & flags]
+            if suspects and modes[mode] != "ignore":
+                _, name, place = min(suspects, key=lambda each: each[1] in ("add", "subtract", "multiply", "reduce"))
+                message = f"{text} encountered in {name}"
+                callable_for("a0(a1, a2)", 3, place, False)(warnings.warn, message, RuntimeWarning)
+
+    return warn

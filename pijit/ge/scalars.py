@@ -1,0 +1,151 @@
+"""Gives the scalar rules what they emit with, for one lane or many, and computes polynomials."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.ge import maths, toolchain
+from pijit.ge.llvm import Code, Reg, Variable, lanes_of, mangle, vector
+from pijit.ir.symbolic import Derived, Sym
+from pijit.ir.values import Value
+from pijit.ops.elementwise import Dtype, Rule
+
+Number = Any  # a register, or a pair of them for a complex number
+_PURE = "nounwind willreturn nobuiltin memory(none)"
+# The C library's `pow` is off by at most 0.02 ulp before it rounds.
+_MARGIN = 1.05
+
+
+def element(dtype: Dtype) -> str:
+    """The type in registers of a real dtype, or of each part of a complex one."""
+    if dtype.kind in "fc":
+        return "float" if np.finfo(dtype).bits == 32 else "double"
+    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+
+
+def stored_element(dtype: Dtype) -> str:
+    return "i8" if dtype.kind == "b" else element(dtype)
+
+
+def registers(number: Number) -> list[Reg]:
+    return [number] if isinstance(number, Reg) else list(number)
+
+
+def each(function: Callable[..., Reg], *numbers: Number) -> Number:
+    """Apply a function of registers to real numbers, or to both parts of complex ones."""
+    parts = [function(*group) for group in zip(*map(registers, numbers), strict=True)]
+    return parts[0] if len(parts) == 1 else tuple(parts)
+
+
+def constant(code: Code, dtype: Dtype, value: Any, lanes: int = 1) -> Number:
+    kind = vector(element(dtype), lanes)
+    if dtype.kind == "c":
+        return code.const(kind, complex(value).real), code.const(kind, complex(value).imag)
+    return code.const(kind, float(value) if dtype.kind == "f" else int(value))
+
+
+def load(code: Code, dtype: Dtype, pointer: Reg) -> Number:
+    first = code.load(stored_element(dtype), pointer)
+    if dtype.kind == "c":
+        return first, code.load(first.type, pointer, dtype.itemsize // 2)
+    return code.compare("ne", first, 0) if dtype.kind == "b" else first
+
+
+def store(code: Code, dtype: Dtype, number: Number, pointer: Reg) -> None:
+    for position, part in enumerate(registers(number)):
+        code.store(code.resize(part, "i8") if dtype.kind == "b" else part, pointer, position * dtype.itemsize // 2)
+
+
+def polynomial(code: Code, value: Sym, atom: Callable[[Value], Reg]) -> Reg:
+    total: Reg | None = None
+    for monomial, factor in value.terms.items():
+        term = code.const("i64", factor) if factor != 1 or not monomial else None
+        for each_atom in monomial:
+            part = _derived(code, each_atom, atom) if isinstance(each_atom, Derived) else atom(each_atom)
+            term = part if term is None else term * part
+        total = term if total is None else total + term  # type: ignore[operator]
+    return total or code.const("i64", 0)
+
+
+def _derived(code: Code, value: Derived, atom: Callable[[Value], Reg]) -> Reg:
+    left, right = (polynomial(code, operand, atom) for operand in value.operands)
+    if value.kind != "//":
+        return code.intrinsic(f"s{value.kind}", left, right)
+    # It may be computed before the divisor has been checked, so it must not trap.
+    right = code.intrinsic("smax", right, 1)
+    if value.operands[0].at_least(0):
+        return code.binary("udiv", left, right)
+    sign = left >> 63
+    return code.binary("udiv", left ^ sign, right) ^ sign
+
+
+class Emitter:
+    """Scalar code calls the C library, as CPython does. Kernels, which have `lanes`, use ours."""
+
+    def __init__(self, code: Code, lanes: int = 0, flags: Variable | None = None) -> None:
+        self.code, self.lanes, self.flags = code, lanes, flags
+        self.element = element
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.code, name)
+
+    def apply(self, rule: Rule, source: Dtype, result: Dtype, operands: Sequence[Number]) -> Number:
+        self.result = result
+        return rule.scalar(self, source, *operands)
+
+    def signal(self, condition: Reg, flag: int) -> None:
+        """Raise a floating-point flag for an integer operation, as NumPy does."""
+        if self.flags is not None:
+            self.flags.set(self.flags.get() | self.code.word(self.code.any(condition)) * flag)
+
+    def overflows(self, name: str, dtype: Dtype, left: Reg, right: Reg) -> Reg:
+        full = f"llvm.{'s' if dtype.kind == 'i' else 'u'}{name}.with.overflow.{mangle(left.type)}"
+        return self.code.emit("i1", f"extractvalue {self.code.call(full, f'{{{left.type}, i1}}', left, right)}, 1")
+
+    def math(self, name: str, *args: Reg) -> Number:
+        code = self.code
+        if name == "cexp" and not self.lanes:
+            return maths.call_pair(code, name, *args)
+        if not self.lanes or name not in maths.NAMES:
+            if name == "power" and (quick := self._exact_power(*args)) is not None:
+                return quick
+            return code.pack([self._libm(name, *lane) for lane in zip(*map(code.unpack, args), strict=True)])
+        function: Any = maths.call_pair if name == "cexp" else maths.call
+        if lanes_of(args[0].type) > 1:
+            return function(code, name, *args)
+        # One body serves the vectors and the remainder, which halves the time to compile.
+        result = function(code, name, *(code.splat(arg, self.lanes) for arg in args))
+        return each(lambda part: code.emit(args[0].type, f"extractelement {part}, i32 0"), result)
+
+    def _libm(self, name: str, *args: Reg) -> Reg:
+        name = {"power": "pow"}.get(name, name.replace("arc", "a")) + "f" * (args[0].type == "float")
+        return self.code.call(name, args[0].type, *args, attributes=_PURE)
+
+    def _exact_power(self, x: Reg, y: Reg) -> Reg | None:
+        """`pow` to the bit, mostly without calling it: wherever the exact result is not close to
+        halfway between two floats, any good `pow` rounds it the same way."""
+        code = self.code
+        exponent = next((n for n in (0.5, *range(2, 9)) if code.const("double", n).text == y.text), None)
+        if exponent is None or x.type != "double" or not toolchain.has_fma():
+            return None
+        if exponent == 0.5:
+            high = code.intrinsic("sqrt", x)
+            low = code.intrinsic("fma", -high, high, x) / (high + high)
+        else:
+            high = x * x
+            low = code.intrinsic("fma", x, x, -high)
+            for _ in range(int(exponent) - 2):
+                product = high * x
+                error = code.intrinsic("fma", low, x, code.intrinsic("fma", high, x, -product))
+                high = product + error
+                low = error - (high - product)
+        certain = code.compare("oeq", high + low * _MARGIN, high)
+        if exponent != 2:
+            certain &= code.compare("ogt", code.intrinsic("fabs", high), 1e-140)
+        result = code.variable(high)
+        with code.when(~certain, likely=False):
+            result.set(self._libm("power", x, y))
+        return result.get()

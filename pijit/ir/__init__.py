@@ -1,0 +1,1 @@
+"""The one graph form: ordered, typed SSA with regions."""

@@ -1,0 +1,41 @@
+"""How a snapshot's values become Python frames again.
+
+A recipe is a position in the snapshot's values, or one of the classes here. Recipes are shared by
+identity, so an object that two variables refer to is made once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pijit.ir.graph import Place
+
+RESULT = object()  # what the frame further in returned
+
+
+@dataclass(eq=False)
+class Fixed:
+    value: Any
+
+
+@dataclass(eq=False)
+class Made:
+    """`build(*items)`; or, for what can be part of a cycle, `build()` and then `fill(it, *items)`."""
+
+    build: Callable[..., Any]
+    fill: Callable[..., Any] | None = None
+    items: list[Any] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class FrameRecipe:
+    """A frame goes on at `index`, unless an exception arrives, which is thrown at `place`."""
+
+    place: Place
+    index: int | None
+    variables: dict[str, Any]
+    stack: list[Any]
+    kept: list[Any]  # the stack that the exception handler expects
+    path: Any  # names the frame's sites in the feedback

@@ -1,0 +1,132 @@
+"""Adapters for arrays: views, elements, allocation, and launching kernels."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pijit.fallback import stubs
+from pijit.ge import launch, scalars
+from pijit.ge.llvm import Reg
+from pijit.ir.arrays import ArrayValue
+from pijit.ir.graph import Node
+from pijit.ir.symbolic import Sym
+from pijit.ir.types import DENSE, Array
+from pijit.ir.values import Value
+from pijit.lower import boxing
+from pijit.lower.layout import OWNER
+from pijit.lower.objects import call_python
+from pijit.lower.writer import Parts, Writer, adapter
+from pijit.ops import arrays as ops
+from pijit.runtime import arrays, calls, objects
+
+STACK_SCRATCH = 4096
+_BYTES = Array(np.dtype(np.uint8), (None,), (0,), (DENSE,))
+
+
+def _address(w: Writer, array: ArrayValue, index: list[Value]) -> Reg:
+    address = w.data(array)
+    # One step for each axis, so that LLVM can hoist the part that a loop does not change.
+    for axis in array.type.order:
+        offset = w.one(array.strides[axis] * Sym.of(index[axis]))
+        address = w.code.offset(address, offset, f"[{array.dtype.itemsize} x i8]")
+    return address
+
+
+def _view(w: Writer, node: Node, data: Reg) -> Parts:
+    return [w.env[node.inputs[0]][OWNER], data, w.code.const("i1", False)]
+
+
+adapter(ops.VIEW)(lambda w, node: _view(w, node, _address(w, node.inputs[0], node.inputs[1:])))
+adapter(ops.RESHAPE)(lambda w, node: _view(w, node, w.data(node.inputs[0])))
+adapter(ops.PART)(lambda w, node: _view(w, node, w.code.offset(w.data(node.inputs[0]), node.attrs["imaginary"] * node.result.dtype.itemsize)))
+adapter(ops.LOAD)(lambda w, node: scalars.load(w.code, node.inputs[0].dtype, _address(w, node.inputs[0], node.inputs[1:])))
+
+
+@adapter(ops.STORE)
+def store(w: Writer, node: Node) -> None:
+    array, value, *index = node.inputs
+    scalars.store(w.code, array.dtype, w.number(value), _address(w, array, index))
+
+
+def _new(w: Writer, kind: Array, sizes: Parts, zeroed: bool = False) -> Reg:
+    code, described = w.code, boxing.describe(w, kind, sizes)
+    if not w.loop_depth or zeroed:
+        return w.or_fail(code.routine(arrays.allocate, *described, zeroed, result="ptr"))
+    w.shared["caches"] = True
+    cache = code.offset(w.slots, 8 * w.new_slots(2))
+    return w.or_fail(code.routine(arrays.allocate_cached, cache, *described, result="ptr"))
+
+
+@adapter(ops.ALLOCATE)
+def allocate(w: Writer, node: Node) -> Any:
+    array = node.result
+    made = _new(w, array.type, [w.one(size) for size in array.shape + array.strides], node.attrs.get("zeroed", False))
+    return [made, w.code.load("ptr", made, arrays.ARRAY_DATA), w.code.const("i1", True)]
+
+
+@adapter(ops.NONZERO)
+def nonzero(w: Writer, node: Node) -> Any:
+    mask = boxing.box(w, node.inputs[0].type, w.parts(node.inputs[0]))
+    found = call_python(w, np.ndarray.nonzero, [mask])
+    objects.decref(w.code, mask)
+    parts = boxing.assume(w, node.result.type, w.or_fail(found))
+    objects.decref(w.code, found)
+    return parts
+
+
+class _Host:
+    def __init__(self, writer: Writer) -> None:
+        self.w, self.code = writer, writer.code
+        self.number, self.data = writer.number, writer.data
+
+    @contextlib.contextmanager
+    def _temporary(self, size: Reg, needed: Reg, otherwise: Reg) -> Iterator[Reg]:
+        w, code = self.w, self.code
+        slot, data = code.offset(w.slots, 8 * w.new_slots(1)), code.variable(otherwise)
+        with code.when(needed):
+            made = w.or_fail(code.routine(arrays.allocate, *boxing.describe(w, _BYTES, [size, code.word(1)]), 0, result="ptr"))
+            code.store(made, slot)
+            data.set(code.load("ptr", made, arrays.ARRAY_DATA))
+        yield data.get()
+        with code.when(needed):
+            code.routine(objects.release, slot, 1)
+
+    def scratch(self, size: Reg) -> contextlib.AbstractContextManager[Reg]:
+        if "scratch" not in self.w.shared:
+            self.w.shared["scratch"] = self.code.alloca("i8", STACK_SCRATCH)
+        return self._temporary(size, self.code.compare("ugt", size, STACK_SCRATCH), self.w.shared["scratch"])
+
+    @contextlib.contextmanager
+    def detached(self, low: Reg, high: Reg, needed: Reg) -> Iterator[Reg]:
+        code = self.code
+        original = code.from_word(low, "ptr")
+        with self._temporary(high - low, needed, original) as copy:
+            with code.when(needed, likely=False):
+                code.call("memcpy", "ptr", copy, original, high - low)
+            yield code.word(copy) - low
+
+    @contextlib.contextmanager
+    def without_gil(self) -> Iterator[None]:
+        thread = self.code.call("PyEval_SaveThread", "ptr")
+        yield
+        self.code.call("PyEval_RestoreThread", "void", thread)
+
+
+@adapter(ops.KERNEL)
+def kernel(w: Writer, node: Node) -> None:
+    code, fused = w.code, node.attrs["kernel"]
+    results, flags = launch.launch(_Host(w), fused)  # type: ignore[arg-type]
+    for value in node.results:
+        w.define(value, scalars.registers(results[value]))
+    if node.snapshot is not None:
+        w.check(code.compare("eq", flags, 0), node)
+    elif launch.watched_flags(fused):
+        warn = stubs.warner([(*each.attrs["warns"], each.place) for each in fused.sources if "warns" in each.attrs])
+        with code.when(code.compare("ne", flags, 0), likely=False):
+            w.or_fail(code.routine(calls.call_with_word, code.object(warn), flags))
+
+

@@ -1,0 +1,173 @@
+"""Adapters that turn typed values into Python objects, and back behind a check."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit.cpython import layouts
+from pijit.ge import scalars
+from pijit.ge.llvm import Reg
+from pijit.ir import types
+from pijit.ir.arrays import MAX_STRIDE, ArrayValue
+from pijit.ir.graph import Node
+from pijit.ir.types import ANY, DENSE, Array, Scalar, Tuple, Type, Union, Unit
+from pijit.ir.values import UNBOUND, Value
+from pijit.lower import layout
+from pijit.lower.layout import DATA, EXTENTS, OWNER, WHOLE
+from pijit.lower.writer import Parts, Writer, adapter
+from pijit.ops import objects as ops
+from pijit.runtime import arrays, objects
+
+Require = Callable[[Reg], None]
+_WARNS_ON_WRITE = 0x80000000
+
+
+def box(w: Writer, kind: Type, parts: Parts) -> Reg:
+    """A new reference."""
+    code = w.code
+    if isinstance(kind, Scalar):
+        return _box_scalar(w, kind, parts)
+    if isinstance(kind, Unit):
+        return w.new_reference(code.object(None if kind == types.NONE else UNBOUND.value))[0]
+    if isinstance(kind, Tuple):
+        made = w.or_fail(code.call("PyType_GenericAlloc", "ptr", code.object(kind.exact), code.word(len(kind.items))) if kind.exact is not tuple else code.call("PyTuple_New", "ptr", code.word(len(kind.items))))
+        for position, (item, held) in enumerate(zip(kind.items, layout.split(kind.items, parts), strict=True)):
+            code.store(box(w, item, held), made, layouts.TUPLE_ITEMS + 8 * position)
+        if kind.exact is not tuple and layouts.TUPLE_ITEMS > 24:
+            code.store(code.const("i64", -1), made, 24)  # its hash is not known yet
+        return made
+    if not isinstance(kind, Union | Array) or (isinstance(kind, Array) and parts[WHOLE].text == "true"):
+        return w.new_reference(parts[0])[0]
+    result = code.variable(code.const("ptr", 0))
+    if isinstance(kind, Union):
+        for tag, member in enumerate(kind.members):
+            with code.when(code.compare("eq", parts[0], tag)):
+                result.set(box(w, member, [parts[position] for position in layout.positions(kind, member)]))
+        return result.get()
+    with code.when(parts[WHOLE]):
+        result.set(w.new_reference(parts[OWNER])[0])
+    with code.when(~parts[WHOLE]):
+        described = describe(w, kind, parts[EXTENTS:])
+        result.set(w.or_fail(code.routine(arrays.view, parts[OWNER], parts[DATA], *described, kind.writeable, result="ptr")))
+    return result.get()
+
+
+def describe(w: Writer, kind: Array, sizes: Parts) -> list[Any]:
+    """The dtype, rank, extents and strides, as the runtime takes them."""
+    ndim = len(kind.shape)
+    words = w.spread([*sizes[:ndim], *(stride * kind.dtype.itemsize for stride in sizes[ndim:])])
+    return [w.code.object(np.dtype(kind.dtype.type)), ndim, words, w.code.offset(words, 8 * ndim)]
+
+
+def _box_scalar(w: Writer, kind: Scalar, parts: Parts) -> Reg:
+    code = w.code
+    if kind.kind == "b":
+        return w.new_reference(code.select(parts[0], code.object(kind.cls(1)), code.object(kind.cls(0))))[0]
+    if kind.python:
+        name = {"i": "PyLong_FromLongLong", "f": "PyFloat_FromDouble", "c": "PyComplex_FromDoubles"}
+        return w.or_fail(code.call(name[kind.kind], "ptr", *parts))
+    low, high = code.word(parts[0]), code.word(parts[-1])
+    if kind.dtype == np.complex64:
+        low |= high << 32
+    return w.or_fail(code.routine(arrays.box_scalar, code.object(kind.cls), low, high, result="ptr"))
+
+
+def unbox(w: Writer, kind: Type, obj: Reg, require: Require, value: Value | None = None) -> Parts:
+    """Borrowed parts. `value` is the result, if it makes further demands."""
+    code = w.code
+    if isinstance(kind, Union):
+        return _unbox_union(w, kind, obj, require)
+    if isinstance(kind, Unit):
+        require(code.compare("eq", obj, code.object(None if kind == types.NONE else UNBOUND.value)))
+        return []
+    if kind.cls is not None:
+        require(code.compare("eq", code.load("ptr", obj, layouts.OB_TYPE), code.object(kind.cls)))
+    if isinstance(kind, Array):
+        return _unbox_array(w, kind, obj, require, value)
+    if isinstance(kind, Tuple):
+        require(code.compare("eq", code.load("i64", obj, layouts.OB_SIZE), len(kind.items)))
+        items = [code.load("ptr", obj, layouts.TUPLE_ITEMS + 8 * n) for n in range(len(kind.items))]
+        return [part for item, held in zip(kind.items, items, strict=True) for part in unbox(w, item, held, require)]
+    if not isinstance(kind, Scalar):
+        return [obj]
+    if kind.kind == "b":
+        return [code.compare("eq", obj, code.object(kind.cls(1)))]
+    if kind != types.INT:
+        return scalars.registers(scalars.load(code, kind.dtype, code.offset(obj, arrays.SCALAR_VALUE)))
+    number, fits = objects.unbox_int(code, obj)
+    if value is not None and value.limits is not None:
+        fits &= code.compare("ule", number - value.limits[0], value.limits[1] - value.limits[0])
+    require(fits)
+    return [number]
+
+
+def _unbox_union(w: Writer, kind: Union, obj: Reg, require: Require) -> Parts:
+    done = object()
+    # The members that need no object of their own come first, so that they are preferred.
+    *first, last = sorted(kind.members, key=lambda member: isinstance(member, types.Object))
+    for member in first:
+        other = object()
+        parts = unbox(w, member, obj, lambda holds, other=other: w.unless(holds, other, [], None))  # type: ignore[misc]
+        w.code.jump(w.arrive(done, w.convert(parts, member, kind)))
+        w.meet(other)
+    w.code.jump(w.arrive(done, w.convert(unbox(w, last, obj, require), last, kind)))
+    return w.meet(done)  # type: ignore[return-value]
+
+
+def _unbox_array(w: Writer, kind: Array, obj: Reg, require: Require, value: Value | None) -> Parts:
+    code, ndim, size = w.code, len(kind.shape), kind.dtype.itemsize
+    descr, wanted = code.load("ptr", obj, arrays.ARRAY_DESCR), code.object(np.dtype(kind.dtype.type))
+    with code.when(code.compare("ne", descr, wanted), likely=False):
+        require(code.compare("ne", code.routine(arrays.same_dtype, descr, wanted), 0))
+    flags = code.load("i32", obj, arrays.ARRAY_FLAGS)
+    writeable = code.compare("eq", flags & (arrays.WRITEABLE | _WARNS_ON_WRITE), arrays.WRITEABLE)
+    fine = code.compare("ne", flags & arrays.ALIGNED, 0) & code.compare("eq", writeable, kind.writeable)
+    require(fine & code.compare("eq", code.load("i32", obj, arrays.ARRAY_NDIM), ndim))
+    tables = [code.load("ptr", obj, field) for field in (arrays.ARRAY_SHAPE, arrays.ARRAY_STRIDES)]
+    extents, strides = ([code.load("i64", table, 8 * axis) for axis in range(ndim)] for table in tables)
+    fine, laid_out, empty = (code.const("i1", start) for start in (True, True, False))
+    for axis, extent in enumerate(extents):
+        low, high = value.shape[axis].bounds if isinstance(value, ArrayValue) else (0, MAX_STRIDE)
+        if kind.shape[axis] is not None:
+            low = high = kind.shape[axis]  # type: ignore[assignment]
+        fine &= code.compare("ule", extent - low, high - low)
+        empty |= code.compare("eq", extent, 0) if not low else False
+    expected, faster = code.const("i64", size), None
+    for axis in reversed(kind.order):
+        stride, step = strides[axis], kind.steps[axis]
+        if step == DENSE:
+            matches, strides[axis] = code.compare("eq", stride, expected), expected
+        elif step == ANY:
+            length = code.intrinsic("abs", stride, code.const("i1", False))
+            matches = code.compare("eq", stride & (size - 1), 0) & code.compare("ult", length - 1, MAX_STRIDE)
+            if faster is not None:
+                predicate = "sge" if axis < faster else "sgt"
+                matches &= code.compare(predicate, length, code.intrinsic("abs", strides[faster], code.const("i1", False)))
+        else:
+            matches, strides[axis] = code.compare("eq", stride, 0), expected if kind.shape[axis] == 1 else stride
+        # An axis of one element has no meaningful stride.
+        laid_out &= matches | code.compare("eq", extents[axis], 1)
+        if step != types.ZERO:
+            expected, faster = strides[axis] * extents[axis], axis
+    require(fine & (laid_out | empty))
+    shift = size.bit_length() - 1
+    return [obj, code.load("ptr", obj, arrays.ARRAY_DATA), code.const("i1", True), *extents, *(stride >> shift for stride in strides)]
+
+
+adapter(ops.BOX)(lambda w, node: box(w, node.inputs[0].type, w.parts(node.inputs[0])))
+
+
+@adapter(ops.UNBOX)
+def unbox_checked(w: Writer, node: Node) -> Any:
+    obj, kind = w.one(node.inputs[0]), node.result.type
+    return w.hold(kind, unbox(w, kind, obj, lambda holds: w.check(holds, node, obj), node.result))
+
+
+def assume(w: Writer, kind: Type, obj: Reg) -> Parts:
+    return w.hold(kind, unbox(w, kind, obj, lambda holds: None))
+
+
+adapter(ops.ASSUME)(lambda w, node: assume(w, node.result.type, w.one(node.inputs[0])))

@@ -1,0 +1,212 @@
+"""Adapters for Python objects: their fields, containers, and calls into Python."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any
+
+from pijit.cpython import layouts
+from pijit.fallback import stubs
+from pijit.ge.llvm import Reg
+from pijit.ir import types
+from pijit.ir.graph import EVERYTHING, Node
+from pijit.ir.values import UNBOUND
+from pijit.lower.writer import Writer, adapter
+from pijit.ops import objects as ops
+from pijit.runtime import arrays, calls, fpstate, objects
+
+_FIELDS = {
+    "cell_contents": layouts.CELL_CONTENTS,
+    "__code__": layouts.FUNCTION_CODE,
+    "__globals__": layouts.FUNCTION_GLOBALS,
+    "__defaults__": layouts.FUNCTION_DEFAULTS,
+    "__kwdefaults__": layouts.FUNCTION_KWDEFAULTS,
+    "__closure__": layouts.FUNCTION_CLOSURE,
+    "__func__": layouts.METHOD_FUNCTION,
+    "__self__": layouts.METHOD_SELF,
+}
+_SET_USED = 24
+
+
+def _found(w: Writer, node: Node, borrowed: Reg) -> Any:
+    w.check(w.code.compare("ne", borrowed, 0), node)
+    return w.new_reference(borrowed)
+
+
+def _operands(w: Writer, node: Node) -> list[Reg]:
+    return [w.one(value) for value in node.inputs]
+
+
+adapter(ops.IS)(lambda w, node: w.code.compare("eq", *_operands(w, node)))
+adapter(ops.QUIET)(lambda w, node: w.code.routine(fpstate.quiet, result="i1"))
+
+
+@adapter(ops.SAME_CLASS)
+def same_class(w: Writer, node: Node) -> Any:
+    code, cls = w.code, node.attrs["cls"]
+    # The tag differs from run to run, so it is data, and the code can be cached.
+    version = ctypes.c_uint32(objects.type_version(cls) or 0xFFFFFFFF)
+    symbol = w.shared.setdefault(f"version {id(cls)}", w.unit.module.symbol(ctypes.addressof(version), version))
+    same = code.compare("eq", code.load("i32", code.object(cls), layouts.TYPE_VERSION_TAG), code.load("i32", Reg(code, "ptr", symbol)))
+    for instance in _operands(w, node):
+        same &= code.compare("eq", code.load("ptr", instance, layouts.OB_TYPE), code.object(cls))
+    w.check(same, node)
+    return _operands(w, node) or None
+
+
+@adapter(ops.GET_GLOBAL)
+def get_global(w: Writer, node: Node) -> Any:
+    code = w.code
+    name, scope, *fallback = _operands(w, node)
+    found = code.variable(code.call("PyDict_GetItemWithError", "ptr", scope, name))
+    for other in fallback:
+        with code.when(code.compare("eq", found.get(), 0)):
+            found.set(code.call("PyDict_GetItemWithError", "ptr", other, name))
+    return _found(w, node, found.get())
+
+
+adapter(ops.GET_FIELD)(lambda w, node: _found(w, node, w.code.load("ptr", w.one(node.inputs[0]), _FIELDS[node.attrs["field"]])))
+
+
+@adapter(ops.GET_ATTR)
+def get_attribute(w: Writer, node: Node) -> Any:
+    found = w.code.routine(calls.own_attribute, *_operands(w, node), result="ptr")
+    w.check(w.code.compare("ne", found, 0), node)
+    return found
+
+
+@adapter(ops.NOT_SHADOWED)
+def not_shadowed(w: Writer, node: Node) -> None:
+    w.check(w.code.routine(calls.is_not_shadowed, *_operands(w, node), result="i1"), node)
+
+
+@adapter(ops.SET_ATTR, ops.INIT_ATTR)
+def set_attribute(w: Writer, node: Node) -> None:
+    w.or_fail(w.code.call("PyObject_GenericSetAttr", "i32", *_operands(w, node)))
+
+
+@adapter(ops.SET_CELL)
+def set_cell(w: Writer, node: Node) -> None:
+    w.code.call("PyCell_Set", "i32", *_operands(w, node))
+
+
+# Containers
+
+
+@adapter(ops.MAKE)
+def make(w: Writer, node: Node) -> Any:
+    code, cls, items = w.code, node.attrs["cls"], _operands(w, node)
+    null = code.const("ptr", 0)
+    if cls is dict:
+        return w.or_fail(code.routine(calls.make_dict, w.spread(items), len(items), result="ptr"))
+    if cls is set:
+        return w.or_fail(code.call("PySet_New", "ptr", null))
+    if cls is slice:
+        return w.or_fail(code.call("PySlice_New", "ptr", *items))
+    if cls not in (list, tuple):
+        held = code.select(code.compare("eq", items[0], code.object(UNBOUND.value)), null, items[0]) if items else null
+        return w.or_fail(code.call("PyCell_New", "ptr", held))
+    made = w.or_fail(code.call("PyList_New" if cls is list else "PyTuple_New", "ptr", code.word(len(items))))
+    for position, item in enumerate(items):
+        code.store(w.new_reference(item)[0], _items(w, cls, made), 8 * position)
+    return made
+
+
+def _items(w: Writer, cls: type, sequence: Reg) -> Reg:
+    return w.code.load("ptr", sequence, layouts.LIST_ITEMS) if cls is list else w.code.offset(sequence, layouts.TUPLE_ITEMS)
+
+
+@adapter(ops.LENGTH)
+def length(w: Writer, node: Node) -> Any:
+    # Text, dicts and sequences all keep their length in the same word.
+    return w.code.load("i64", w.one(node.inputs[0]), _SET_USED if node.attrs["cls"] in (set, frozenset) else layouts.OB_SIZE)
+
+
+def _slot(w: Writer, node: Node, cls: type) -> Reg:
+    """Where an item is. A finaliser or another thread may have shortened the list meanwhile."""
+    sequence, index = _operands(w, node)[:2]
+    w.check(w.code.compare("ult", index, w.code.load("i64", sequence, layouts.OB_SIZE)), node)
+    return w.code.offset(_items(w, cls, sequence), index, "ptr")
+
+
+adapter(ops.SEQUENCE_GET)(lambda w, node: w.new_reference(w.code.load("ptr", _slot(w, node, node.attrs["cls"]))))
+
+
+@adapter(ops.LIST_SET)
+def list_set(w: Writer, node: Node) -> None:
+    slot = _slot(w, node, list)
+    old = w.code.load("ptr", slot)
+    w.code.store(w.new_reference(w.one(node.inputs[2]))[0], slot)
+    objects.decref(w.code, old)
+
+
+@adapter(ops.LIST_APPEND)
+def list_append(w: Writer, node: Node) -> None:
+    w.or_fail(w.code.call("PyList_Append", "i32", *_operands(w, node)))
+
+
+@adapter(ops.DICT_SET)
+def dict_set(w: Writer, node: Node) -> None:
+    w.or_fail(w.code.call("PyDict_SetItem", "i32", *_operands(w, node)))
+
+
+adapter(ops.DICT_GET)(lambda w, node: _found(w, node, w.code.call("PyDict_GetItem", "ptr", *_operands(w, node))))
+
+
+@adapter(ops.DICT_NEXT)
+def dict_next(w: Writer, node: Node) -> None:
+    code = w.code
+    table, cursor = _operands(w, node)
+    words = w.spread([cursor, code.object(None), code.object(None)])
+    more = code.call("PyDict_Next", "i32", table, words, code.offset(words, 8), code.offset(words, 16))
+    w.define(node.results[0], [code.select(code.compare("ne", more, 0), code.load("i64", words), -1)])
+    for position in (1, 2):
+        w.define(node.results[position], w.new_reference(code.load("ptr", words, 8 * position)))
+
+
+@adapter(ops.C_CALL, ops.C_UPDATE)
+def c_call(w: Writer, node: Node) -> Any:
+    code, name, operands = w.code, node.attrs["function"], _operands(w, node)
+    if hasattr(calls, name) and name[:2] != "Py":
+        return code.routine(getattr(calls, name), *operands, result="i1")
+    if node.results and node.result.type != types.BOOL:
+        return w.or_fail(code.call(name, "ptr", *operands))
+    status = w.or_fail(code.call(name, "i32", *operands))
+    return code.compare("ne", status, 0) if node.results else None
+
+
+# Python
+
+
+def call_python(w: Writer, function: Any, operands: list[Reg]) -> Reg:
+    code = w.code
+    return code.call("PyObject_Vectorcall", "ptr", code.object(function), w.spread(operands), code.word(len(operands)), code.const("ptr", 0))
+
+
+@adapter(ops.PY_EXECUTE, ops.PURE_CALL)
+def py_execute(w: Writer, node: Node) -> Any:
+    code, template = w.code, node.attrs["template"]
+    assert node.place is not None
+    opaque = node.writes == EVERYTHING
+    stub = stubs.callable_for(template, len(node.inputs), node.place, opaque and "a0(" in template)
+    before = opaque and code.routine(arrays.fingerprint, w.slots, w.slot_count)
+    result = call_python(w, stub, _operands(w, node))
+    w.check_call(code.compare("ne", result, 0), node)
+    if before:
+        kept = w.shared["headers"]
+        kept.set(kept.get() & code.compare("eq", before, code.routine(arrays.fingerprint, w.slots, w.slot_count)))
+    return result
+
+
+adapter(ops.HEADERS_KEPT)(lambda w, node: w.shared["headers"].get())
+adapter(ops.REBUILD)(lambda w, node: w.or_fail(call_python(w, node.attrs["recipe"], _operands(w, node))))
+
+
+@adapter(ops.OBSERVE)
+def observe(w: Writer, node: Node) -> None:
+    code, left = w.code, ctypes.c_int64(4)  # a few objects are enough
+    counter = Reg(code, "ptr", w.unit.module.symbol(ctypes.addressof(left), left))
+    with code.when(code.compare("sgt", code.load("i64", counter), 0), likely=False):
+        code.store(code.load("i64", counter) - 1, counter)
+        objects.decref(code, w.or_fail(call_python(w, functools.partial(w.unit.observer, node.attrs["site"]), _operands(w, node))))

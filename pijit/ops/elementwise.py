@@ -1,0 +1,346 @@
+"""Functions of numbers, each written once for scalars and vectors alike.
+
+A rule is total: it never traps, and Python's errors and NumPy's scalar warnings are separate
+checks. Its operands already have the dtype of NumPy's loop. It receives an emitter `e`, that
+dtype and registers; a complex number is a pair of registers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.graph import Op
+
+SCALAR = Op("scalar", repeatable=True)  # attrs: rule
+DIVIDE_BY_ZERO, OVERFLOW, UNDERFLOW, INVALID = 1, 2, 4, 8
+ARITHMETIC = OVERFLOW | UNDERFLOW | INVALID
+TROUBLE = ARITHMETIC | DIVIDE_BY_ZERO
+Dtype = np.dtype[Any]
+ScalarRule = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    name: str
+    kinds: str  # of the dtypes that it handles
+    scalar: ScalarRule
+    flags: int = 0  # the floating-point errors that it may raise on floats
+    cost: int = 1  # in additions
+    # The operands that make the result infinite or NaN whenever they are.
+    spreads: tuple[int, ...] = ()
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(kinds: str, name: str = "", **traits: Any) -> Callable[[ScalarRule], Rule]:
+    """Declare a rule. One that has the name of a NumPy ufunc stands for that ufunc."""
+
+    def declare(scalar: ScalarRule) -> Rule:
+        key = name or scalar.__name__
+        RULES[key] = Rule(key, kinds, scalar, **traits)
+        return RULES[key]
+
+    return declare
+
+
+def flags_of(applied: Rule, source: Dtype, result: Dtype) -> int:
+    """The floating-point errors that NumPy may report for this operation on an array."""
+    if applied is cast:
+        narrows = np.finfo(result).bits < np.finfo(source).bits if {source.kind, result.kind} <= {*"fc"} else False
+        if narrows:
+            return OVERFLOW | UNDERFLOW
+        return INVALID if source.kind == "f" and result.kind in "iu" else 0
+    if source.kind in "fc":
+        return applied.flags
+    return applied.flags & (DIVIDE_BY_ZERO | OVERFLOW) if applied.name in _DIVISIONS else 0
+
+
+_DIVISIONS = ("floor_divide", "remainder", "fmod")
+
+# Conversions
+
+
+@rule("biufc")
+def cast(e: Any, t: Dtype, x: Any) -> Any:
+    target = e.result
+    if t.kind == "c":
+        if target.kind == "b":
+            return e.compare("une", x[0], 0) | e.compare("une", x[1], 0)
+        real = _cast_real(e, np.finfo(t).dtype, x[0], target)
+        return (real, _cast_real(e, np.finfo(t).dtype, x[1], target)) if target.kind == "c" else real
+    real = _cast_real(e, t, x, target)
+    return (real, e.const(real.type, 0)) if target.kind == "c" else real
+
+
+def _cast_real(e: Any, t: Dtype, x: Any, target: Dtype) -> Any:
+    element = e.element(target)
+    if target.kind == "b":
+        return e.compare("une" if t.kind == "f" else "ne", x, 0)
+    if t.kind != "f":
+        if target.kind in "iu":
+            return e.resize(x, element, t.kind == "i")
+        return e.cast("sitofp" if t.kind == "i" else "uitofp", x, element)
+    if target.kind in "fc":
+        return e.cast("fpext" if element == "double" else "fptrunc", x, element)
+    # Like NumPy's C casts, go through the narrowest integer that the hardware converts to.
+    through = "i32" if np.can_cast(target, np.int32) else "i64"
+    whole = e.cast("fptoui" if target == np.uint64 else "fptosi", x, through)
+    return e.resize(e.emit(whole.type, f"freeze {whole}"), element)
+
+
+@rule("biufc")
+def where(e: Any, t: Dtype, x: Any, y: Any, condition: Any) -> Any:
+    if t.kind == "c":
+        return e.select(condition, x[0], y[0]), e.select(condition, x[1], y[1])
+    return e.select(condition, x, y)
+
+
+positive = rule("biufc", "positive", cost=0, spreads=(0,))(lambda e, t, x: x)
+real = rule("c", "real", cost=0)(lambda e, t, x: x[0])
+imag = rule("c", "imag", cost=0)(lambda e, t, x: x[1])
+make_complex = rule("f", "make_complex", cost=0, spreads=(0, 1))(lambda e, t, x, y: (x, y))
+conjugate = rule("iufc", "conjugate")(lambda e, t, x: (x[0], -x[1]) if t.kind == "c" else x)
+
+# Arithmetic
+
+
+@rule("biufc", flags=ARITHMETIC, spreads=(0, 1))
+def add(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    return (x[0] + y[0], x[1] + y[1]) if t.kind == "c" else x | y if t.kind == "b" else x + y
+
+
+@rule("iufc", flags=ARITHMETIC, spreads=(0, 1))
+def subtract(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    return (x[0] - y[0], x[1] - y[1]) if t.kind == "c" else x - y
+
+
+@rule("biufc", flags=ARITHMETIC, spreads=(0, 1))
+def multiply(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    if t.kind != "c":
+        return x & y if t.kind == "b" else x * y
+    return x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]
+
+
+@rule("c", flags=ARITHMETIC, cost=3, spreads=(0, 1))
+def multiply_fused(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    """The complex product as NumPy's array loop rounds it on a processor that has FMA."""
+    return (
+        e.intrinsic("fma", x[0], y[0], -(x[1] * y[1])),
+        e.intrinsic("fma", x[0], y[1], x[1] * y[0]),
+    )
+
+
+@rule("f", flags=TROUBLE, cost=6, spreads=(0,))
+def divide(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    return x / y
+
+
+@rule("iufc", spreads=(0,))
+def negative(e: Any, t: Dtype, x: Any) -> Any:
+    return (-x[0], -x[1]) if t.kind == "c" else -x
+
+
+@rule("biufc", spreads=(0,))
+def absolute(e: Any, t: Dtype, x: Any) -> Any:
+    if t.kind == "c":
+        return e.math("hypot", *x)
+    if t.kind == "f":
+        return e.intrinsic("fabs", x)
+    return e.select(e.compare("slt", x, 0), -x, x) if t.kind == "i" else x
+
+
+@rule("iuf")
+def sign(e: Any, t: Dtype, x: Any) -> Any:
+    zero = e.const(x.type, 0)
+    rest = e.select(e.compare("uno", x, x), x, zero) if t.kind == "f" else zero
+    rest = e.select(less.scalar(e, t, x, zero), -1, rest)
+    return e.select(greater.scalar(e, t, x, zero), 1, rest)
+
+
+square = rule("iuf", "square", flags=ARITHMETIC, spreads=(0,))(lambda e, t, x: x * x)
+reciprocal = rule("f", "reciprocal", flags=TROUBLE, cost=6)(lambda e, t, x: 1.0 / x)
+sqrt = rule("f", "sqrt", flags=INVALID, cost=8, spreads=(0,))(lambda e, t, x: e.intrinsic("sqrt", x))
+rule("f", "fabs", spreads=(0,))(absolute.scalar)
+rule("f", "copysign", spreads=(0,))(lambda e, t, x, y: e.intrinsic("copysign", x, y))
+for _name in ("floor", "ceil", "trunc", "rint"):
+    rule("biuf", _name, spreads=(0,))(
+        lambda e, t, x, name=_name: e.intrinsic(name, x) if t.kind == "f" else x
+    )
+for _names, _top, _bottom in (("deg2rad", "radians"), math.pi, 180), (("rad2deg", "degrees"), 180, math.pi):
+    for _name in _names:
+        rule("f", _name, flags=ARITHMETIC, spreads=(0,))(
+            lambda e, t, x, a=_top, b=_bottom: x * float(t.type(a) / t.type(b))
+        )
+
+
+def _integer_division(e: Any, t: Dtype, x: Any, y: Any) -> tuple[Any, Any, Any, Any]:
+    """Truncated quotient and remainder, whether flooring differs, and whether `y` is zero."""
+    zero = e.compare("eq", y, 0)
+    e.signal(zero, DIVIDE_BY_ZERO)
+    if t.kind == "u":
+        safe = e.select(zero, 1, y)
+        return e.binary("udiv", x, safe), e.binary("urem", x, safe), zero & 0, zero
+    wraps = e.compare("eq", x, int(np.iinfo(t).min)) & e.compare("eq", y, -1)
+    safe = e.select(zero | wraps, 1, y)
+    quotient, rest = e.binary("sdiv", x, safe), e.binary("srem", x, safe)
+    return quotient, rest, e.compare("ne", rest, 0) & e.compare("slt", rest ^ y, 0), zero
+
+
+def _float_remainder(e: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    rest = e.math("fmod", x, y)
+    differs = e.compare("olt", y, 0) ^ e.compare("olt", rest, 0)
+    return rest, e.compare("une", rest, 0) & differs
+
+
+@rule("iuf", flags=TROUBLE, cost=12)
+def floor_divide(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    if t.kind != "f":
+        quotient, _, adjust, zero = _integer_division(e, t, x, y)
+        if t.kind == "i":
+            e.signal(e.compare("eq", x, int(np.iinfo(t).min)) & e.compare("eq", y, -1), OVERFLOW)
+        return e.select(zero, 0, e.select(adjust, quotient - 1, quotient))
+    zero = e.compare("oeq", y, 0)
+    top, bottom = e.select(zero, 0, x), e.select(zero, 1, y)
+    rest, adjust = _float_remainder(e, top, bottom)
+    quotient = (top - rest) / bottom - e.select(adjust, e.const(x.type, 1), 0)
+    floored = e.intrinsic("floor", quotient)
+    floored += e.select(e.compare("ogt", quotient - floored, 0.5), e.const(x.type, 1), 0)
+    ratio = x / y
+    signed_zero = e.intrinsic("copysign", e.const(x.type, 0), ratio)
+    return e.select(zero, ratio, e.select(e.compare("oeq", quotient, 0), signed_zero, floored))
+
+
+@rule("iuf", flags=DIVIDE_BY_ZERO | INVALID, cost=12, spreads=(0,))
+def remainder(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    if t.kind != "f":
+        _, rest, adjust, _ = _integer_division(e, t, x, y)
+        return e.select(adjust, rest + y, rest)
+    rest, adjust = _float_remainder(e, x, y)
+    signed_zero = e.intrinsic("copysign", e.const(x.type, 0), y)
+    return e.select(e.compare("oeq", rest, 0), signed_zero, rest + e.select(adjust, y, 0))
+
+
+@rule("iuf", flags=DIVIDE_BY_ZERO | INVALID, cost=12, spreads=(0,))
+def fmod(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    return e.math("fmod", x, y) if t.kind == "f" else _integer_division(e, t, x, y)[1]
+
+
+@rule("i", cost=6)
+def positive_remainder(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    """`x % y` for `x >= 0` and `y > 0`."""
+    return e.binary("urem", x, e.intrinsic("umax", y, 1))
+
+
+for _name in ("add", "sub", "mul"):
+    rule("iu", f"{_name}_overflows")(lambda e, t, x, y, name=_name: e.overflows(name, t, x, y))
+
+# Transcendental functions
+
+_TOTAL = ("tanh", "arctan", "arcsinh", "cbrt", "erf", "erfc")
+for _name in _TOTAL:
+    rule("f", _name, flags=UNDERFLOW, cost=25)(lambda e, t, x, name=_name: e.math(name, x))
+for _names, _flags, _spreads in (
+    (("exp2", "expm1"), OVERFLOW | UNDERFLOW, ()),
+    (("sinh", "cosh"), OVERFLOW | UNDERFLOW, (0,)),
+    (("log", "log2", "log10", "log1p", "arctanh"), DIVIDE_BY_ZERO | INVALID, (0,)),
+    (("sin", "cos", "tan", "arcsin", "arccos", "arccosh"), INVALID | UNDERFLOW, (0,)),
+    (("arctan2",), UNDERFLOW, ()),
+    (("hypot",), OVERFLOW | UNDERFLOW, (0, 1)),
+    (("power",), TROUBLE, ()),
+):
+    for _name in _names:
+        rule("f", _name, flags=_flags, cost=25, spreads=_spreads)(
+            lambda e, t, *operands, name=_name: e.math(name, *operands)
+        )
+
+
+@rule("fc", flags=OVERFLOW | UNDERFLOW | INVALID, cost=25)
+def exp(e: Any, t: Dtype, x: Any) -> Any:
+    return e.math("cexp", *x) if t.kind == "c" else e.math("exp", x)
+
+
+# Comparisons and logic
+
+
+def _comparison(name: str, floats: str, integers: str) -> Rule:
+    def scalar(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+        if t.kind == "c":
+            first, second = e.compare(floats, x[0], y[0]), e.compare(floats, x[1], y[1])
+            return first & second if integers == "eq" else first | second
+        prefix = "" if integers in ("eq", "ne") else "s" if t.kind == "i" else "u"
+        return e.compare(floats if t.kind == "f" else prefix + integers, x, y)
+
+    return rule("biufc" if integers in ("eq", "ne") else "biuf", name)(scalar)
+
+
+equal = _comparison("equal", "oeq", "eq")
+not_equal = _comparison("not_equal", "une", "ne")
+less = _comparison("less", "olt", "lt")
+less_equal = _comparison("less_equal", "ole", "le")
+greater = _comparison("greater", "ogt", "gt")
+greater_equal = _comparison("greater_equal", "oge", "ge")
+
+
+def _extremum(name: str, wins: Rule, keeps_nan: bool) -> Rule:
+    def scalar(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+        first = wins.scalar(e, t, x, y)
+        if t.kind == "f":
+            first |= e.compare("uno", x, x) if keeps_nan else e.compare("uno", y, y)
+        return e.select(first, x, y)
+
+    return rule("biuf", name)(scalar)
+
+
+maximum = _extremum("maximum", greater, True)
+minimum = _extremum("minimum", less, True)
+_extremum("fmax", greater, False)
+_extremum("fmin", less, False)
+
+bitwise_and = rule("biu", "bitwise_and")(lambda e, t, x, y: x & y)
+bitwise_or = rule("biu", "bitwise_or")(lambda e, t, x, y: x | y)
+bitwise_xor = rule("biu", "bitwise_xor")(lambda e, t, x, y: x ^ y)
+invert = rule("biu", "invert")(lambda e, t, x: ~x)
+rule("b", "logical_and")(bitwise_and.scalar)
+rule("b", "logical_or")(bitwise_or.scalar)
+rule("b", "logical_xor")(bitwise_xor.scalar)
+rule("b", "logical_not")(invert.scalar)
+
+
+@rule("iu")
+def left_shift(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    return e.select(e.compare("ult", y, 8 * t.itemsize), x << y, 0)
+
+
+@rule("iu")
+def right_shift(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    if t.kind == "i":
+        return x >> e.intrinsic("umin", y, 8 * t.itemsize - 1)
+    return e.select(e.compare("ult", y, 8 * t.itemsize), e.binary("lshr", x, y), 0)
+
+
+def _classification(name: str, test: Callable[[Any, Any], Any], of_integers: bool) -> Rule:
+    def scalar(e: Any, t: Dtype, x: Any) -> Any:
+        if t.kind == "c":
+            first, second = test(e, x[0]), test(e, x[1])
+            return first & second if of_integers else first | second
+        return test(e, x) if t.kind == "f" else e.const(x.like("i1"), of_integers)
+
+    return rule("biufc", name)(scalar)
+
+
+def _against_infinity(e: Any, predicate: str, x: Any) -> Any:
+    """Compare magnitudes as integers, since a float comparison may signal on NaN."""
+    bits, infinity = (32, 0xFF << 23) if "float" in x.type else (64, 0x7FF << 52)
+    return e.compare(predicate, e.cast("bitcast", x, f"i{bits}") & (1 << bits - 1) - 1, infinity)
+
+
+isnan = _classification("isnan", lambda e, x: e.compare("uno", x, x), False)
+isinf = _classification("isinf", lambda e, x: _against_infinity(e, "eq", x), False)
+isfinite = _classification("isfinite", lambda e, x: _against_infinity(e, "slt", x), True)
+rule("f", "signbit")(lambda e, t, x: e.compare("slt", e.cast("bitcast", x, f"i{8 * t.itemsize}"), 0))

@@ -1,0 +1,86 @@
+"""Removes checks and polls that others make needless."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pijit.ir.graph import Graph, Node, Region
+from pijit.ir.symbolic import Sym
+from pijit.ir.values import Value
+from pijit.ops import control, elementwise, objects
+
+SHORT_LOOP = 1 << 16
+INNER_LOOP_WEIGHT = 256  # what a pass counts for if it holds work that does not poll
+
+
+def regions(graph: Graph) -> Iterator[Region]:
+    for function in graph.functions:
+        yield function.body
+        yield from [node.region for node in function.body.walk() if node.region is not None]
+
+
+def _remove(graph: Graph, dropped: set[Node]) -> None:
+    for region in regions(graph):
+        region.nodes = [node for node in region.nodes if node not in dropped]
+
+
+def drop_anchors(graph: Graph) -> None:
+    _remove(graph, {node for node in graph.walk() if node.op is control.ANCHOR})
+
+
+def merge_finite_checks(graph: Graph) -> None:
+    """If `y = x + z` is finite, so is `x`. One check serves both, if they exit to the same place."""
+    dropped: set[Node] = set()
+    for region in regions(graph):
+        waiting: dict[Value, Node] = {}
+        for node in region.nodes:
+            if node.region is not None or node.writes:
+                waiting = {}
+            if node.op is not control.FINITE:
+                continue
+            pending, seen = [node.inputs[0]], set()
+            while pending:
+                source = pending.pop().node
+                if source is None or source.op is not elementwise.SCALAR or source in seen:
+                    continue
+                seen.add(source)
+                for value in (source.inputs[position] for position in source.attrs["rule"].spreads):
+                    if value in waiting and waiting[value].snapshot is node.snapshot:
+                        dropped.add(waiting.pop(value))
+                    elif len(seen) < 32:
+                        pending.append(value)
+            waiting[node.inputs[0]] = node
+    _remove(graph, dropped)
+
+
+def thin_polls(graph: Graph) -> None:
+    """An innermost loop that runs along an array ends soon enough without answering signals.
+    And only a loop that runs Python can gain by leaving code whose types were guesses."""
+    dropped: set[Node] = set()
+    observes = any(node.op is objects.OBSERVE for node in graph.walk())
+    for loop in (node for node in graph.walk() if node.op is control.LOOP):
+        inside = list(loop.body.walk())
+        heavy = any(n.op in (control.LOOP, control.CALL) or n.op.is_array for n in inside)
+        runs_python = any(n.op in (objects.PY_EXECUTE, objects.PURE_CALL) for n in inside)
+        for node in loop.body.nodes:
+            if node.op is control.POLL:
+                node.attrs["weight"] = INNER_LOOP_WEIGHT if heavy else 1
+                if not heavy and _is_bounded(loop):
+                    dropped.add(node)
+            elif node.op is control.CHECK and node.inputs[0].node and node.inputs[0].node.op is objects.IS_CURRENT:
+                if not (observes and runs_python):
+                    dropped.add(node)
+    _remove(graph, dropped)
+
+
+def _is_bounded(loop: Node) -> bool:
+    for node in loop.body.nodes:
+        if node.op is control.COUNTER and node.inputs[0] in loop.body.params:
+            first, last = node.result.span
+            length = last - first
+            if length.bounds[1] <= SHORT_LOOP or all(atom.parent for atom in length.atoms()):
+                return True
+            indices = (Sym.of(n.inputs[0]) for n in loop.body.nodes if n.op is control.IN_RANGE)
+            if any(node.result in index.atoms() for index in indices):
+                return True
+    return False

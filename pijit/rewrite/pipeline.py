@@ -1,0 +1,30 @@
+"""The passes, in order, each with the reason for its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pijit.ir.graph import Graph
+from pijit.rewrite.checks import drop_anchors, merge_finite_checks, thin_polls
+from pijit.rewrite.dead_code import remove_dead_code
+from pijit.rewrite.hoisting import hoist
+from pijit.rewrite.summaries import lift_guards, summarise_calls
+
+Pass = Callable[[Graph], None]
+PASSES: list[tuple[str, Pass]] = [
+    ("prune", remove_dead_code),  # first, so that abandoned work has no effects
+    ("summarise", summarise_calls),  # before anything that asks what a call writes
+    ("lift_guards", lift_guards),  # puts copies in callers, which hoisting then merges
+    ("thin_polls", thin_polls),  # needs the range checks still in their loops
+    ("merge_finite", merge_finite_checks),  # fewer checks to hoist
+    ("hoist", hoist),  # frees the space between array statements, for fusion
+    ("drop_anchors", drop_anchors),  # their snapshots would keep values alive
+    ("clean", remove_dead_code),
+]
+
+
+def rewrite(graph: Graph, after: Callable[[str, Graph], None]) -> None:
+    """Run the pipeline. `after` sees the graph once each pass is done."""
+    for name, run in PASSES:
+        run(graph)
+        after(name, graph)

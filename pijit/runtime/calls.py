@@ -1,0 +1,95 @@
+"""Routines through which generated code reads objects, and leaves for CPython."""
+
+from __future__ import annotations
+
+from pijit.cpython import layouts
+from pijit.ge.systems import WORD, address, external, load, routine
+from pijit.runtime.objects import drop, hold, take_exception
+
+_STR, _METHOD_TYPE = str, type((lambda: None).__get__(0))
+_EXCEPTION_FLAG = 1 << 30
+
+PyDict_New = external("ptr PyDict_New()")
+PyDict_SetItem = external("int PyDict_SetItem(ptr, ptr, ptr)")
+PyErr_Clear = external("void PyErr_Clear()")
+PyErr_Restore = external("void PyErr_Restore(ptr, ptr, ptr)")
+PyException_GetTraceback = external("ptr PyException_GetTraceback(ptr)")
+PyObject_CallFunction = external("ptr PyObject_CallFunction(ptr, ptr, ...)")
+PyObject_GenericGetAttr = external("ptr PyObject_GenericGetAttr(ptr, ptr)")
+PyObject_RichCompareBool = external("int PyObject_RichCompareBool(ptr, ptr, int)")
+
+
+@routine
+def leave(handler: int, number: int, words: int, culprit: int, pending: int, is_last: int) -> int:
+    """Have `handler` take the values of exit `number`. Returns what it made, or its exception.
+
+    `pending` is null; or 1 if an exception is set; or what a callee left, which is used up.
+    """
+    if pending == 1:
+        pending = take_exception()
+    made = PyObject_CallFunction(handler, b"LLOOL", number, words, culprit or address(None), pending or address(None), is_last)
+    if pending:
+        drop(pending)
+    return made or take_exception()
+
+
+@routine
+def finish(left: int) -> int:
+    """The result of a variant that has left: an exception to raise, or a callable to call."""
+    kind = load(left + layouts.OB_TYPE)
+    if load(kind + layouts.TYPE_FLAGS) & _EXCEPTION_FLAG:
+        PyErr_Restore(hold(kind), left, PyException_GetTraceback(left))
+        return 0
+    return left | 1
+
+
+@routine
+def call_with_word(function: int, word: int) -> int:
+    """`function(word)` as a truth value, or -1 with an exception set."""
+    result = PyObject_CallFunction(function, b"L", word)
+    if not result:
+        return -1
+    drop(result)
+    return result == address(True)
+
+
+@routine
+def str_equal(left: int, right: int) -> int:
+    if left == right:
+        return 1
+    return load(left + layouts.OB_TYPE) == address(_STR) and PyObject_RichCompareBool(left, right, 2) == 1
+
+
+@routine
+def own_attribute(owner: int, name: int) -> int:
+    """An attribute that no descriptor computes, or null with no exception set."""
+    found = PyObject_GenericGetAttr(owner, name)
+    if not found:
+        PyErr_Clear()
+    return found
+
+
+@routine
+def is_not_shadowed(owner: int, name: int, function: int) -> int:
+    """Whether reading a method through an instance gives the one of its class."""
+    found = own_attribute(owner, name)
+    if not found:
+        return 0
+    inherited = found == function
+    if load(found + layouts.OB_TYPE) == address(_METHOD_TYPE):
+        bound_to = load(found + layouts.METHOD_SELF)
+        is_ours = bound_to == owner or bound_to == load(owner + layouts.OB_TYPE)
+        inherited = is_ours and load(found + layouts.METHOD_FUNCTION) == function
+    drop(found)
+    return inherited
+
+
+@routine
+def make_dict(items: int, count: int) -> int:
+    """A dict of `count` borrowed keys and values, which alternate."""
+    made = PyDict_New()
+    for item in range(items, items + count * WORD, 2 * WORD):
+        if made and PyDict_SetItem(made, load(item), load(item + WORD)):
+            drop(made)
+            made = 0
+    return made

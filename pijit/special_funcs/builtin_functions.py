@@ -1,0 +1,144 @@
+"""Builtins that ask about a value: its identity, truth and class. Also `range`."""
+
+from __future__ import annotations
+
+import abc
+import operator
+from typing import Any
+
+from pijit.abstract import values as kinds
+from pijit.abstract.builder import Builder
+from pijit.abstract.values import Abstract, Parts, Ref, lift, same
+from pijit.guards.hints import DEFINITIONS, MISSING
+from pijit.ir import graph, types
+from pijit.ir.symbolic import Sym
+from pijit.ir.types import BOOL, Object
+from pijit.ir.values import FALSE, NONE, TRUE, Constant, Value
+from pijit.ops import elementwise, objects
+from pijit.special_funcs import classes, iterators, numbers
+from pijit.special_funcs.attributes import class_attribute, is_mutable, stable_class
+from pijit.special_funcs.table import entry
+
+
+@entry(operator.is_, unions=True)
+def identical(b: Builder, left: Abstract, right: Abstract) -> Any:
+    if isinstance(left, Constant) and isinstance(right, Constant):
+        return Constant(left.value is right.value or (left.type == BOOL and left == right))
+    if same(left, right):
+        return TRUE
+    if isinstance(left, Ref) or isinstance(right, Ref):
+        return FALSE
+    value, other = (right, left) if isinstance(left, Constant) else (left, right)
+    first, second = ([member.cls for member in types.members(b.type_of(each))] for each in (value, other))
+    if None not in first + second and not set(first) & set(second):
+        return FALSE
+    if isinstance(value, Value) and isinstance(other, Value):
+        if other == NONE and None not in first:
+            return b.has_tag(value, types.NONE) if len(first) > 1 else TRUE
+        if value.type == other.type == BOOL:
+            return b.scalar(elementwise.equal, BOOL, value, other)
+    return b.emit(objects.IS, [b.box(left), b.box(right)], BOOL)
+
+
+entry(operator.is_not, unions=True)(lambda b, left, right: b.negate(identical(b, left, right)))
+entry(operator.not_)(lambda b, value: b.negate(b.call(operator.truth, value)))
+
+
+@entry(operator.truth, bool)
+def truth(b: Builder, value: Abstract) -> Any:
+    cls = b.class_of(value)
+    if cls is type(None):
+        return FALSE
+    if numbers.is_number(value):
+        return numbers.convert(b, value, BOOL)
+    if cls in (list, tuple, dict, set, frozenset, str, bytes, range) or b.parts(value, kinds.TUPLE):
+        if cls is not None and not is_mutable(cls) or class_attribute(cls, "__bool__") is MISSING:  # type: ignore[arg-type]
+            return b.at_least(b.call(len, value), 1)
+    if cls is None or issubclass(cls, type):
+        return TRUE if cls is type else NotImplemented
+    stable_class(b, value)
+    if class_attribute(cls, "__bool__") is MISSING and class_attribute(cls, "__len__") is MISSING:
+        return TRUE
+    if (method := classes.user_method(b, value, "__bool__")) is not None:
+        result = b.call(method, value)
+        if b.type_of(result) != BOOL:
+            raise kinds.Decline("`__bool__` is not known to return a bool")
+        return result
+    if class_attribute(cls, "__bool__") is MISSING and classes.user_method(b, value, "__len__"):
+        return b.at_least(b.call(len, value), 1)
+    return NotImplemented
+
+
+@entry(type)
+def type_of(b: Builder, value: Abstract) -> Any:
+    return NotImplemented if b.class_of(value) is None else Constant(stable_class(b, value))
+
+
+@entry(isinstance)
+def is_instance(b: Builder, value: Abstract, wanted: Abstract) -> Any:
+    cls, options = stable_class(b, value), b.constant(wanted, "the class to test for")
+    options = options if isinstance(options, tuple) else getattr(options, "__args__", (options,))
+    # An abstract class may adopt a class later, but Python's own types are settled.
+    metaclasses = (type, abc.ABCMeta) if not is_mutable(cls) else (type,)
+    if class_attribute(cls, "__class__") is not vars(object)["__class__"] and not issubclass(cls, type):
+        return NotImplemented
+    if any(option in cls.__mro__ for option in options):
+        return TRUE
+    if not all(type(option) in metaclasses for option in options):
+        return NotImplemented
+    return Constant(issubclass(cls, tuple(options)))
+
+
+@entry(operator.or_)
+def union_of_classes(b: Builder, left: Abstract, right: Abstract) -> Any:
+    if isinstance(left, Constant) and isinstance(right, Constant):
+        if all(type(each.value) in (type, type(int | str), type(None)) for each in (left, right)) and left != NONE:
+            return Constant(left.value | right.value)
+    return NotImplemented
+
+
+@entry(callable)
+def is_callable(b: Builder, value: Abstract) -> Any:
+    if b.parts(value, kinds.METHOD):
+        return TRUE
+    return Constant(class_attribute(stable_class(b, value), "__call__") is not MISSING)
+
+
+for _function in operator.eq, operator.ne:
+
+    @entry(_function)
+    def compare_plainly(b: Builder, left: Abstract, right: Abstract, *, function: Any = _function) -> Any:
+        """Text, `None`, dtypes and classes: equality that needs no arithmetic."""
+        simple = (str, bytes, type(None))
+        if all(isinstance(each, Constant) and (type(each.value) in simple or (isinstance(each.value, DEFINITIONS) and not is_mutable(type(each.value)))) for each in (left, right)):
+            return lift(function(left.value, right.value))  # type: ignore[union-attr]
+        first, second = b.type_of(left), b.type_of(right)
+        if first == second == Object(str):
+            equal = b.emit(objects.C_CALL, [left, right], BOOL, graph.NOTHING, function="str_equal")  # type: ignore[list-item]
+            return equal if function is operator.eq else b.negate(equal)
+        pair = {first.cls, second.cls}
+        if len(pair) == 2 and pair & {str, type(None)} and pair <= {str, type(None), int, float, bool, list, tuple, dict}:
+            return Constant(function is operator.ne)
+        return NotImplemented
+
+
+@entry(range)
+def make_range(b: Builder, *bounds: Abstract) -> Any:
+    if not 1 <= len(bounds) <= 3:
+        return NotImplemented
+    given = [numbers.as_index(b, bound) for bound in bounds]
+    start, stop, step = (*([Constant(0)] if len(given) == 1 else []), *given, Constant(1))[:3]
+    b.check(b.call(operator.truth, step), "raise")
+    return Parts(kinds.RANGE, None, (start, stop, step))
+
+
+@entry(len)
+def length_of_range(b: Builder, value: Abstract) -> Any:
+    if b.class_of(value) is not range:
+        return NotImplemented
+    start, stop, step = iterators.range_parts(b, value).items
+    if Sym.of(0).at_least(step):
+        start, stop, step = stop, start, b.call(operator.neg, step)
+    b.require(b.at_least(step, 1), "counts up")
+    distance = Sym.of(numbers.subtract(b, stop, start)).maximum(0)
+    return ((distance - 1) // step + 1).maximum(0).plain()

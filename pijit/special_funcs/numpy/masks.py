@@ -1,0 +1,94 @@
+"""Boolean indexing without the temporary.
+
+`f(x[mask])` is remembered as such. If it is only summed or stored back under the same mask, it is
+computed over the whole of `x` instead, with the elements outside the mask switched off:
+
+    x[mask] -= 1        ->  assign x, x - 1 where mask
+    (x * y)[mask].sum() ->  reduce add, x * y where mask
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pijit.abstract.builder import Builder
+from pijit.abstract.values import Decline
+from pijit.ir import arrays, graph, types
+from pijit.ir.arrays import ArrayValue
+from pijit.ir.graph import Node
+from pijit.ir.values import Value
+from pijit.ops import arrays as ops
+from pijit.ops import control
+from pijit.special_funcs.numpy import operands
+
+_POSITIONS = types.Array(np.dtype(np.int64), (None,), (0,), (types.ANY,))
+MAX_DEPTH = 40
+
+
+def spread(b: Builder, array: ArrayValue, axis: int, mask: ArrayValue) -> ArrayValue:
+    """The mask in the shape of the array whose axes from `axis` on it indexes."""
+    for position, extent in enumerate(mask.shape):
+        b.same_extent(array.shape[axis + position], extent, "raise")
+    along = [(n - axis,) if axis <= n < axis + mask.ndim else () for n in range(array.ndim)]
+    return operands.view(b, mask, along, array.shape)
+
+
+def positions(b: Builder, array: ArrayValue, axis: int, mask: ArrayValue) -> list[ArrayValue]:
+    spread(b, array, axis, mask)
+    found = b.emit(ops.NONZERO, [mask], types.Tuple((_POSITIONS,) * mask.ndim))
+    vectors = [b.emit(control.ITEM, [found], _POSITIONS, position=0)]
+    for position in range(1, mask.ndim):
+        vectors.append(b.emit(control.ITEM, [found], arrays.fresh(_POSITIONS, vectors[0].shape), position=position))
+    return vectors
+
+
+def remember(b: Builder, picked: ArrayValue, source: ArrayValue, axis: int, mask: ArrayValue) -> None:
+    b.state.reads["picked", picked] = (source, axis, mask), graph.MEMORY
+
+
+def origin(b: Builder, value: Value, depth: int = 0) -> tuple[ArrayValue, int, ArrayValue] | None:
+    """An array that `value` was computed from by way of a mask, the mask's axis, and the mask."""
+    if ("picked", value) in b.state.reads:
+        return b.state.reads["picked", value][0]
+    node = value.node
+    if node is None or node.op is not ops.MAP or node.snapshot is not None or depth > MAX_DEPTH:
+        return None
+    first, *others = [origin(b, each, depth + 1) for each in dict.fromkeys(node.inputs) if isinstance(each, ArrayValue)] or [None]
+    alike = first and all(other and other[1] == first[1] and other[2] is first[2] for other in others)
+    return first if alike else None
+
+
+def expand(b: Builder, value: Value, mask: ArrayValue) -> ArrayValue:
+    """A value that has an `origin`, at every position. `mask` is spread to that shape."""
+    done: dict[Value, Value] = {}
+
+    def whole(part: Value) -> Value:
+        if not isinstance(part, ArrayValue):
+            return part
+        if ("picked", part) in b.state.reads:
+            return b.state.reads["picked", part][0][0]
+        if part not in done:
+            node: Node = part.node  # type: ignore[assignment]
+            inputs = [whole(each) for each in node.inputs]
+            order = operands.result_order(inputs, mask.ndim)
+            attrs = node.attrs | {"masked": True}
+            done[part] = operands.new_array(b, ops.MAP, [*inputs, mask], part.dtype, mask.shape, order, **attrs)
+            done[part].node.attrs["replaces"] = node  # type: ignore[union-attr]
+        return done[part]
+
+    return whole(value)  # type: ignore[return-value]
+
+
+def assign(b: Builder, target: ArrayValue, axis: int, mask: ArrayValue, source: Value) -> None:
+    """`target[..., mask] = source`."""
+    whole = spread(b, target, axis, mask)
+    trailing = target.ndim - axis - mask.ndim
+    if isinstance(source, ArrayValue) and source.ndim > trailing:
+        found = origin(b, source)
+        if found is None or found[1] != axis or found[2] is not mask or found[0].ndim != target.ndim:
+            raise Decline("it scatters")
+        if any((mine == 1) != (its == 1) for mine, its in zip(target.shape, found[0].shape, strict=True)):
+            raise Decline("it scatters")
+        operands.broadcast_to(b, found[0], target.shape)
+        source = expand(b, source, whole)
+    operands.assign(b, target, source, whole)

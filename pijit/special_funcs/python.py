@@ -1,0 +1,160 @@
+"""Calls that stay Python, as nodes of the graph.
+
+A call is *pure* if it can only compute a result from inert operands: numbers, arrays and text. It
+invalidates nothing, and its result is unboxed at once. Any other call is a PyExecute.
+"""
+
+from __future__ import annotations
+
+import keyword
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from pijit.abstract import values as kinds
+from pijit.abstract.builder import Builder
+from pijit.abstract.values import Abstract, Decline, Parts
+from pijit.guards.hints import Hint
+from pijit.ir import graph, types
+from pijit.ir.arrays import ArrayValue
+from pijit.ir.levels import Level
+from pijit.ir.types import OBJECT, Object, Type
+from pijit.ir.values import Constant, Value
+from pijit.ops import objects
+from pijit.special_funcs import purity, stand_ins
+
+_INFIX = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "matmul": "@", "lshift": "<<", "rshift": ">>", "and_": "&", "or_": "|", "xor": "^",
+}  # fmt: skip
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">", "ge": ">="}
+_SYNTAX: dict[Any, str] = {
+    **{getattr(operator, n): f"return a0 {s} a1" for n, s in (_INFIX | _COMPARISONS).items()},
+    **{getattr(operator, f"i{n.strip('_')}"): f"a0 {s}= a1; return a0" for n, s in _INFIX.items()},
+    operator.getitem: "return a0[a1]",
+    operator.setitem: "a0[a1] = a2",
+    operator.delitem: "del a0[a1]",
+    operator.contains: "return a1 in a0",
+    operator.truth: "return not not a0",
+}
+SYNTAX = {id(function): template for function, template in _SYNTAX.items()}
+# Results that are certain need no check, so they can be used in the middle of an instruction.
+RETURNS: dict[int, Type] = {
+    **{id(f): types.BOOL for f in (operator.truth, operator.contains, bool, isinstance, hasattr, callable)},
+    **{id(f): types.NONE for f in (operator.setitem, operator.delitem, setattr, delattr, print)},
+    **{id(f): types.NONE for f in (list.append, list.extend, set.add, set.update)},
+    **{id(f): types.INT for f in (len, hash, id)},
+    **{id(cls): Object(cls) for cls in (list, tuple, dict, set, frozenset)},
+}
+
+
+def call(b: Builder, callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract], reason: str | None) -> Abstract:
+    """A call that no entry took."""
+    function = callee.value if isinstance(callee, Constant) else None
+    if b.frame.is_definition and function is not None and purity.is_definition_helper(function):
+        raise Decline(reason or "a definition does not apply")
+    template, operands = spell(callee, args, kwargs)
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "the callee")
+    shown = ", ".join(str(b.type_of(arg)) for arg in args)
+    reason = reason or f"`{name}({shown})` has no native form"
+    returns = RETURNS.get(id(function))
+    given = [*args, *kwargs.values()]
+    if not purity.is_numerical(function):
+        plain = purity.is_builtin(function) and all(purity.is_plain(b, each) for each in given)
+        return execute(b, template, operands, reason, Level.COMPATIBLE if plain else Level.LAX, returns)
+    if not all(purity.is_numeric_data(b, each) for each in given):
+        plain = all(purity.is_plain(b, each) for each in given)
+        return execute(b, template, operands, reason, Level.COMPATIBLE if plain else Level.LAX, returns)
+    outcome = stand_ins.try_call(b, function, args, kwargs)
+    builds_text = outcome.hint is not None and outcome.hint.type in (Object(str), Object(bytes))
+    level = Level.COMPATIBLE if builds_text and function is not operator.getitem else Level.STRICT
+    if not all(purity.is_inert(b, each) for each in given):
+        builds = purity.is_builtin(function) and not any(isinstance(each, ArrayValue) for each in given)
+        return execute(b, template, operands, reason, Level.COMPATIBLE if builds else level, returns, hint=outcome.hint)
+    if outcome.is_pure and b.state.checkpoint is not None:
+        return pure(b, template, operands, outcome.hint, returns, level, reason)
+    return execute(b, template, operands, reason, level, returns, graph.MEMORY | graph.ITEMS, outcome.hint)
+
+
+def spell(callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]) -> tuple[str, list[Abstract]]:
+    """The call as a line of Python over a0, a1, ..., and those operands."""
+    function = callee.value if isinstance(callee, Constant) else None
+    if id(function) in SYNTAX and not kwargs and f"a{len(args) - 1}" in SYNTAX[id(function)] and f"a{len(args)}" not in SYNTAX[id(function)]:
+        return SYNTAX[id(function)], list(args)
+    if function is getattr and len(args) == 2 and isinstance(args[1], Constant) and _is_name(args[1].value):
+        return f"return a0.{args[1].value}", [args[0]]
+    operands = [callee, *args]
+    words = [f"a{position}" for position in range(1, len(operands))]
+    for name, value in kwargs.items():
+        words.append(f"{name}=a{len(operands)}" if _is_name(name) else f"**{{{name!r}: a{len(operands)}}}")
+        operands.append(value)
+    return f"return a0({', '.join(words)})", operands
+
+
+def _is_name(name: Any) -> bool:
+    return type(name) is str and name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and name != "__debug__"
+
+
+def pure(
+    b: Builder,
+    template: str,
+    operands: Sequence[Abstract],
+    hint: Hint | None = None,
+    returns: Type | None = None,
+    level: Level = Level.STRICT,
+    reason: str = "",
+) -> Any:
+    """Run Python that changes nothing and keeps no operand. If it raises, CPython does it again."""
+    boxed = [_borrowed(b, operand) for operand in operands]
+    result = b.node(objects.PURE_CALL, boxed, OBJECT, template=template, level=level, reason=reason).result
+    b.state.stale = True
+    return _certain(b, result, returns) if returns else b.refine(result, hint)
+
+
+def _borrowed(b: Builder, value: Abstract) -> Value:
+    """An object equal to `value`, for which no virtual list has to become real."""
+    parts = b.parts(b.state.resolve(value))
+    if parts is None or parts.origin is not None or parts.kind not in (kinds.LIST, kinds.TUPLE):
+        return b.box(value)
+    return b.box(parts.holding([_borrowed(b, item) for item in parts.items]))
+
+
+def execute(
+    b: Builder,
+    template: str,
+    operands: Sequence[Abstract],
+    reason: str,
+    level: Level = Level.LAX,
+    returns: Type | None = None,
+    writes: graph.Effects = graph.EVERYTHING,
+    hint: Hint | None = None,
+) -> Any:
+    """Run a line of Python in the user's name."""
+    boxed = [b.box(operand) for operand in operands]
+    node = b.node(objects.PY_EXECUTE, boxed, OBJECT, template=template, level=level, reason=reason)
+    node.snapshot = b.throw_snapshot()
+    b.wrote(node, writes)
+    if writes is graph.EVERYTHING:
+        b.unsettled = b.headers_in_doubt = True
+        for operand in operands:
+            _expose(operand)
+    if returns is not None:
+        result = _certain(b, node.result, returns)
+        if isinstance(result, Value) and isinstance(returns, Object):
+            result.hint = Hint(returns) if hint is None else hint
+        return result
+    if level <= Level.COMPATIBLE:
+        b.state.known["plain", node.result] = True
+    return b.defer(node.result, hint)
+
+
+def _expose(value: Abstract) -> None:
+    if isinstance(value, ArrayValue):
+        value.root.exposed = True
+    elif isinstance(value, Parts):
+        for item in value.items:
+            _expose(item)
+
+
+def _certain(b: Builder, result: Value, kind: Type) -> Abstract:
+    return b.unpack(b.emit(objects.ASSUME, [result], kind), result)
