@@ -14,7 +14,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @overload
-def jit(function: Function, /, *, jit_syntax_level: Level | str | int | None = None) -> Function: ...
+def jit(
+    function: Function, /, *, jit_syntax_level: Level | str | int | None = None
+) -> Function: ...
 
 
 @overload
@@ -33,8 +35,12 @@ def jit(function: Any = None, /, **options: Any) -> Any:
     if isinstance(function, staticmethod | classmethod):
         return type(function)(jit(function.__func__, **options))
     if isinstance(function, type) or not callable(function):
-        hint = f"; for a level, write jit(jit_syntax_level={function!r})" * isinstance(function, str | int)
-        raise TypeError(f"jit() takes a function, method or callable object, not {function!r}{hint}")
+        hint = f"; for a level, write jit(jit_syntax_level={function!r})" * isinstance(
+            function, str | int
+        )
+        raise TypeError(
+            f"jit() takes a function, method or callable object, not {function!r}{hint}"
+        )
     return function if config.switch("PIJIT_DISABLE") else _decorate(function, level)
 
 
@@ -70,7 +76,11 @@ class CallableObject(functools.partial):  # type: ignore[type-arg]
         setattr(self.args[0], name, value)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None or not hasattr(type(self.args[0]), "__get__") else MethodType(self, instance)
+        return (
+            self
+            if instance is None or not hasattr(type(self.args[0]), "__get__")
+            else MethodType(self, instance)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.args[0], self.func)

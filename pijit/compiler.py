@@ -29,7 +29,9 @@ def is_debugging() -> bool:
     return config.switch("PIJIT_DEBUG")
 
 
-def build_graph(start: Start, args: Sequence[Any], feedback: Feedback, watch: Watcher | None = None) -> Graph:
+def build_graph(
+    start: Start, args: Sequence[Any], feedback: Feedback, watch: Watcher | None = None
+) -> Graph:
     """The graph for calls like this one, ready to be lowered. `watch` sees every stage."""
     debugging = is_debugging()
 
@@ -51,7 +53,9 @@ def build_graph(start: Start, args: Sequence[Any], feedback: Feedback, watch: Wa
     return graph
 
 
-def build_code(graph: Graph, on_exit: Any, observer: Any, gate: Gate | None) -> tuple[Lowered, Any, int]:
+def build_code(
+    graph: Graph, on_exit: Any, observer: Any, gate: Gate | None
+) -> tuple[Lowered, Any, int]:
     """What was lowered, the library that holds its code, and the address to call."""
     lowered = lower(graph, on_exit, observer, gate)
     library = toolchain.link(lowered.module, [ENTRY])

@@ -18,7 +18,12 @@ _FALSE, _TRUE = ("", "0", "false", "no", "off"), ("1", "true", "yes", "on")
 
 def parse_level(value: Any, source: str = "jit_syntax_level") -> Level:
     """A level from its name, its number or itself."""
-    if isinstance(value, str) and (text := value.strip().upper()) in (*Level.__members__, "0", "1", "2"):
+    if isinstance(value, str) and (text := value.strip().upper()) in (
+        *Level.__members__,
+        "0",
+        "1",
+        "2",
+    ):
         return Level(int(text)) if text.isdigit() else Level[text]
     if isinstance(value, int) and not isinstance(value, bool) and 0 <= value < len(Level):
         return Level(value)
@@ -28,7 +33,9 @@ def parse_level(value: Any, source: str = "jit_syntax_level") -> Level:
 
 def level_option(caller: str, options: dict[str, Any]) -> Level | None:
     if unknown := [name for name in options if name not in OPTIONS]:
-        raise TypeError(f"{caller}() has no option {unknown[0]!r}; the valid options are: {', '.join(OPTIONS)}")
+        raise TypeError(
+            f"{caller}() has no option {unknown[0]!r}; the valid options are: {', '.join(OPTIONS)}"
+        )
     given = options.get("jit_syntax_level")
     return None if given is None else parse_level(given)
 
@@ -37,11 +44,15 @@ def switch(name: str) -> bool:
     """An environment variable that is on or off."""
     text = os.environ.get(name, "").strip().lower()
     if text not in _FALSE + _TRUE:
-        raise ValueError(f"{name} must be one of {', '.join(_TRUE + _FALSE[1:])}, not {os.environ[name]!r}")
+        raise ValueError(
+            f"{name} must be one of {', '.join(_TRUE + _FALSE[1:])}, not {os.environ[name]!r}"
+        )
     return text in _TRUE
 
 
-_process = parse_level(os.environ.get("PIJIT_SYNTAX_LEVEL", "").strip() or Level.LAX, "PIJIT_SYNTAX_LEVEL")
+_process = parse_level(
+    os.environ.get("PIJIT_SYNTAX_LEVEL", "").strip() or Level.LAX, "PIJIT_SYNTAX_LEVEL"
+)
 _block: contextvars.ContextVar[Level | None] = contextvars.ContextVar("pijit level", default=None)
 _open_blocks: list[Level] = []
 _lock = threading.RLock()

@@ -81,7 +81,11 @@ class Dispatcher:
 
     def publish(self) -> None:
         lowest = config.lowest.value if self.fixed_level is None else self.fixed_level
-        gave_up = self.unsupported is not None or self.is_slower or (self.is_exhausted and not self.variants)
+        gave_up = (
+            self.unsupported is not None
+            or self.is_slower
+            or (self.is_exhausted and not self.variants)
+        )
         if gave_up:
             _eager.add(self)
         set_variants(self.entry, [(variant.address, variant) for variant in self.variants])
@@ -89,9 +93,13 @@ class Dispatcher:
 
     def start(self) -> Start:
         function, code = self.function, self.function.__code__
-        stars = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+        stars = bool(code.co_flags & inspect.CO_VARARGS) + bool(
+            code.co_flags & inspect.CO_VARKEYWORDS
+        )
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars]
-        return Start(code, function.__globals__, names, function.__closure__ or (), path=(id(code),))
+        return Start(
+            code, function.__globals__, names, function.__closure__ or (), path=(id(code),)
+        )
 
     def on_miss(self, args: tuple[Any, ...] | None) -> bool:
         if args is None:
@@ -139,13 +147,17 @@ class Dispatcher:
         gate = Gate(needs, config.lowest, _allows) if gated else None
         self.compiles += 1
         variant = Variant(self, graph, gate, args, not start.is_call)
-        log.info("compiled %s in %.0f ms", start.code.co_qualname, 1e3 * (time.perf_counter() - began))
+        log.info(
+            "compiled %s in %.0f ms", start.code.co_qualname, 1e3 * (time.perf_counter() - began)
+        )
         return variant
 
     def admit(self, graph: Graph, start: Start, args: Sequence[Any]) -> Level:
         """The level that the function needs. Raises if that is more than it may have."""
         needs, level = levels.needed_level(graph), self.level
-        if needs > level and any(site.failures or site.misses for site in self.feedback.sites.values()):
+        if needs > level and any(
+            site.failures or site.misses for site in self.feedback.sites.values()
+        ):
             # What earlier calls have taught must not turn an accepted function into a refused one.
             graph = compiler.build_graph(start, args, Feedback())
             needs = levels.needed_level(graph)
@@ -183,7 +195,9 @@ class Dispatcher:
         site = taken.site
         if site is not None and not raised and (taken.moved or site.name not in _INHERENT):
             log.info("%s exits: its check `%s` failed", self.function.__qualname__, site.name)
-            site.pinned |= taken.moved and (site.name in _INHERENT or site.failures > 0 or not taken.unboxes)
+            site.pinned |= taken.moved and (
+                site.name in _INHERENT or site.failures > 0 or not taken.unboxes
+            )
             site.failures += site.name not in _INHERENT
             self.drop(variant)
         elif not variant.reenters:

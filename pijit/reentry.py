@@ -32,7 +32,11 @@ class Driver:
         code = frame.place.code
         program = decode(code)
         # The counter would show among the variables of a frame that reads them.
-        if self.owner.is_exhausted or id(code) in self.gave_up or set(program.always_live) >= set(program.variables):
+        if (
+            self.owner.is_exhausted
+            or id(code) in self.gave_up
+            or set(program.always_live) >= set(program.variables)
+        ):
             return None
         return self.passes
 
@@ -44,8 +48,13 @@ class Driver:
         place = frame.place
         names = tuple(state.variables)
         args = list(state.variables.values())
-        stack = tuple(None if state.stack[n] is NULL else _take_apart(state.stack, n, args) for n in range(len(state.stack)))
-        start = Start(place.code, place.globals, names, (), state.index, stack, frame.path, is_call=False)
+        stack = tuple(
+            None if state.stack[n] is NULL else _take_apart(state.stack, n, args)
+            for n in range(len(state.stack))
+        )
+        start = Start(
+            place.code, place.globals, names, (), state.index, stack, frame.path, is_call=False
+        )
         key = (id(place.code), id(place.globals), state.index, names, stack, frame.path)
         variants, given = self.owner.loops.setdefault(key, []), tuple(args)
         while True:
@@ -74,12 +83,20 @@ def _take_apart(holder: Any, position: int, args: list[Any], holders: int = 1) -
     if is_private and type(value) in (enumerate, zip):
         _, inner, *strict = value.__reduce__()
         if type(value) is zip:
-            return ("zip", bool(strict), *(_take_apart(inner, n, args, 1) for n in range(len(inner))))
+            return (
+                "zip",
+                bool(strict),
+                *(_take_apart(inner, n, args, 1) for n in range(len(inner))),
+            )
         form = _take_apart(inner, 0, args, 2)
         args.append(inner[1])
         return "enumerate", form
     found = unwrap_iterator(value) if is_private else None
-    if is_private and type(value).__name__ == "iterator" and len(reduced := value.__reduce__()) == 3:
+    if (
+        is_private
+        and type(value).__name__ == "iterator"
+        and len(reduced := value.__reduce__()) == 3
+    ):
         found = (reduced[1][0], reduced[2]) if type(reduced[1][0]).__name__ == "ndarray" else None
     if found is None:
         args.append(value)

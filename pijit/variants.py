@@ -40,14 +40,25 @@ class Exit:
             kinds[snapshot] = [value.type for value in snapshot.values]
         site = None if node.op is control.CALL else node.attrs.get("site")
         moved = bool(node.attrs.get("moved"))
-        return Exit(kinds[snapshot], snapshot.frames, site, moved, node.op is objects.PURE_CALL, node.op is objects.UNBOX)
+        return Exit(
+            kinds[snapshot],
+            snapshot.frames,
+            site,
+            moved,
+            node.op is objects.PURE_CALL,
+            node.op is objects.UNBOX,
+        )
 
 
 class Variant:
-    def __init__(self, owner: Dispatcher, graph: Graph, gate: Gate | None, args: Any, reenters: bool) -> None:
+    def __init__(
+        self, owner: Dispatcher, graph: Graph, gate: Gate | None, args: Any, reenters: bool
+    ) -> None:
         self.owner, self.reenters = owner, reenters
         self.birth = threading.get_ident(), *map(id, args)
-        lowered, self.library, self.address = compiler.build_code(graph, self.on_exit, self.observe, gate)
+        lowered, self.library, self.address = compiler.build_code(
+            graph, self.on_exit, self.observe, gate
+        )
         kinds: dict[Snapshot, list[types.Type]] = {}
         self.exits = [Exit.of(node, kinds) for node in lowered.exits]
         self.state = lowered.state
@@ -73,7 +84,9 @@ class Variant:
             unwind = pending
         else:
             redone = taken.redoes and isinstance(pending, Exception)
-            unwind = Unwind([], None if redone else pending, (self, taken) if pending is None else None)
+            unwind = Unwind(
+                [], None if redone else pending, (self, taken) if pending is None else None
+            )
             if taken.unboxes and taken.site is not None:
                 taken.site.observe(culprit)
         made = Objects(layout.read(taken.kinds, words))

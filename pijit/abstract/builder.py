@@ -1,8 +1,8 @@
 """What an entry of the infer table may ask of capture.
 
-    @entry(len)
-    def length(b: Builder, value: Abstract) -> Abstract:
-        return b.emit(objects.LENGTH, [value], INT)
+@entry(len)
+def length(b: Builder, value: Abstract) -> Abstract:
+    return b.emit(objects.LENGTH, [value], INT)
 """
 
 from __future__ import annotations
@@ -35,7 +35,9 @@ class Builder(Joiner):
     unsettled = False  # whether the stack may hold a result that waits for its type
     headers_in_doubt = False  # whether Python code has just had the chance to reshape an array
 
-    def dispatch(self, callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]) -> Any:
+    def dispatch(
+        self, callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]
+    ) -> Any:
         """A call whose result is the result of the operation in hand."""
         raise NotImplementedError
 
@@ -77,7 +79,9 @@ class Builder(Joiner):
         first, second = self.state.equal.canonical(left), self.state.equal.canonical(right)
         if first.at_least(second) or second.at_least(first + 1):
             return Constant(first.at_least(second))
-        return self.scalar(elementwise.greater_equal, BOOL, Sym.of(left).plain(), Sym.of(right).plain())
+        return self.scalar(
+            elementwise.greater_equal, BOOL, Sym.of(left).plain(), Sym.of(right).plain()
+        )
 
     def counter(self, value: Index, low: Index, high: Index) -> Value:
         """`value`, which is known to lie between two limits."""
@@ -85,7 +89,10 @@ class Builder(Joiner):
             return Constant(number)
         result = self.emit(control.COUNTER, [value, low, high], INT)
         result.span = Sym.of(low), Sym.of(high)
-        result.limits = result.span[0].bounds[0], max(result.span[0].bounds[0], result.span[1].bounds[1])
+        result.limits = (
+            result.span[0].bounds[0],
+            max(result.span[0].bounds[0], result.span[1].bounds[1]),
+        )
         return result
 
     # Objects from outside
@@ -130,7 +137,9 @@ class Builder(Joiner):
         result = arrays.fresh(kind, least=2 if guard else 0)
         if kind == INT and guard and SMALL[0] <= example <= SMALL[1]:
             result.limits = SMALL
-        result = self.emit(objects.UNBOX, [value], result, site=site, guard=guard, limits=result.limits)
+        result = self.emit(
+            objects.UNBOX, [value], result, site=site, guard=guard, limits=result.limits
+        )
         result.hint = hint
         if isinstance(kind, Scalar) and value.node is None:
             self.state.known["box", result] = value
@@ -142,7 +151,11 @@ class Builder(Joiner):
             items = tuple(self.pin_definitions(item, site) for item in value.items)
             return Parts(value.kind, value.static, items, value.origin)
         if isinstance(value, Value) and value.node and value.node.op is control.ITEM and value.hint:
-            if not site.failures and site.misses < MAX_VALUES and _is_definition(value.hint.example, True):
+            if (
+                not site.failures
+                and site.misses < MAX_VALUES
+                and _is_definition(value.hint.example, True)
+            ):
                 self.guard_identity(value, value.hint.example, site)
                 return Constant(value.hint.example)
         return value
@@ -163,7 +176,11 @@ class Builder(Joiner):
         elif isinstance(value, Value) and value.hint and value.hint.example is not MISSING:
             example, site = value.hint.example, self.site("value", what)
             if not site.failures and site.misses < 2 * MAX_VALUES:
-                if isinstance(value.type, Scalar) and value.type.kind in "biuf" and example == example:
+                if (
+                    isinstance(value.type, Scalar)
+                    and value.type.kind in "biuf"
+                    and example == example
+                ):
                     equal = self.scalar(elementwise.equal, BOOL, value, Constant(example))
                 elif value.type == Object(str):
                     wanted = [value, Constant(example)]

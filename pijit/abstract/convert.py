@@ -96,13 +96,17 @@ class Converter(Emitter):
     def _make(self, parts: Parts, items: list[Value]) -> Value:
         kind, cls = parts.kind, parts.kind.cls(parts.static)
         if kind is kinds.DICT:
-            items = [x for pair in zip(map(self.box, parts.static), items, strict=True) for x in pair]
+            items = [
+                x for pair in zip(map(self.box, parts.static), items, strict=True) for x in pair
+            ]
         if kind in (kinds.LIST, kinds.DICT, kinds.SLICE, kinds.CELL) or cls is tuple:
             return self.emit(objects.MAKE, items, Object(cls), cls=cls)
         recipe = functools.partial(_rebuild if kind.fill else type(kind).build, kind, parts.static)
         name = cls.__name__ if cls else "method"
         reason = f"a `{name}` object is needed as a Python object"
-        return self.emit(objects.REBUILD, items, Object(cls), recipe=recipe, level=kind.level, reason=reason)
+        return self.emit(
+            objects.REBUILD, items, Object(cls), recipe=recipe, level=kind.level, reason=reason
+        )
 
     def _escape(self, ref: Ref) -> Value:
         parts = self.parts(ref)
@@ -127,7 +131,9 @@ class Converter(Emitter):
             elif parts.kind is kinds.INSTANCE:
                 self.expect(hint, item, ("attr", parts.static[1][position]))
             elif item is not UNBOUND:
-                self.expect(hint, item, ("attr", "cell_contents") if parts.kind is kinds.CELL else ITEM)
+                self.expect(
+                    hint, item, ("attr", "cell_contents") if parts.kind is kinds.CELL else ITEM
+                )
         return made
 
     def _linker(self, parts: Parts) -> Callable[[Value], None] | None:

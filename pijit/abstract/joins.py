@@ -137,7 +137,9 @@ class Joiner(Converter):
         narrowed.hint = value.hint
         return self.unpack(narrowed)
 
-    def each_member(self, value: Any, then: Callable[[Any], Abstract], result: Type | None = None) -> Any:
+    def each_member(
+        self, value: Any, then: Callable[[Any], Abstract], result: Type | None = None
+    ) -> Any:
         """Capture `then` once for each type that a union may hold."""
         *first, last = value.type.members
         with self.joining() as label:
@@ -173,15 +175,21 @@ class _Merge:
         merged = first.copy()
         frame, frames = merged.frames[-1], [state.frames[-1] for state in self.states]
         for name in dict.fromkeys(name for each in frames for name in each.variables):
-            frame.variables[name] = self.value([each.variables.get(name, UNBOUND) for each in frames])
-        frame.stack = [self.value(column) for column in zip(*(f.stack for f in frames), strict=True)]
+            frame.variables[name] = self.value(
+                [each.variables.get(name, UNBOUND) for each in frames]
+            )
+        frame.stack = [
+            self.value(column) for column in zip(*(f.stack for f in frames), strict=True)
+        ]
         reachable = None
         for ref, held in list(merged.heap.items()):
             column = [state.heap.get(ref) for state in self.states]
             if all(each is held for each in column):
                 continue
             if reachable is None:
-                reachable = set().union(*(edge.state.reachable([edge.value]) for edge in self.edges))
+                reachable = set().union(
+                    *(edge.state.reachable([edge.value]) for edge in self.edges)
+                )
             if any(each is None for each in column) or ref not in reachable:
                 del merged.heap[ref]
             elif isinstance(held, Parts) and all(map(held.is_like, column)):  # type: ignore[arg-type]
@@ -237,7 +245,9 @@ def joined_value(packed: Sequence[Value], hints: Sequence[Hint], kind: Type | No
     phi.hint = Hint()
     for hint in hints:
         phi.hint.merge(hint)
-    phi.unrefined = next((v.unrefined for v in packed if v.unrefined and kind == types.OBJECT), None)
+    phi.unrefined = next(
+        (v.unrefined for v in packed if v.unrefined and kind == types.OBJECT), None
+    )
     if isinstance(phi, ArrayValue):
         phi.exposed = any(isinstance(v, ArrayValue) and v.root.exposed for v in packed)
     return phi

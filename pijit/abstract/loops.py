@@ -53,7 +53,11 @@ class _Pass:
     def enter(self) -> None:
         """Replace what changes by parameters of the loop."""
         b, state = self.builder, self.builder.state
-        self.names = list(dict.fromkeys([*b.frame.variables, *(p[0] for p in self.plan.types if type(p[0]) is str)]))  # type: ignore[list-item]
+        self.names = list(
+            dict.fromkeys(
+                [*b.frame.variables, *(p[0] for p in self.plan.types if type(p[0]) is str)]
+            )
+        )  # type: ignore[list-item]
         while True:
             reachable = state.reachable()
             self.refs = [ref for ref in state.heap if ref in reachable]
@@ -112,7 +116,9 @@ class _Pass:
         self.plan.types[path] = kind if old is None else types.join(old, kind)
         self.fits = False
 
-    def compare(self, path: Path, expected: Abstract, value: Abstract, found: dict[Value, Abstract]) -> None:
+    def compare(
+        self, path: Path, expected: Abstract, value: Abstract, found: dict[Value, Abstract]
+    ) -> None:
         b = self.builder
         if isinstance(expected, Value) and any(expected is phi for phi in self.phis):
             found[expected] = b.pack(value)
@@ -121,7 +127,9 @@ class _Pass:
             if types.join(expected.type, b.type_of(value)) != expected.type:
                 self.grow(path, value)
             elif isinstance(expected, ArrayValue) and path not in self.plan.reshaped:
-                shapes = [[*map(b.state.equal.canonical, v.shape)] for v in (expected, found[expected])]  # type: ignore[union-attr]
+                shapes = [
+                    [*map(b.state.equal.canonical, v.shape)] for v in (expected, found[expected])
+                ]  # type: ignore[union-attr]
                 if shapes[0] != shapes[1]:
                     self.plan.reshaped.add(path)
                     self.fits = False
@@ -137,7 +145,9 @@ class _Pass:
 
 
 def _is_plain(value: Abstract) -> bool:
-    return isinstance(value, Value) and isinstance(value.type, types.Scalar | types.Union | types.Array)
+    return isinstance(value, Value) and isinstance(
+        value.type, types.Scalar | types.Union | types.Array
+    )
 
 
 def capture_loop(
@@ -179,7 +189,9 @@ def capture_loop(
             if edge.state.era is not era and not plan.has_effects:
                 plan.has_effects = True
                 # Only a checkpoint from before the loop could be wrong to keep.
-                attempt.fits &= not any(f.is_definition or f.delivery is None for f in b.state.frames)
+                attempt.fits &= not any(
+                    f.is_definition or f.delivery is None for f in b.state.frames
+                )
         if attempt.fits:
             for edge, values in zip(edges, carried, strict=True):
                 b.visit(edge)

@@ -70,7 +70,9 @@ class State:
     frames: list[Frame]
     heap: dict[Ref, Abstract] = field(default_factory=dict)
     known: dict[Hashable, Any] = field(default_factory=dict)  # results that need no second node
-    reads: dict[Hashable, tuple[Any, Effects]] = field(default_factory=dict)  # the same, until written
+    reads: dict[Hashable, tuple[Any, Effects]] = field(
+        default_factory=dict
+    )  # the same, until written
     equal: Equalities = field(default_factory=Equalities)
     checkpoint: Checkpoint | None = None
     stale: bool = False  # the checkpoint holds, but redoing the work since would be costly
@@ -85,11 +87,15 @@ class State:
         return twin
 
     def forget(self, writes: Effects) -> None:
-        self.reads = {key: fact for key, fact in self.reads.items() if not conflict(writes, fact[1])}
+        self.reads = {
+            key: fact for key, fact in self.reads.items() if not conflict(writes, fact[1])
+        }
 
     def take_checkpoint(self) -> None:
         if all(frame.delivery is not None for frame in self.frames):
-            self.checkpoint = Checkpoint([*self.frames[:-1], self.frames[-1].copy()], dict(self.heap))
+            self.checkpoint = Checkpoint(
+                [*self.frames[:-1], self.frames[-1].copy()], dict(self.heap)
+            )
             self.stale = False
 
     def resolve(self, value: Abstract) -> Abstract:

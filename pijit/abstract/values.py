@@ -136,10 +136,14 @@ class _Function(Kind):
     def build(self, static: Any, *items: Any) -> Any:
         code, scope, names = static
         given = dict(zip(names, items, strict=True))
-        made = python_types.FunctionType(code.value, scope.value, closure=given.pop("closure", None))
+        made = python_types.FunctionType(
+            code.value, scope.value, closure=given.pop("closure", None)
+        )
         for name, item in given.items():
             flat = name == "annotations" and isinstance(item, tuple)
-            setattr(made, f"__{name}__", dict(zip(item[::2], item[1::2], strict=True)) if flat else item)
+            setattr(
+                made, f"__{name}__", dict(zip(item[::2], item[1::2], strict=True)) if flat else item
+            )
         return made
 
 
@@ -158,9 +162,15 @@ def lift(value: Any) -> Abstract:
     if issubclass(cls, tuple) and is_plain_tuple(cls) and len(value) <= 4 * MAX_TUPLE:
         return Parts(TUPLE, cls, tuple(map(lift, value)), Constant(value))
     if cls is slice or cls is range:
-        return Parts(SLICE if cls is slice else RANGE, None, tuple(map(lift, (value.start, value.stop, value.step))))
+        return Parts(
+            SLICE if cls is slice else RANGE,
+            None,
+            tuple(map(lift, (value.start, value.stop, value.step))),
+        )
     return Constant(value)
 
 
 def same(left: Abstract, right: Abstract) -> bool:
-    return left is right or (isinstance(left, Value) and type(left) is type(right) and left == right)
+    return left is right or (
+        isinstance(left, Value) and type(left) is type(right) and left == right
+    )

@@ -45,7 +45,9 @@ class Caller(Walker):
     active: tuple[CodeType, ...] = ()  # those being captured, around the present function
     splits = 0
 
-    def dispatch(self, callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]) -> Any:
+    def dispatch(
+        self, callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]
+    ) -> Any:
         callee, *args = map(self.state.resolve, (callee, *args))
         kwargs = {name: self.state.resolve(value) for name, value in kwargs.items()}
         if isinstance(callee, Parts) and callee.kind is kinds.METHOD:
@@ -79,7 +81,9 @@ class Caller(Walker):
         finally:
             self.splits -= 1
 
-    def _call_object(self, callee: Abstract, args: list[Abstract], kwargs: dict[str, Abstract]) -> Any:
+    def _call_object(
+        self, callee: Abstract, args: list[Abstract], kwargs: dict[str, Abstract]
+    ) -> Any:
         target = functions.python_function(self, callee)
         if target is None:
             return functions.call_other(self, callee, args, kwargs)
@@ -99,7 +103,9 @@ class Caller(Walker):
                 self.session.memory[refusal] = str(error)
             raise
 
-    def _bind(self, callee: Callee, args: list[Abstract], kwargs: dict[str, Abstract]) -> dict[str, Abstract]:
+    def _bind(
+        self, callee: Callee, args: list[Abstract], kwargs: dict[str, Abstract]
+    ) -> dict[str, Abstract]:
         code = callee.code
         count, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
         names = code.co_varnames
@@ -134,7 +140,9 @@ class Caller(Walker):
         caller, program = self.frame, program_of(callee.code)
         variables |= dict(zip(program.freevars, callee.cells(), strict=True))
         path = (caller.path, caller.index, id(callee.code))
-        frame = Frame(callee.code, callee.globals, program, path, caller.place, self.delivery, variables)
+        frame = Frame(
+            callee.code, callee.globals, program, path, caller.place, self.delivery, variables
+        )
         frame.is_definition = callee.is_definition
         return frame
 
@@ -174,7 +182,9 @@ class Caller(Walker):
         for instr in instrs:
             receives = instr.op == "yield" and instrs[instr.index + 1].op != "pop"
             if instr.handled or receives:
-                raise Unsupported(f"the generator `{frame.code.co_name}` is a coroutine or has a handler")
+                raise Unsupported(
+                    f"the generator `{frame.code.co_name}` is a coroutine or has a handler"
+                )
         self.make_cells(frame)
         ref = Ref(frame.path)
         self.state.heap[ref] = self._suspend(frame, 0)
@@ -204,8 +214,20 @@ class Caller(Walker):
             raise DeadEnd
         caller = self.frame
         variables = dict(zip(names, parts.items, strict=False))
-        frame = Frame(code.value, scope.value, decode(code.value), generator.site, caller.place, self.delivery, variables)
-        frame.stack, frame.index, frame.generator = list(parts.items[len(names) :]), index, generator
+        frame = Frame(
+            code.value,
+            scope.value,
+            decode(code.value),
+            generator.site,
+            caller.place,
+            self.delivery,
+            variables,
+        )
+        frame.stack, frame.index, frame.generator = (
+            list(parts.items[len(names) :]),
+            index,
+            generator,
+        )
         frame.is_definition = functions.is_definition(scope.value)
         if any(each.generator is generator for each in self.state.frames):
             raise Unsupported("a generator is advanced while it runs")
@@ -230,7 +252,11 @@ class Caller(Walker):
     def _call_function(self, frame: Frame) -> Abstract:
         if self.delivery is None or any(each.delivery is None for each in self.state.frames):
             raise Decline("a recursive call cannot be resumed here")
-        fixed = {n: v for n, v in frame.variables.items() if isinstance(v, Constant) and not isinstance(v.type, types.Scalar)}
+        fixed = {
+            n: v
+            for n, v in frame.variables.items()
+            if isinstance(v, Constant) and not isinstance(v.type, types.Scalar)
+        }
         given = {n: self.pack(v) for n, v in frame.variables.items() if n not in fixed}
         identity = (id(frame.code), id(frame.globals), *fixed.items(), *given)
         signatures = self.session.memory.setdefault(identity, [])
@@ -245,7 +271,9 @@ class Caller(Walker):
         for hint, value in zip(hints, given.values(), strict=False):
             self.session.dirty |= hint.merge(self.hint_of(value))
         if key not in self.functions:
-            self._capture_function(key, frame, fixed, dict(zip(given, signature, strict=True)), hints)
+            self._capture_function(
+                key, frame, fixed, dict(zip(given, signature, strict=True)), hints
+            )
         if (returned := self.session.memory.get((key, "returns"))) is None:
             self.exit("recursion ends")
         if self.state.checkpoint is not None:
@@ -257,12 +285,28 @@ class Caller(Walker):
         return self.unpack(node.result)
 
     def _capture_function(
-        self, key: Hashable, called: Frame, fixed: dict[str, Any], signature: dict[str, types.Type], hints: list[Hint]
+        self,
+        key: Hashable,
+        called: Frame,
+        fixed: dict[str, Any],
+        signature: dict[str, types.Type],
+        hints: list[Hint],
     ) -> None:
         function = self.functions[key] = Function(called.code.co_name)
-        frame = Frame(called.code, called.globals, called.program, (id(called.code), *signature.values()), None, PUSH, dict(fixed))
+        frame = Frame(
+            called.code,
+            called.globals,
+            called.program,
+            (id(called.code), *signature.values()),
+            None,
+            PUSH,
+            dict(fixed),
+        )
         inner = type(self)(self.session, function.body, State([frame]))
-        inner.functions, inner.active = self.functions, (*self.active, *(f.code for f in self.state.frames))
+        inner.functions, inner.active = (
+            self.functions,
+            (*self.active, *(f.code for f in self.state.frames)),
+        )
         for (name, kind), hint in zip(signature.items(), hints, strict=False):
             function.body.params.append(param := arrays.fresh(kind))
             param.hint = None if isinstance(kind, types.Scalar) else hint
@@ -282,7 +326,9 @@ class Caller(Walker):
         old = function.result = self.session.memory.get((key, "returns"))
         if inner.alive:
             kind = _without_extents(inner.type_of(value))
-            function.result = self.session.memory[key, "returns"] = kind if old is None else types.join(old, kind)
+            function.result = self.session.memory[key, "returns"] = (
+                kind if old is None else types.join(old, kind)
+            )
             inner.node(control.RETURN, [inner.carry(value, function.result)])
             self.session.dirty |= hints[-1].merge(inner.hint_of(value)) or function.result != old
 
@@ -292,5 +338,3 @@ def _without_extents(kind: types.Type) -> types.Type:
     if isinstance(kind, types.Array) and len(kind.shape) == 1 and kind.shape[0] not in (0, 1):
         return types.Array(kind.dtype, (None,), kind.order, kind.steps, kind.writeable)
     return kind
-
-

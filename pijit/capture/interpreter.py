@@ -30,7 +30,9 @@ class Interpreter(Caller):
             self.settle_stack(instr)
         handler = getattr(self, f"_{instr.op}", None)
         if handler is None:
-            self.hand_over(f"the instruction `{instr.arg if instr.op == 'unsupported' else instr.op}` is not compiled")
+            self.hand_over(
+                f"the instruction `{instr.arg if instr.op == 'unsupported' else instr.op}` is not compiled"
+            )
         self.delivery = None
         try:
             return handler(instr.arg)  # type: ignore[misc]
@@ -46,7 +48,9 @@ class Interpreter(Caller):
         if self.headers_in_doubt and self.state.checkpoint is not None:
             self.headers_in_doubt = False
             if not leaves:
-                self.check(self.emit(objects.HEADERS_KEPT, [], types.BOOL), "arrays keep their shape")
+                self.check(
+                    self.emit(objects.HEADERS_KEPT, [], types.BOOL), "arrays keep their shape"
+                )
         if instr.op != "pop" and not leaves:
             settled = [self.settle(value) for value in self.frame.stack]
             self.frame.stack = settled
@@ -94,7 +98,9 @@ class Interpreter(Caller):
         self.push(self.frame.variables.pop(name, UNBOUND))
 
     def _make_cell(self, name: str) -> None:
-        self.frame.variables[name] = self.new(kinds.CELL, None, [self.frame.variables.get(name, UNBOUND)])
+        self.frame.variables[name] = self.new(
+            kinds.CELL, None, [self.frame.variables.get(name, UNBOUND)]
+        )
 
     def _load_cell(self, name: str) -> None:
         self.push(scopes.read_cell(self, self.frame.variables[name]))
@@ -138,7 +144,9 @@ class Interpreter(Caller):
     def _load_super_attr(self, arg: tuple[str, bool]) -> None:
         function, cls, owner = self.pop(3)
         is_builtin = function == Constant(super)
-        self.apply(getattr, self.call(function, *([cls, owner] if arg[1] or is_builtin else [])), arg[0])
+        self.apply(
+            getattr, self.call(function, *([cls, owner] if arg[1] or is_builtin else [])), arg[0]
+        )
 
     def _load_special(self, name: str) -> None:
         self.push(attributes.special_method(self, *self.pop(1), name))  # type: ignore[call-arg]
@@ -168,7 +176,11 @@ class Interpreter(Caller):
     def _binary(self, name: str) -> None:
         left, right = self.pop(2)
         if name in ("in", "not_in", "is_", "is_not"):
-            found = self.call(operator.is_, left, right) if name[:2] == "is" else self.call(operator.contains, right, left)
+            found = (
+                self.call(operator.is_, left, right)
+                if name[:2] == "is"
+                else self.call(operator.contains, right, left)
+            )
             self.push(self.negate(found) if "not" in name else found)
         else:
             self.apply(getattr(operator, name), left, right)
@@ -181,7 +193,12 @@ class Interpreter(Caller):
         frame = self.frame
         before = [instr.op for instr in frame.program.instrs[frame.index - 2 : frame.index]]
         if before == ["copy", "copy"] and isinstance(item := frame.stack[-1], ArrayValue):
-            item.temporary = item.root is item and item.node is not None and item.node.place == frame.place and item.epoch is not None
+            item.temporary = (
+                item.root is item
+                and item.node is not None
+                and item.node.place == frame.place
+                and item.epoch is not None
+            )
 
     def _setitem(self, _: None) -> None:
         value, target, index = self.pop(3)
@@ -313,7 +330,9 @@ class Interpreter(Caller):
         parts = self.parts(function)
         assert parts is not None
         code, scope, names = parts.static
-        self.state.heap[function] = Parts(parts.kind, (code, scope, (*names, name)), (*parts.items, value))  # type: ignore[index]
+        self.state.heap[function] = Parts(
+            parts.kind, (code, scope, (*names, name)), (*parts.items, value)
+        )  # type: ignore[index]
         self.push(function)
 
     def _import_name(self, name: str) -> None:

@@ -47,7 +47,9 @@ def capture(start: Start, args: Sequence[Any], feedback: Feedback, quiet: bool =
     session = Session(feedback)
     session.memory["quiet"] = quiet  # whether floating-point errors can only warn, as of now
     session.memory["home"] = str(start.globals.get("__name__")).partition(".")[0]
-    hints = [session.hint_for(arg) if type(arg) not in types.SCALARS else Hint.of(arg) for arg in args]
+    hints = [
+        session.hint_for(arg) if type(arg) not in types.SCALARS else Hint.of(arg) for arg in args
+    ]
     for _ in range(MAX_ROUNDS):
         session.dirty, session.emitted = False, 0
         try:
@@ -72,7 +74,10 @@ def _round(start: Start, hints: list[Hint], session: Session) -> Function:
     def fill(read: Callable[[int], Abstract], deep: bool) -> None:
         values = (read(position) for position in range(len(params)))
         variables = {name: next(values) for name in start.names}
-        stack = [UNBOUND if each is None else iterators.adopt(b, each, values, deep) for each in start.stack]
+        stack = [
+            UNBOUND if each is None else iterators.adopt(b, each, values, deep)
+            for each in start.stack
+        ]
         variables |= dict(zip(program.freevars, map(Constant, start.cells), strict=False))
         b.frame.variables, b.frame.stack = variables, stack
         if start.is_call:

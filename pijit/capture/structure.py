@@ -98,7 +98,9 @@ class Walker(Builder):
         """Note the position, and take a checkpoint here if one is due."""
         frame, state = self.frame, self.state
         frame.index = instr.index
-        if instr.resumable and (state.checkpoint is None or (state.stale and not frame.is_definition)):
+        if instr.resumable and (
+            state.checkpoint is None or (state.stale and not frame.is_definition)
+        ):
             state.take_checkpoint()
 
     def execute(self, block: Block) -> Block | None:
@@ -170,7 +172,9 @@ class Walker(Builder):
     def hand_over(self, reason: str) -> None:
         """Leave the rest of the path to CPython, because the instruction has no other form."""
         try:
-            self.node(control.EXIT, [], site=self.site("unsupported"), level=Level.LAX, reason=reason)
+            self.node(
+                control.EXIT, [], site=self.site("unsupported"), level=Level.LAX, reason=reason
+            )
         except Decline:
             raise Unsupported(reason) from None
         raise DeadEnd

@@ -91,7 +91,15 @@ def _finish(unwind: Unwind, driver: Driver) -> Thunk:
                 state, unsettled = result, None
                 if (result := driver.reenter(frame, state)) is state:
                     place = frame.place
-                    function, values = prepare_resume(place.code, place.globals, state.index, state.variables, state.stack, None, driver.budget(frame))
+                    function, values = prepare_resume(
+                        place.code,
+                        place.globals,
+                        state.index,
+                        state.variables,
+                        state.stack,
+                        None,
+                        driver.budget(frame),
+                    )
                     result = function(values)
         except BaseException as raised:  # noqa: BLE001
             error = _without_own_frames(raised)
@@ -113,7 +121,9 @@ def _finish(unwind: Unwind, driver: Driver) -> Thunk:
         error = None  # This frame is the `f_back` of those in the traceback.
 
 
-def _resumption(frame: FrameRecipe, objects: Objects, error: BaseException | None, driver: Driver) -> Thunk:
+def _resumption(
+    frame: FrameRecipe, objects: Objects, error: BaseException | None, driver: Driver
+) -> Thunk:
     place = frame.place
     index = place.index if error is not None or frame.index is None else frame.index
     variables = {name: objects.make(recipe) for name, recipe in frame.variables.items()}
@@ -122,15 +132,23 @@ def _resumption(frame: FrameRecipe, objects: Objects, error: BaseException | Non
     stack = [NULL if value is UNBOUND.value else value for value in stack]
     is_generator = decode(place.code).is_generator
     budget = None if is_generator else driver.budget(frame)
-    function, values = prepare_resume(place.code, place.globals, index, variables, stack, error, budget)
-    return functools.partial(next, function(values)) if is_generator else functools.partial(function, values)
+    function, values = prepare_resume(
+        place.code, place.globals, index, variables, stack, error, budget
+    )
+    return (
+        functools.partial(next, function(values))
+        if is_generator
+        else functools.partial(function, values)
+    )
 
 
 def _without_own_frames(error: BaseException) -> BaseException:
     entry = error.__traceback__
     while entry is not None:
         frame = entry.tb_frame
-        if not is_stub(frame.f_code) and not str(frame.f_globals.get("__name__")).startswith("pijit."):
+        if not is_stub(frame.f_code) and not str(frame.f_globals.get("__name__")).startswith(
+            "pijit."
+        ):
             break
         entry = entry.tb_next
     return error.with_traceback(entry)

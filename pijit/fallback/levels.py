@@ -15,7 +15,9 @@ class CompileError(Exception):
     def __init__(self, places: list[Place], reason: str, level: Level, needed: Level) -> None:
         super().__init__(places, reason, level, needed)
         self.reason, self.level, self.needed = reason, level, needed
-        self.chain = [(place.code.co_filename, place.line, place.code.co_qualname) for place in places]
+        self.chain = [
+            (place.code.co_filename, place.line, place.code.co_qualname) for place in places
+        ]
         self.filename, self.lineno, _ = self.chain[-1]
         lines = [f"cannot compile under jit_syntax_level={level.name}: {reason}"]
         for place in places:

@@ -18,7 +18,11 @@ from pijit.ir.graph import Place
 
 MARK = "pijit stub"
 CALLERS = 2  # inlined callers that get a frame too, for `stacklevel`
-_ERRORS = {1: ("divide", "divide by zero"), 2: ("over", "overflow"), 8: ("invalid", "invalid value")}
+_ERRORS = {
+    1: ("divide", "divide by zero"),
+    2: ("over", "overflow"),
+    8: ("invalid", "invalid value"),
+}
 
 
 def is_users(place: Place) -> bool:
@@ -72,7 +76,9 @@ def warner(operations: Sequence[tuple[int, str, Place]]) -> Callable[[int], None
             # An operation that can raise little else is the likelier cause.
             suspects = [each for each in operations if each[0] & flag & flags]
             if suspects and modes[mode] != "ignore":
-                _, name, place = min(suspects, key=lambda each: each[1] in ("add", "subtract", "multiply", "reduce"))
+                _, name, place = min(
+                    suspects, key=lambda each: each[1] in ("add", "subtract", "multiply", "reduce")
+                )
                 message = f"{text} encountered in {name}"
                 callable_for("a0(a1, a2)", 3, place, False)(warnings.warn, message, RuntimeWarning)
 

@@ -27,12 +27,16 @@ Dependence = tuple[Statement, Access, Access]  # an earlier statement, its acces
 def fuse(graph: Graph) -> None:
     for function in graph.functions:
         regions = [function.body, *(node.region for node in function.body.walk() if node.region)]
-        home = {value: region for region in regions for node in region.nodes for value in node.results}
+        home = {
+            value: region for region in regions for node in region.nodes for value in node.results
+        }
         pinned: set[Value] = set()
         for region in regions:
             for node in (node for node in region.nodes if not node.op.is_view):
                 given = [value.root for value in node.inputs if isinstance(value, ArrayValue)]
-                pinned.update(root for root in given if not node.op.is_array or home.get(root) is not region)
+                pinned.update(
+                    root for root in given if not node.op.is_array or home.get(root) is not region
+                )
                 held = node.snapshot.values if node.snapshot else ()
                 pinned.update(value.root for value in held if isinstance(value, ArrayValue))
         _Scheduler(function.body, pinned, Equalities()).run()
@@ -47,7 +51,9 @@ def _dependences(earlier: Iterable[Statement], later: Statement) -> Iterator[Dep
 
 def _in_element(dependence: Dependence) -> bool:
     statement, old, new = dependence
-    return old == new and not old.indirect and (statement.rule is None or old is not statement.target)
+    return (
+        old == new and not old.indirect and (statement.rule is None or old is not statement.target)
+    )
 
 
 def _in_row(dependence: Dependence, loop: int = 0) -> bool:
@@ -56,7 +62,10 @@ def _in_row(dependence: Dependence, loop: int = 0) -> bool:
         return False
     others = set(COUNTERS) - {COUNTERS[loop]}
     return any(
-        mine is not None and mine == its and slope(mine, loop) == 1 and others.isdisjoint(mine.atoms())
+        mine is not None
+        and mine == its
+        and slope(mine, loop) == 1
+        and others.isdisjoint(mine.atoms())
         for mine, its in zip(old.index, new.index, strict=True)
     )
 
@@ -75,7 +84,10 @@ def _join(kernel: Kernel, statement: Statement) -> bool:
     for position in reversed(range(len(kernel.nests))):
         nest = kernel.nests[position]
         found = list(_dependences(nest.statements, statement))
-        reduces_alike = all(s.rule is None or statement.rule is None or s.reduced == statement.reduced for s in nest.statements)
+        reduces_alike = all(
+            s.rule is None or statement.rule is None or s.reduced == statement.reduced
+            for s in nest.statements
+        )
         if nest.domain == statement.domain and reduces_alike and all(map(_in_element, found)):
             before = (s for earlier in kernel.nests[:position] for s in earlier.statements)
             if all(map(_in_row, _dependences(before, statement))):
@@ -104,7 +116,10 @@ class _Scheduler:
         planner = self.planner
         for node in self.region.nodes:
             if node.op.is_array or node.op.is_view:
-                if any(value in self.unborn and not isinstance(value, ArrayValue) for value in node.operands()):
+                if any(
+                    value in self.unborn and not isinstance(value, ArrayValue)
+                    for value in node.operands()
+                ):
                     self.flush()
                 if node.results and getattr(node.result, "root", None) in planner.lazy:
                     continue
@@ -121,11 +136,17 @@ class _Scheduler:
             for root in {access.root for s in each.statements for access in (*s.reads, s.target)}
         )  # fmt: skip
         local = {root for root, count in readers.items() if count == 1} - self.pinned
-        self.region.nodes = [n for each in self.done for n in ([each] if isinstance(each, Node) else _finish(each, local))]
+        self.region.nodes = [
+            n
+            for each in self.done
+            for n in ([each] if isinstance(each, Node) else _finish(each, local))
+        ]
 
     def pass_on(self, node: Node) -> None:
         sees_memory = node.snapshot is not None or conflict(MEMORY, node.reads)
-        barrier = node.writes or node.region is not None or node.op.terminates or node.op is control.KEEP
+        barrier = (
+            node.writes or node.region is not None or node.op.terminates or node.op is control.KEEP
+        )
         if barrier or (self.overwrites and sees_memory) or not self.unborn.isdisjoint(node.uses()):
             self.flush()
         if node.op is control.SAME_EXTENT:
@@ -162,18 +183,30 @@ def _finish(kernel: Kernel, local: set[Value]) -> list[Node]:
     statements = list(kernel.statements)
     new = [s.target.root for s in statements if s.defines]
     for array in (root for root in new if isinstance(root, ArrayValue) and root in local):
-        touching = [(nest, s, a) for nest in kernel.nests for s in nest.statements for a in (*s.reads, s.target) if a.root is array]
+        touching = [
+            (nest, s, a)
+            for nest in kernel.nests
+            for s in nest.statements
+            for a in (*s.reads, s.target)
+            if a.root is array
+        ]
         first_nest, first, target = touching[0]
         if len(touching) == 1:
             continue  # It is computed only for its warnings.
-        if first.rule is None and all(nest is first_nest and access == target for nest, _, access in touching):
+        if first.rule is None and all(
+            nest is first_nest and access == target for nest, _, access in touching
+        ):
             kernel.forwarded.add(array)
-        elif 0 not in first.reduced and _has_rows(array, [access for _, _, access in touching], shared):
+        elif 0 not in first.reduced and _has_rows(
+            array, [access for _, _, access in touching], shared
+        ):
             kernel.tiled[array] = slope(target.offset, shared - 1)
     for statement in (s for s in statements if not s.defines):
         target = statement.target.root
         roots = dict.fromkeys(read.root for read in statement.reads)
-        kernel.hazards += [(statement, root) for root in roots if root is not target and may_alias(root, target)]  # type: ignore[misc]
+        kernel.hazards += [
+            (statement, root) for root in roots if root is not target and may_alias(root, target)
+        ]  # type: ignore[misc]
     in_memory = kernel.arrays()
     sources = kernel.sources
     place = sources[-1].place
@@ -189,15 +222,21 @@ def _has_rows(array: ArrayValue, accesses: list[Access], shared: int) -> bool:
     """Whether the outer loop walks the array's slowest axes, so that a tile is one stretch of it."""
     axes = [axis for axis in array.type.order if array.shape[axis] != 1][:shared]
     counters = [Sym.of(counter) for counter in COUNTERS[:shared]]
-    return all(a.dtype == array.dtype and [a.index[axis] for axis in axes] == counters for a in accesses)
+    return all(
+        a.dtype == array.dtype and [a.index[axis] for axis in axes] == counters for a in accesses
+    )
 
 
 def _merges(nest: Nest, outer: int) -> bool:
     """Whether a loop and the next one can be walked as one."""
-    if len(nest.domain) <= outer + 1 or any((outer in s.reduced) != (outer + 1 in s.reduced) for s in nest.statements):
+    if len(nest.domain) <= outer + 1 or any(
+        (outer in s.reduced) != (outer + 1 in s.reduced) for s in nest.statements
+    ):
         return False
     extent = nest.domain[outer + 1]
-    return all(slope(offset, outer) == slope(offset, outer + 1) * extent for offset in nest.offsets())
+    return all(
+        slope(offset, outer) == slope(offset, outer + 1) * extent for offset in nest.offsets()
+    )
 
 
 def _collapse(kernel: Kernel) -> int:
@@ -208,7 +247,10 @@ def _collapse(kernel: Kernel) -> int:
         for position, nest in enumerate(nests) for statement in nest.statements
         for dependence in _dependences((s for earlier in nests[:position] for s in earlier.statements), statement)
     ]  # fmt: skip
-    while all(_merges(nest, shared - 1) and nest.domain[shared] == nests[0].domain[shared] for nest in nests):
+    while all(
+        _merges(nest, shared - 1) and nest.domain[shared] == nests[0].domain[shared]
+        for nest in nests
+    ):
         if not all(_in_row(dependence, shared) for dependence in crossing):
             break
         shared += 1

@@ -102,8 +102,13 @@ class Nest:
         return walk(expr for each in self.statements for expr in (each.value, each.mask))
 
     def offsets(self) -> list[Sym]:
-        found = [e.what.offset if isinstance(e.what, Access) else e.what for e in self.expressions()]
-        return [*(each for each in found if isinstance(each, Sym)), *(s.target.offset for s in self.statements)]
+        found = [
+            e.what.offset if isinstance(e.what, Access) else e.what for e in self.expressions()
+        ]
+        return [
+            *(each for each in found if isinstance(each, Sym)),
+            *(s.target.offset for s in self.statements),
+        ]
 
 
 @dataclass(eq=False)
@@ -120,12 +125,16 @@ class Kernel:
 
     @property
     def sources(self) -> list[Node]:
-        return list(dict.fromkeys(node for statement in self.statements for node in statement.sources))
+        return list(
+            dict.fromkeys(node for statement in self.statements for node in statement.sources)
+        )
 
     @property
     def name(self) -> str:
         """Its operations, with `;` between nests."""
-        nests = (dict.fromkeys(n for s in nest.statements for n in s.sources) for nest in self.nests)
+        nests = (
+            dict.fromkeys(n for s in nest.statements for n in s.sources) for nest in self.nests
+        )
         return "; ".join(" ".join(map(_name, nodes)) for nodes in nests)
 
     def arrays(self) -> list[ArrayValue]:
@@ -153,4 +162,10 @@ class Kernel:
 
 def _name(node: Node) -> str:
     rule = node.attrs.get("rule")
-    return node.op.name if rule is None else rule.name if node.op.name == "map" else f"reduce_{rule.name}"
+    return (
+        node.op.name
+        if rule is None
+        else rule.name
+        if node.op.name == "map"
+        else f"reduce_{rule.name}"
+    )

@@ -48,7 +48,9 @@ class Host(Protocol):
 def watched_flags(kernel: Kernel) -> int:
     found = 0
     for node in kernel.sources:
-        found |= node.attrs.get("warns", (0,))[0] & ~(rules.UNDERFLOW if node.snapshot is None else 0)
+        found |= node.attrs.get("warns", (0,))[0] & ~(
+            rules.UNDERFLOW if node.snapshot is None else 0
+        )
     return found
 
 
@@ -64,7 +66,9 @@ class _Launch:
         self.outer = kernel.nests[0].loops[0][0]
         self.partials = [s for s in kernel.statements if 0 in s.reduced]
         module = self.code.module
-        self.function = module.function(f"kernel{len(module.functions)}", "i64", ["ptr", "i64", "i64"], tail="noinline")
+        self.function = module.function(
+            f"kernel{len(module.functions)}", "i64", ["ptr", "i64", "i64"], tail="noinline"
+        )
         self.function.quiet = True
         self.frame = Frame(self.function)
         self.writers = [NestWriter(self.frame, nest) for nest in kernel.nests]
@@ -72,15 +76,23 @@ class _Launch:
 
     def size(self, statement: Statement) -> Sym:
         """The number of elements in a reduction's result."""
-        return product(extent for axis, extent in enumerate(statement.domain) if axis not in statement.reduced)
+        return product(
+            extent for axis, extent in enumerate(statement.domain) if axis not in statement.reduced
+        )
 
     def work(self) -> Sym:
         total = Sym.of(0)
         for writer in self.writers:
-            cost = sum(s.target.dtype.itemsize * 4 for s in writer.nest.statements if s.target.root not in self.kernel.forwarded)
+            cost = sum(
+                s.target.dtype.itemsize * 4
+                for s in writer.nest.statements
+                if s.target.root not in self.kernel.forwarded
+            )
             for expr in writer.varying:
                 is_load = isinstance(expr.what, Access)
-                cost += expr.dtype.itemsize * ((8 if expr.args else 2) if is_load else getattr(expr.what, "cost", 1))
+                cost += expr.dtype.itemsize * (
+                    (8 if expr.args else 2) if is_load else getattr(expr.what, "cost", 1)
+                )
             total += product(writer.nest.domain) * cost
         return total
 
@@ -93,18 +105,28 @@ class _Launch:
             most = code.intrinsic("smin", outer, MAX_CHUNKS)
             if any(self.size(s).bounds[1] > 256 for s in self.partials):
                 most = code.intrinsic("smin", outer >> 5, MAX_PARTIAL_ARRAYS)
-            chunks = code.intrinsic("smax", code.intrinsic("smin", code.binary("udiv", host.number(work), GRAIN), most), 1)
+            chunks = code.intrinsic(
+                "smax",
+                code.intrinsic("smin", code.binary("udiv", host.number(work), GRAIN), most),
+                1,
+            )
             # An even number of chunks keeps two threads level.
             chunks = code.select(code.compare("ugt", chunks, 1), chunks & -2, chunks)
             length = code.binary("udiv", outer + chunks - 1, chunks)
             if all(len(writer.loops) == 1 for writer in self.writers):
                 length = (length + 63) & -64
         tile, sizes = self.layout(length)
-        workers = code.select(code.compare("ugt", chunks, 1), code.routine(threads.workers), 1) if may_split and self.kernel.tiled else 1
+        workers = (
+            code.select(code.compare("ugt", chunks, 1), code.routine(threads.workers), 1)
+            if may_split and self.kernel.tiled
+            else 1
+        )
         with contextlib.ExitStack() as stack:
             pointers = {array: host.data(array) for array in self.arrays}
             for statement, root in self.kernel.hazards:
-                pointers[root] = code.offset(pointers[root], stack.enter_context(self.detached(statement, root)))
+                pointers[root] = code.offset(
+                    pointers[root], stack.enter_context(self.detached(statement, root))
+                )
             regions: list[Reg] = []
             if sizes:
                 counts = [workers] * len(self.kernel.tiled) + [chunks] * len(self.partials)
@@ -113,7 +135,9 @@ class _Launch:
                     ends.append(ends[-1] + size * count)
                 base = stack.enter_context(host.scratch(ends.pop()))
                 regions = [code.offset(base, start) for start in ends]
-            numbers = [part for value in self.scalars for part in scalars.registers(host.number(value))]
+            numbers = [
+                part for value in self.scalars for part in scalars.registers(host.number(value))
+            ]
             words = [length, tile, *sizes, *regions, *pointers.values(), *numbers]
             context = code.alloca("i64", len(words))
             for position, word in enumerate(words):
@@ -123,7 +147,9 @@ class _Launch:
             count = len(self.kernel.tiled)
             results = {
                 s.target.root: self.combine(s, region, size, chunks)
-                for s, region, size in zip(self.partials, regions[count:], sizes[count:], strict=True)
+                for s, region, size in zip(
+                    self.partials, regions[count:], sizes[count:], strict=True
+                )
             }
         return results, raised
 
@@ -132,11 +158,22 @@ class _Launch:
         code, tiled = self.code, self.kernel.tiled
         tile = length
         if len(self.writers) > 1:
-            row = sum((product(extent for extent, _ in w.nest.loops[1:]) * w.nest.statements[0].target.dtype.itemsize for w in self.writers), Sym.of(1))
-            tile = code.intrinsic("smax", code.binary("udiv", TILE_BYTES * 2, self.host.number(row)), 1)
+            row = sum(
+                (
+                    product(extent for extent, _ in w.nest.loops[1:])
+                    * w.nest.statements[0].target.dtype.itemsize
+                    for w in self.writers
+                ),
+                Sym.of(1),
+            )
+            tile = code.intrinsic(
+                "smax", code.binary("udiv", TILE_BYTES * 2, self.host.number(row)), 1
+            )
             tile = code.select(code.compare("ugt", tile, 16), tile & -16, tile)
         used = code.intrinsic("smin", tile, length)
-        sizes = [used * self.host.number(row * array.dtype.itemsize) for array, row in tiled.items()]
+        sizes = [
+            used * self.host.number(row * array.dtype.itemsize) for array, row in tiled.items()
+        ]
         sizes += [self.host.number(self.size(s) * self.dtypes[s].itemsize) for s in self.partials]
         return tile, [(size + ALIGNMENT - 1) & -ALIGNMENT for size in sizes]
 
@@ -148,20 +185,31 @@ class _Launch:
         with code.when(code.compare("eq", chunks, 1)):
             raised.set(code.call(self.function.name, "i64", context, zero, zero))
         with code.when(code.compare("ne", chunks, 1)), self.host.without_gil():
-            raised.set(code.routine(threads.parallel, Reg(code, "ptr", f"@{self.function.name}"), context, chunks))
+            raised.set(
+                code.routine(
+                    threads.parallel, Reg(code, "ptr", f"@{self.function.name}"), context, chunks
+                )
+            )
         return raised.get()
 
     def write_chunk(self, kinds: list[str]) -> None:
         code, frame, tiled = self.function, self.frame, self.kernel.tiled
         context, chunk, worker = code.params
-        words = iter([code.from_word(code.load("i64", context, 8 * n), kind) for n, kind in enumerate(kinds)])
+        words = iter(
+            [code.from_word(code.load("i64", context, 8 * n), kind) for n, kind in enumerate(kinds)]
+        )
         length, tile = next(words), next(words)
         sizes = [next(words) for _ in (*tiled, *self.partials)]
-        regions = [code.offset(next(words), size * (worker if n < len(tiled) else chunk)) for n, size in enumerate(sizes)]
+        regions = [
+            code.offset(next(words), size * (worker if n < len(tiled) else chunk))
+            for n, size in enumerate(sizes)
+        ]
         frame.pointers = {array: next(words) for array in self.arrays}
         frame.forwarded = self.kernel.forwarded
         for value in self.scalars:
-            frame.values[value] = (next(words), next(words)) if value.type.dtype.kind == "c" else next(words)  # type: ignore[attr-defined]
+            frame.values[value] = (
+                (next(words), next(words)) if value.type.dtype.kind == "c" else next(words)
+            )  # type: ignore[attr-defined]
         for statement, region in zip(self.partials, regions[len(tiled) :], strict=True):
             frame.pointers[statement.target.root], dtype = region, self.dtypes[statement]
             with code.loop(0, frame.number(self.size(statement))) as position:
@@ -174,10 +222,14 @@ class _Launch:
         stop = code.intrinsic("smin", start + length, frame.number(self.outer))
         with code.loop(start, stop, tile) as first:
             for (array, row), region in zip(tiled.items(), regions, strict=False):
-                frame.pointers[array] = code.offset(region, first * frame.number(-row * array.dtype.itemsize))
+                frame.pointers[array] = code.offset(
+                    region, first * frame.number(-row * array.dtype.itemsize)
+                )
             for writer in self.writers:
                 writer.write(first, code.intrinsic("smin", first + tile, stop))
-        code.ret((flags.read(code) | frame.flags.get()) & watched if watched else code.const("i64", 0))
+        code.ret(
+            (flags.read(code) | frame.flags.get()) & watched if watched else code.const("i64", 0)
+        )
 
     def combine(self, statement: Statement, region: Reg, size: Reg, chunks: Reg) -> Number:
         """Fold the partial results of the chunks, in their order."""
@@ -185,7 +237,9 @@ class _Launch:
         emitter, count = Emitter(code), self.host.number(self.size(statement))
         with code.loop(1, chunks) as chunk, code.loop(0, count) as position:
             total = code.offset(region, position * dtype.itemsize)
-            pair = [scalars.load(code, dtype, at) for at in (total, code.offset(total, chunk * size))]
+            pair = [
+                scalars.load(code, dtype, at) for at in (total, code.offset(total, chunk * size))
+            ]
             scalars.store(code, dtype, emitter.apply(statement.rule, dtype, dtype, pair), total)  # type: ignore[arg-type]
 
         def final(position: Reg | int) -> Number:
@@ -195,27 +249,52 @@ class _Launch:
         if not isinstance(target.root, ArrayValue):
             return final(0)
         with code.loop(0, count) as position:
-            scalars.store(code, target.dtype, final(position), code.offset(self.host.data(target.root), position * target.dtype.itemsize))
+            scalars.store(
+                code,
+                target.dtype,
+                final(position),
+                code.offset(self.host.data(target.root), position * target.dtype.itemsize),
+            )
         return None
 
-    def detached(self, statement: Statement, root: ArrayValue) -> contextlib.AbstractContextManager[Reg]:
+    def detached(
+        self, statement: Statement, root: ArrayValue
+    ) -> contextlib.AbstractContextManager[Reg]:
         """Read `root` from a copy if it turns out to overlap what the statement writes."""
         code = self.code
-        spans = [self.span(s, read) for s in self.kernel.statements for read in dict.fromkeys(s.reads) if read.root is root]
+        spans = [
+            self.span(s, read)
+            for s in self.kernel.statements
+            for read in dict.fromkeys(s.reads)
+            if read.root is root
+        ]
         low, high = spans[0]
         for other_low, other_high in spans[1:]:
-            low, high = code.intrinsic("smin", low, other_low), code.intrinsic("smax", high, other_high)
+            low, high = (
+                code.intrinsic("smin", low, other_low),
+                code.intrinsic("smax", high, other_high),
+            )
         first, last = self.span(statement, statement.target)
         overlaps = code.compare("slt", low, last) & code.compare("slt", first, high)
-        return self.host.detached(low, high, overlaps & code.compare("sgt", self.host.number(product(statement.domain)), 0))
+        return self.host.detached(
+            low,
+            high,
+            overlaps & code.compare("sgt", self.host.number(product(statement.domain)), 0),
+        )
 
     def span(self, statement: Statement, access: Access) -> tuple[Reg, Reg]:
         """The lowest address of an access, and the end of its highest element."""
         root: ArrayValue = access.root  # type: ignore[assignment]
         if access.indirect:
-            first, size, moves = Sym.of(0), root.dtype.itemsize, list(zip(root.strides, root.shape, strict=True))
+            first, size, moves = (
+                Sym.of(0),
+                root.dtype.itemsize,
+                list(zip(root.strides, root.shape, strict=True)),
+            )
         else:
-            moves = [(slope(access.offset, axis), extent) for axis, extent in enumerate(statement.domain)]
+            moves = [
+                (slope(access.offset, axis), extent) for axis, extent in enumerate(statement.domain)
+            ]
             first, size = access.offset, access.dtype.itemsize
             for axis in range(len(moves)):
                 first = first.split(COUNTERS[axis])[1]  # type: ignore[index]

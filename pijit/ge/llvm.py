@@ -213,7 +213,9 @@ class Code:
     def resize(self, value: Reg, element: str, signed: bool = False) -> Reg:
         """Widen or narrow integer lanes."""
         widen = "sext" if signed else "zext"
-        return self.cast(widen if bits_of(element) > bits_of(value.type) else "trunc", value, element)
+        return self.cast(
+            widen if bits_of(element) > bits_of(value.type) else "trunc", value, element
+        )
 
     def word(self, value: Operand) -> Reg:
         """The bits of a scalar as an `i64`."""
@@ -343,9 +345,7 @@ class Code:
         self.label(after)
 
     @contextlib.contextmanager
-    def loop(
-        self, start: Reg | int, stop: Reg | int, step: Reg | int = 1
-    ) -> Iterator[Reg]:
+    def loop(self, start: Reg | int, stop: Reg | int, step: Reg | int = 1) -> Iterator[Reg]:
         """`for index in range(start, stop, step)`, with a positive step."""
         counter = self.variable(self.const("i64", start))
         head, body, after = self.fresh(), self.fresh(), self.fresh()

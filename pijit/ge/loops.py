@@ -33,7 +33,11 @@ BLOCK = 64  # vectors that are added up before the total moves to a wider accumu
 def accumulator(statement: Statement) -> Dtype:
     """The dtype in which partial results of a reduction are combined."""
     dtype = statement.target.dtype
-    return np.promote_types(dtype, np.float64) if statement.rule is rules.add and dtype.kind in "fc" else dtype
+    return (
+        np.promote_types(dtype, np.float64)
+        if statement.rule is rules.add and dtype.kind in "fc"
+        else dtype
+    )
 
 
 class Frame:
@@ -57,7 +61,9 @@ class NestWriter:
         self.loops, self.unrolled = list(nest.loops), list[tuple[int, int]]()
         while len(self.loops) > 1 and (extent := self.loops[-1][0].number) is not None:
             copies = extent * math.prod(count for count, _ in self.unrolled)
-            if not 0 < copies <= MAX_UNROLLED or (copies > 4 and (copies == 8 or copies * len(self.expressions) > UNROLL_SIZE)):
+            if not 0 < copies <= MAX_UNROLLED or (
+                copies > 4 and (copies == 8 or copies * len(self.expressions) > UNROLL_SIZE)
+            ):
                 break
             self.unrolled.insert(0, (extent, self.loops.pop()[1]))
         self.axis = self.loops[-1][1]
@@ -66,17 +72,27 @@ class NestWriter:
         self.varying: set[Expr] = set()
         for expr in self.expressions:
             offset = expr.what.offset if isinstance(expr.what, Access) else expr.what
-            written = isinstance(expr.what, Access) and any(s.target.root is expr.what.root for s in nest.statements)
-            if written or (isinstance(offset, Sym) and slope(offset, self.axis) != 0) or not self.varying.isdisjoint(expr.args):
+            written = isinstance(expr.what, Access) and any(
+                s.target.root is expr.what.root for s in nest.statements
+            )
+            if (
+                written
+                or (isinstance(offset, Sym) and slope(offset, self.axis) != 0)
+                or not self.varying.isdisjoint(expr.args)
+            ):
                 self.varying.add(expr)
 
     def _choose_lanes(self) -> int:
         dtypes = [expr.dtype for expr in self.expressions]
         widest = max(dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes)
         accesses = [access for s in self.nest.statements for access in (*s.reads, s.target)]
-        scattered = any(a.indirect or slope(a.offset, self.axis).number not in (0, 1) for a in accesses)
+        scattered = any(
+            a.indirect or slope(a.offset, self.axis).number not in (0, 1) for a in accesses
+        )
         # A second register hides latency, unless the body is long enough to do that itself.
-        hides_latency = any(s.rule for s in self.nest.statements) or any(isinstance(e.what, Rule) and e.what.cost > 20 for e in self.expressions)
+        hides_latency = any(s.rule for s in self.nest.statements) or any(
+            isinstance(e.what, Rule) and e.what.cost > 20 for e in self.expressions
+        )
         count = 2 if hides_latency or (len(self.expressions) < 8 and not scattered) else 1
         lanes = min(count * toolchain.vector_bytes() // widest, 16 if scattered else 32)
         while lanes > 2 and lanes > (self.loops[-1][0].number or lanes):
@@ -86,7 +102,11 @@ class NestWriter:
     def is_direct(self, statement: Statement) -> bool:
         """Whether each element of a reduction's result comes from one run of the vector loop."""
         outer = [axis for _, axis in self.loops[:-1]]
-        return len(self.loops) > 1 and self.axis in statement.reduced and not any(axis in statement.reduced for axis in outer)
+        return (
+            len(self.loops) > 1
+            and self.axis in statement.reduced
+            and not any(axis in statement.reduced for axis in outer)
+        )
 
     def target_dtype(self, statement: Statement) -> Dtype:
         """Partial sums over the outer loop are kept wide, if they do not move with the vectors."""
@@ -100,10 +120,22 @@ class NestWriter:
             if statement.rule and 0 not in statement.reduced and not self.is_direct(statement):
                 kept = [loop for loop in self.nest.loops if loop[1] not in statement.reduced]
                 with self._nested(kept, start, stop):
-                    nothing = scalars.constant(self.code, statement.target.dtype, identity(statement.rule, statement.target.dtype))
-                    scalars.store(self.code, statement.target.dtype, nothing, self._address(statement.target))
+                    nothing = scalars.constant(
+                        self.code,
+                        statement.target.dtype,
+                        identity(statement.rule, statement.target.dtype),
+                    )
+                    scalars.store(
+                        self.code, statement.target.dtype, nothing, self._address(statement.target)
+                    )
         with self._nested(self.loops[:-1], start, stop):
-            self._row(*((start, stop) if len(self.loops) == 1 else (self.code.const("i64", 0), self.frame.number(self.loops[-1][0]))))
+            self._row(
+                *(
+                    (start, stop)
+                    if len(self.loops) == 1
+                    else (self.code.const("i64", 0), self.frame.number(self.loops[-1][0]))
+                )
+            )
 
     @contextlib.contextmanager
     def _nested(self, loops: list[tuple[Sym, int]], start: Reg, stop: Reg) -> Iterator[None]:
@@ -123,7 +155,11 @@ class NestWriter:
 
     def _cell(self, statement: Statement, copy: tuple[int, ...]) -> tuple[Any, ...]:
         """Names the element of a reduction's result that a copy of the body adds to."""
-        return statement, *(n for n, (_, axis) in zip(copy, self.unrolled, strict=True) if axis not in statement.reduced)
+        return statement, *(
+            n
+            for n, (_, axis) in zip(copy, self.unrolled, strict=True)
+            if axis not in statement.reduced
+        )
 
     def _row(self, start: Reg, stop: Reg) -> None:
         code, lanes = self.code, self.lanes
@@ -135,7 +171,10 @@ class NestWriter:
             for expr in (expr for expr in self.expressions if expr not in self.varying):
                 known[expr] = self._evaluate(expr, [known[arg] for arg in expr.args], 1)
             for statement in (s for s in self.nest.statements if self.axis in s.reduced):
-                self.totals.setdefault(self._cell(statement, copy), _Total(self.emitter, statement, accumulator(statement), 1))
+                self.totals.setdefault(
+                    self._cell(statement, copy),
+                    _Total(self.emitter, statement, accumulator(statement), 1),
+                )
         whole = start + ((stop - start) & -lanes)
         if self._is_repeatable():
             # The last vector overlaps the one before, which is cheaper than a remainder.
@@ -145,8 +184,13 @@ class NestWriter:
             whole = code.select(is_long, stop, start)
         elif self.totals:
             with code.loop(start, whole, BLOCK * lanes) as block:
-                vectors = {cell: _Total(self.emitter, cell[0], cell[0].target.dtype, lanes) for cell in self.totals}
-                with code.loop(block, code.intrinsic("smin", block + BLOCK * lanes, whole), lanes) as position:
+                vectors = {
+                    cell: _Total(self.emitter, cell[0], cell[0].target.dtype, lanes)
+                    for cell in self.totals
+                }
+                with code.loop(
+                    block, code.intrinsic("smin", block + BLOCK * lanes, whole), lanes
+                ) as position:
                     self._body(position, lanes, vectors)
                 for cell, total in self.totals.items():
                     total.add(vectors[cell].folded(), cell[0].target.dtype)
@@ -163,14 +207,26 @@ class NestWriter:
 
     def _is_repeatable(self) -> bool:
         """Whether computing an element twice does no harm."""
-        return all(s.rule is None and (s.defines or all(r.root is not s.target.root for t in self.nest.statements for r in t.reads)) for s in self.nest.statements)
+        return all(
+            s.rule is None
+            and (
+                s.defines
+                or all(r.root is not s.target.root for t in self.nest.statements for r in t.reads)
+            )
+            for s in self.nest.statements
+        )
 
     def _deliver(self, statement: Statement, total: _Total) -> None:
         dtype = self.target_dtype(statement)
         address = self._address(statement.target, dtype)
         if not self.is_direct(statement):
             total.add(scalars.load(self.code, dtype, address), dtype)
-        scalars.store(self.code, dtype, self.emitter.apply(rules.cast, total.dtype, dtype, [total.get()]), address)
+        scalars.store(
+            self.code,
+            dtype,
+            self.emitter.apply(rules.cast, total.dtype, dtype, [total.get()]),
+            address,
+        )
 
     def _body(self, position: Reg, lanes: int, totals: dict[tuple[Any, ...], _Total]) -> None:
         self.frame.values[COUNTERS[self.axis]] = position
@@ -178,14 +234,18 @@ class NestWriter:
             known: dict[Expr, Number] = {}
             stored: dict[Access, Number] = {}
 
-            def value(root: Expr, copy: Any = copy, known: Any = known, stored: Any = stored) -> Number:
+            def value(
+                root: Expr, copy: Any = copy, known: Any = known, stored: Any = stored
+            ) -> Number:
                 pending = [root]
                 while pending:
                     expr = pending[-1]
                     if expr in known:
                         pending.pop()
                     elif expr not in self.varying:
-                        known[expr] = each(lambda part: self.code.splat(part, lanes), self.fixed[copy][expr])
+                        known[expr] = each(
+                            lambda part: self.code.splat(part, lanes), self.fixed[copy][expr]
+                        )
                     elif isinstance(expr.what, Access) and expr.what in stored:
                         known[expr] = stored[expr.what]
                     elif missing := [arg for arg in expr.args if arg not in known]:
@@ -201,8 +261,12 @@ class NestWriter:
                     continue
                 if statement.rule is not None or statement.mask is not None:
                     old = stored[target] if target in stored else self._load(target, [], (), lanes)
-                    operands = [result, old, value(statement.mask)] if statement.mask else [old, result]
-                    result = self.emitter.apply(statement.rule or rules.where, target.dtype, target.dtype, operands)
+                    operands = (
+                        [result, old, value(statement.mask)] if statement.mask else [old, result]
+                    )
+                    result = self.emitter.apply(
+                        statement.rule or rules.where, target.dtype, target.dtype, operands
+                    )
                 if target.root not in self.frame.forwarded:
                     self._store(target, result, lanes)
                 stored[target] = result
@@ -237,22 +301,38 @@ class NestWriter:
 
     def _address(self, access: Access, dtype: Dtype | None = None) -> Reg:
         size = (dtype or access.dtype).itemsize
-        return self.code.offset(self.frame.pointers[access.root], self.frame.number(access.offset), f"[{size} x i8]")
+        return self.code.offset(
+            self.frame.pointers[access.root], self.frame.number(access.offset), f"[{size} x i8]"
+        )
 
-    def _lane_addresses(self, access: Access, indices: list[Reg], strides: tuple[Sym, ...], lanes: int) -> list[Reg]:
-        code, first, step = self.code, self._address(access), self.frame.number(slope(access.offset, self.axis))
+    def _lane_addresses(
+        self, access: Access, indices: list[Reg], strides: tuple[Sym, ...], lanes: int
+    ) -> list[Reg]:
+        code, first, step = (
+            self.code,
+            self._address(access),
+            self.frame.number(slope(access.offset, self.axis)),
+        )
         moves = [step * lane for lane in range(lanes)]
         for index, stride in zip(indices, strides, strict=True):
             size = self.frame.number(stride)
-            moves = [move + position * size for move, position in zip(moves, code.unpack(index), strict=True)]
+            moves = [
+                move + position * size
+                for move, position in zip(moves, code.unpack(index), strict=True)
+            ]
         return [code.offset(first, move, f"[{access.dtype.itemsize} x i8]") for move in moves]
 
-    def _load(self, access: Access, indices: list[Reg], strides: tuple[Sym, ...], lanes: int) -> Number:
+    def _load(
+        self, access: Access, indices: list[Reg], strides: tuple[Sym, ...], lanes: int
+    ) -> Number:
         code, dtype = self.code, access.dtype
         step, parts = slope(access.offset, self.axis).number, 1 + (dtype.kind == "c")
         if lanes == 1 or indices or step is None or not 0 < abs(step) * parts <= MAX_SHUFFLED:
             addresses = self._lane_addresses(access, indices, strides, lanes)
-            return each(lambda *column: code.pack(column), *(scalars.load(code, dtype, at) for at in addresses))
+            return each(
+                lambda *column: code.pack(column),
+                *(scalars.load(code, dtype, at) for at in addresses),
+            )
         # Two loads that end exactly at the first and last element, so nothing beyond is touched.
         span, width = (abs(step) * (lanes - 1) + 1) * parts, lanes * parts
         width *= 1 if span == width else 2 if span > 2 * width else 1
@@ -262,20 +342,34 @@ class NestWriter:
         high = low if span == width else code.load(kind, lowest, (span - width) * size)
         found = []
         for part in range(parts):
-            picks = [abs(step) * lane * parts + part for lane in range(lanes)][:: 1 if step > 0 else -1]
+            picks = [abs(step) * lane * parts + part for lane in range(lanes)][
+                :: 1 if step > 0 else -1
+            ]
             picks = [pick if pick < width else pick + 2 * width - span for pick in picks]
             found.append(low if picks == list(range(width)) else code.shuffle(low, high, picks))
-        return tuple(found) if parts == 2 else code.compare("ne", found[0], 0) if dtype.kind == "b" else found[0]
+        return (
+            tuple(found)
+            if parts == 2
+            else code.compare("ne", found[0], 0)
+            if dtype.kind == "b"
+            else found[0]
+        )
 
     def _store(self, access: Access, value: Number, lanes: int) -> None:
         code, dtype = self.code, access.dtype
         if lanes > 1 and slope(access.offset, self.axis) == 1:
             if dtype.kind == "c":
-                value = code.shuffle(*value, [lane // 2 + lanes * (lane % 2) for lane in range(2 * lanes)])
-            code.store(code.resize(value, "i8") if dtype.kind == "b" else value, self._address(access))
+                value = code.shuffle(
+                    *value, [lane // 2 + lanes * (lane % 2) for lane in range(2 * lanes)]
+                )
+            code.store(
+                code.resize(value, "i8") if dtype.kind == "b" else value, self._address(access)
+            )
             return
         columns = zip(*map(code.unpack, scalars.registers(value)), strict=True)
-        for column, address in zip(columns, self._lane_addresses(access, [], (), lanes), strict=True):
+        for column, address in zip(
+            columns, self._lane_addresses(access, [], (), lanes), strict=True
+        ):
             scalars.store(code, dtype, column, address)
 
 
@@ -286,14 +380,22 @@ class _Total:
         assert statement.rule is not None
         self.emitter, self.rule, self.dtype = emitter, statement.rule, dtype
         start = scalars.constant(emitter.code, dtype, identity(self.rule, dtype), lanes)
-        self.parts: list[Variable] = [emitter.code.variable(part) for part in scalars.registers(start)]
+        self.parts: list[Variable] = [
+            emitter.code.variable(part) for part in scalars.registers(start)
+        ]
 
     def get(self) -> Number:
-        return self.parts[0].get() if len(self.parts) == 1 else tuple(part.get() for part in self.parts)
+        return (
+            self.parts[0].get()
+            if len(self.parts) == 1
+            else tuple(part.get() for part in self.parts)
+        )
 
     def add(self, term: Number, dtype: Dtype) -> None:
         term = self.emitter.apply(rules.cast, dtype, self.dtype, [term])
-        for part, value in zip(self.parts, scalars.registers(self._combine(self.get(), term)), strict=True):
+        for part, value in zip(
+            self.parts, scalars.registers(self._combine(self.get(), term)), strict=True
+        ):
             part.set(value)
 
     def _combine(self, left: Number, right: Number) -> Number:

@@ -56,7 +56,11 @@ def load(code: Code, dtype: Dtype, pointer: Reg) -> Number:
 
 def store(code: Code, dtype: Dtype, number: Number, pointer: Reg) -> None:
     for position, part in enumerate(registers(number)):
-        code.store(code.resize(part, "i8") if dtype.kind == "b" else part, pointer, position * dtype.itemsize // 2)
+        code.store(
+            code.resize(part, "i8") if dtype.kind == "b" else part,
+            pointer,
+            position * dtype.itemsize // 2,
+        )
 
 
 def polynomial(code: Code, value: Sym, atom: Callable[[Value], Reg]) -> Reg:
@@ -64,7 +68,11 @@ def polynomial(code: Code, value: Sym, atom: Callable[[Value], Reg]) -> Reg:
     for monomial, factor in value.terms.items():
         term = code.const("i64", factor) if factor != 1 or not monomial else None
         for each_atom in monomial:
-            part = _derived(code, each_atom, atom) if isinstance(each_atom, Derived) else atom(each_atom)
+            part = (
+                _derived(code, each_atom, atom)
+                if isinstance(each_atom, Derived)
+                else atom(each_atom)
+            )
             term = part if term is None else term * part
         total = term if total is None else total + term  # type: ignore[operator]
     return total or code.const("i64", 0)
@@ -103,7 +111,9 @@ class Emitter:
 
     def overflows(self, name: str, dtype: Dtype, left: Reg, right: Reg) -> Reg:
         full = f"llvm.{'s' if dtype.kind == 'i' else 'u'}{name}.with.overflow.{mangle(left.type)}"
-        return self.code.emit("i1", f"extractvalue {self.code.call(full, f'{{{left.type}, i1}}', left, right)}, 1")
+        return self.code.emit(
+            "i1", f"extractvalue {self.code.call(full, f'{{{left.type}, i1}}', left, right)}, 1"
+        )
 
     def math(self, name: str, *args: Reg) -> Number:
         code = self.code
@@ -112,7 +122,9 @@ class Emitter:
         if not self.lanes or name not in maths.NAMES:
             if name == "power" and (quick := self._exact_power(*args)) is not None:
                 return quick
-            return code.pack([self._libm(name, *lane) for lane in zip(*map(code.unpack, args), strict=True)])
+            return code.pack(
+                [self._libm(name, *lane) for lane in zip(*map(code.unpack, args), strict=True)]
+            )
         function: Any = maths.call_pair if name == "cexp" else maths.call
         if lanes_of(args[0].type) > 1:
             return function(code, name, *args)
@@ -121,14 +133,18 @@ class Emitter:
         return each(lambda part: code.emit(args[0].type, f"extractelement {part}, i32 0"), result)
 
     def _libm(self, name: str, *args: Reg) -> Reg:
-        name = {"power": "pow"}.get(name, name.replace("arc", "a")) + "f" * (args[0].type == "float")
+        name = {"power": "pow"}.get(name, name.replace("arc", "a")) + "f" * (
+            args[0].type == "float"
+        )
         return self.code.call(name, args[0].type, *args, attributes=_PURE)
 
     def _exact_power(self, x: Reg, y: Reg) -> Reg | None:
         """`pow` to the bit, mostly without calling it: wherever the exact result is not close to
         halfway between two floats, any good `pow` rounds it the same way."""
         code = self.code
-        exponent = next((n for n in (0.5, *range(2, 9)) if code.const("double", n).text == y.text), None)
+        exponent = next(
+            (n for n in (0.5, *range(2, 9)) if code.const("double", n).text == y.text), None
+        )
         if exponent is None or x.type != "double" or not toolchain.has_fma():
             return None
         if exponent == 0.5:

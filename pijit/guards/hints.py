@@ -45,7 +45,9 @@ _made: contextvars.ContextVar[list[Hint] | None] = contextvars.ContextVar("hints
 
 def is_plain_tuple(cls: type) -> bool:
     """Whether instances are nothing but their items."""
-    return cls is tuple or (tuple in cls.__mro__ and hasattr(cls, "_fields") and not cls.__dictoffset__)
+    return cls is tuple or (
+        tuple in cls.__mro__ and hasattr(cls, "_fields") and not cls.__dictoffset__
+    )
 
 
 def type_of(value: Any, depth: int = 0) -> Type:

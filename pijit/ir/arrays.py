@@ -54,8 +54,13 @@ class ArrayValue(Value):
         if self.node is None or not self.node.op.is_view:
             return Sym.of(0)
         base, *starts = self.node.inputs
-        moved = sum((stride * start for stride, start in zip(base.strides, starts, strict=False)), base.offset)
-        return moved * (base.dtype.itemsize // self.dtype.itemsize) + self.node.attrs.get("imaginary", 0)
+        moved = sum(
+            (stride * start for stride, start in zip(base.strides, starts, strict=False)),
+            base.offset,
+        )
+        return moved * (base.dtype.itemsize // self.dtype.itemsize) + self.node.attrs.get(
+            "imaginary", 0
+        )
 
 
 def strided(

@@ -98,7 +98,17 @@ class Region:
 
 
 class Node:
-    __slots__ = ("attrs", "inputs", "op", "place", "reads", "region", "results", "snapshot", "writes")
+    __slots__ = (
+        "attrs",
+        "inputs",
+        "op",
+        "place",
+        "reads",
+        "region",
+        "results",
+        "snapshot",
+        "writes",
+    )
 
     def __init__(
         self,

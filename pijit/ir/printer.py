@@ -60,7 +60,9 @@ class Printer:
 
     def region(self, region: Region, indent: str) -> Iterator[str]:
         for node in region.nodes:
-            words = [self.name(node, node.op.name) if node.op.name in ("block", "loop") else node.op.name]
+            words = [
+                self.name(node, node.op.name) if node.op.name in ("block", "loop") else node.op.name
+            ]
             shown = {key: self.attribute(item) for key, item in node.attrs.items() if item}
             if details := [key if text == "True" else text for key, text in shown.items() if text]:
                 words.append(f"<{', '.join(details)}>")

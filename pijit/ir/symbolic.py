@@ -75,7 +75,9 @@ class Sym(Value):
         terms: dict[Monomial, int] = {}
         for right, right_factor in Sym.of(other).terms.items():
             for left, left_factor in self.terms.items():
-                monomial = tuple(sorted(left + right, key=_serial)) if left and right else left + right
+                monomial = (
+                    tuple(sorted(left + right, key=_serial)) if left and right else left + right
+                )
                 _accumulate(terms, monomial, left_factor * right_factor)
         return Sym(terms)
 
@@ -98,7 +100,9 @@ class Sym(Value):
             if all(factor % number == 0 for monomial, factor in self.terms.items() if monomial):
                 quotients = ((m, factor // number) for m, factor in self.terms.items())
                 return Sym({monomial: factor for monomial, factor in quotients if factor})
-        elif len(divisor.terms) == 1 and (exact := self._divided(*next(iter(divisor.terms.items())))):
+        elif len(divisor.terms) == 1 and (
+            exact := self._divided(*next(iter(divisor.terms.items())))
+        ):
             return exact
         return _derived("//", self, divisor)
 

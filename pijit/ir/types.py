@@ -195,7 +195,9 @@ def _merge(old: Type, new: Type) -> Type | None:
 
 
 def _depth(kind: Type) -> int:
-    inner = kind.items if isinstance(kind, Tuple) else kind.members if isinstance(kind, Union) else ()
+    inner = (
+        kind.items if isinstance(kind, Tuple) else kind.members if isinstance(kind, Union) else ()
+    )
     return isinstance(kind, Tuple) + max(map(_depth, inner), default=0)
 
 

@@ -42,8 +42,18 @@ def _view(w: Writer, node: Node, data: Reg) -> Parts:
 
 adapter(ops.VIEW)(lambda w, node: _view(w, node, _address(w, node.inputs[0], node.inputs[1:])))
 adapter(ops.RESHAPE)(lambda w, node: _view(w, node, w.data(node.inputs[0])))
-adapter(ops.PART)(lambda w, node: _view(w, node, w.code.offset(w.data(node.inputs[0]), node.attrs["imaginary"] * node.result.dtype.itemsize)))
-adapter(ops.LOAD)(lambda w, node: scalars.load(w.code, node.inputs[0].dtype, _address(w, node.inputs[0], node.inputs[1:])))
+adapter(ops.PART)(
+    lambda w, node: _view(
+        w,
+        node,
+        w.code.offset(w.data(node.inputs[0]), node.attrs["imaginary"] * node.result.dtype.itemsize),
+    )
+)
+adapter(ops.LOAD)(
+    lambda w, node: scalars.load(
+        w.code, node.inputs[0].dtype, _address(w, node.inputs[0], node.inputs[1:])
+    )
+)
 
 
 @adapter(ops.STORE)
@@ -64,7 +74,12 @@ def _new(w: Writer, kind: Array, sizes: Parts, zeroed: bool = False) -> Reg:
 @adapter(ops.ALLOCATE)
 def allocate(w: Writer, node: Node) -> Any:
     array = node.result
-    made = _new(w, array.type, [w.one(size) for size in array.shape + array.strides], node.attrs.get("zeroed", False))
+    made = _new(
+        w,
+        array.type,
+        [w.one(size) for size in array.shape + array.strides],
+        node.attrs.get("zeroed", False),
+    )
     return [made, w.code.load("ptr", made, arrays.ARRAY_DATA), w.code.const("i1", True)]
 
 
@@ -88,7 +103,14 @@ class _Host:
         w, code = self.w, self.code
         slot, data = code.offset(w.slots, 8 * w.new_slots(1)), code.variable(otherwise)
         with code.when(needed):
-            made = w.or_fail(code.routine(arrays.allocate, *boxing.describe(w, _BYTES, [size, code.word(1)]), 0, result="ptr"))
+            made = w.or_fail(
+                code.routine(
+                    arrays.allocate,
+                    *boxing.describe(w, _BYTES, [size, code.word(1)]),
+                    0,
+                    result="ptr",
+                )
+            )
             code.store(made, slot)
             data.set(code.load("ptr", made, arrays.ARRAY_DATA))
         yield data.get()
@@ -98,7 +120,9 @@ class _Host:
     def scratch(self, size: Reg) -> contextlib.AbstractContextManager[Reg]:
         if "scratch" not in self.w.shared:
             self.w.shared["scratch"] = self.code.alloca("i8", STACK_SCRATCH)
-        return self._temporary(size, self.code.compare("ugt", size, STACK_SCRATCH), self.w.shared["scratch"])
+        return self._temporary(
+            size, self.code.compare("ugt", size, STACK_SCRATCH), self.w.shared["scratch"]
+        )
 
     @contextlib.contextmanager
     def detached(self, low: Reg, high: Reg, needed: Reg) -> Iterator[Reg]:
@@ -125,8 +149,8 @@ def kernel(w: Writer, node: Node) -> None:
     if node.snapshot is not None:
         w.check(code.compare("eq", flags, 0), node)
     elif launch.watched_flags(fused):
-        warn = stubs.warner([(*each.attrs["warns"], each.place) for each in fused.sources if "warns" in each.attrs])
+        warn = stubs.warner(
+            [(*each.attrs["warns"], each.place) for each in fused.sources if "warns" in each.attrs]
+        )
         with code.when(code.compare("ne", flags, 0), likely=False):
             w.or_fail(code.routine(calls.call_with_word, code.object(warn), flags))
-
-

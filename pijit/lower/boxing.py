@@ -33,25 +33,43 @@ def box(w: Writer, kind: Type, parts: Parts) -> Reg:
     if isinstance(kind, Unit):
         return w.new_reference(code.object(None if kind == types.NONE else UNBOUND.value))[0]
     if isinstance(kind, Tuple):
-        made = w.or_fail(code.call("PyType_GenericAlloc", "ptr", code.object(kind.exact), code.word(len(kind.items))) if kind.exact is not tuple else code.call("PyTuple_New", "ptr", code.word(len(kind.items))))
-        for position, (item, held) in enumerate(zip(kind.items, layout.split(kind.items, parts), strict=True)):
+        made = w.or_fail(
+            code.call(
+                "PyType_GenericAlloc", "ptr", code.object(kind.exact), code.word(len(kind.items))
+            )
+            if kind.exact is not tuple
+            else code.call("PyTuple_New", "ptr", code.word(len(kind.items)))
+        )
+        for position, (item, held) in enumerate(
+            zip(kind.items, layout.split(kind.items, parts), strict=True)
+        ):
             code.store(box(w, item, held), made, layouts.TUPLE_ITEMS + 8 * position)
         if kind.exact is not tuple and layouts.TUPLE_ITEMS > 24:
             code.store(code.const("i64", -1), made, 24)  # its hash is not known yet
         return made
-    if not isinstance(kind, Union | Array) or (isinstance(kind, Array) and parts[WHOLE].text == "true"):
+    if not isinstance(kind, Union | Array) or (
+        isinstance(kind, Array) and parts[WHOLE].text == "true"
+    ):
         return w.new_reference(parts[0])[0]
     result = code.variable(code.const("ptr", 0))
     if isinstance(kind, Union):
         for tag, member in enumerate(kind.members):
             with code.when(code.compare("eq", parts[0], tag)):
-                result.set(box(w, member, [parts[position] for position in layout.positions(kind, member)]))
+                result.set(
+                    box(w, member, [parts[position] for position in layout.positions(kind, member)])
+                )
         return result.get()
     with code.when(parts[WHOLE]):
         result.set(w.new_reference(parts[OWNER])[0])
     with code.when(~parts[WHOLE]):
         described = describe(w, kind, parts[EXTENTS:])
-        result.set(w.or_fail(code.routine(arrays.view, parts[OWNER], parts[DATA], *described, kind.writeable, result="ptr")))
+        result.set(
+            w.or_fail(
+                code.routine(
+                    arrays.view, parts[OWNER], parts[DATA], *described, kind.writeable, result="ptr"
+                )
+            )
+        )
     return result.get()
 
 
@@ -65,14 +83,18 @@ def describe(w: Writer, kind: Array, sizes: Parts) -> list[Any]:
 def _box_scalar(w: Writer, kind: Scalar, parts: Parts) -> Reg:
     code = w.code
     if kind.kind == "b":
-        return w.new_reference(code.select(parts[0], code.object(kind.cls(1)), code.object(kind.cls(0))))[0]
+        return w.new_reference(
+            code.select(parts[0], code.object(kind.cls(1)), code.object(kind.cls(0)))
+        )[0]
     if kind.python:
         name = {"i": "PyLong_FromLongLong", "f": "PyFloat_FromDouble", "c": "PyComplex_FromDoubles"}
         return w.or_fail(code.call(name[kind.kind], "ptr", *parts))
     low, high = code.word(parts[0]), code.word(parts[-1])
     if kind.dtype == np.complex64:
         low |= high << 32
-    return w.or_fail(code.routine(arrays.box_scalar, code.object(kind.cls), low, high, result="ptr"))
+    return w.or_fail(
+        code.routine(arrays.box_scalar, code.object(kind.cls), low, high, result="ptr")
+    )
 
 
 def unbox(w: Writer, kind: Type, obj: Reg, require: Require, value: Value | None = None) -> Parts:
@@ -90,13 +112,19 @@ def unbox(w: Writer, kind: Type, obj: Reg, require: Require, value: Value | None
     if isinstance(kind, Tuple):
         require(code.compare("eq", code.load("i64", obj, layouts.OB_SIZE), len(kind.items)))
         items = [code.load("ptr", obj, layouts.TUPLE_ITEMS + 8 * n) for n in range(len(kind.items))]
-        return [part for item, held in zip(kind.items, items, strict=True) for part in unbox(w, item, held, require)]
+        return [
+            part
+            for item, held in zip(kind.items, items, strict=True)
+            for part in unbox(w, item, held, require)
+        ]
     if not isinstance(kind, Scalar):
         return [obj]
     if kind.kind == "b":
         return [code.compare("eq", obj, code.object(kind.cls(1)))]
     if kind != types.INT:
-        return scalars.registers(scalars.load(code, kind.dtype, code.offset(obj, arrays.SCALAR_VALUE)))
+        return scalars.registers(
+            scalars.load(code, kind.dtype, code.offset(obj, arrays.SCALAR_VALUE))
+        )
     number, fits = objects.unbox_int(code, obj)
     if value is not None and value.limits is not None:
         fits &= code.compare("ule", number - value.limits[0], value.limits[1] - value.limits[0])
@@ -119,15 +147,22 @@ def _unbox_union(w: Writer, kind: Union, obj: Reg, require: Require) -> Parts:
 
 def _unbox_array(w: Writer, kind: Array, obj: Reg, require: Require, value: Value | None) -> Parts:
     code, ndim, size = w.code, len(kind.shape), kind.dtype.itemsize
-    descr, wanted = code.load("ptr", obj, arrays.ARRAY_DESCR), code.object(np.dtype(kind.dtype.type))
+    descr, wanted = (
+        code.load("ptr", obj, arrays.ARRAY_DESCR),
+        code.object(np.dtype(kind.dtype.type)),
+    )
     with code.when(code.compare("ne", descr, wanted), likely=False):
         require(code.compare("ne", code.routine(arrays.same_dtype, descr, wanted), 0))
     flags = code.load("i32", obj, arrays.ARRAY_FLAGS)
     writeable = code.compare("eq", flags & (arrays.WRITEABLE | _WARNS_ON_WRITE), arrays.WRITEABLE)
-    fine = code.compare("ne", flags & arrays.ALIGNED, 0) & code.compare("eq", writeable, kind.writeable)
+    fine = code.compare("ne", flags & arrays.ALIGNED, 0) & code.compare(
+        "eq", writeable, kind.writeable
+    )
     require(fine & code.compare("eq", code.load("i32", obj, arrays.ARRAY_NDIM), ndim))
     tables = [code.load("ptr", obj, field) for field in (arrays.ARRAY_SHAPE, arrays.ARRAY_STRIDES)]
-    extents, strides = ([code.load("i64", table, 8 * axis) for axis in range(ndim)] for table in tables)
+    extents, strides = (
+        [code.load("i64", table, 8 * axis) for axis in range(ndim)] for table in tables
+    )
     fine, laid_out, empty = (code.const("i1", start) for start in (True, True, False))
     for axis, extent in enumerate(extents):
         low, high = value.shape[axis].bounds if isinstance(value, ArrayValue) else (0, MAX_STRIDE)
@@ -142,19 +177,34 @@ def _unbox_array(w: Writer, kind: Array, obj: Reg, require: Require, value: Valu
             matches, strides[axis] = code.compare("eq", stride, expected), expected
         elif step == ANY:
             length = code.intrinsic("abs", stride, code.const("i1", False))
-            matches = code.compare("eq", stride & (size - 1), 0) & code.compare("ult", length - 1, MAX_STRIDE)
+            matches = code.compare("eq", stride & (size - 1), 0) & code.compare(
+                "ult", length - 1, MAX_STRIDE
+            )
             if faster is not None:
                 predicate = "sge" if axis < faster else "sgt"
-                matches &= code.compare(predicate, length, code.intrinsic("abs", strides[faster], code.const("i1", False)))
+                matches &= code.compare(
+                    predicate,
+                    length,
+                    code.intrinsic("abs", strides[faster], code.const("i1", False)),
+                )
         else:
-            matches, strides[axis] = code.compare("eq", stride, 0), expected if kind.shape[axis] == 1 else stride
+            matches, strides[axis] = (
+                code.compare("eq", stride, 0),
+                expected if kind.shape[axis] == 1 else stride,
+            )
         # An axis of one element has no meaningful stride.
         laid_out &= matches | code.compare("eq", extents[axis], 1)
         if step != types.ZERO:
             expected, faster = strides[axis] * extents[axis], axis
     require(fine & (laid_out | empty))
     shift = size.bit_length() - 1
-    return [obj, code.load("ptr", obj, arrays.ARRAY_DATA), code.const("i1", True), *extents, *(stride >> shift for stride in strides)]
+    return [
+        obj,
+        code.load("ptr", obj, arrays.ARRAY_DATA),
+        code.const("i1", True),
+        *extents,
+        *(stride >> shift for stride in strides),
+    ]
 
 
 adapter(ops.BOX)(lambda w, node: box(w, node.inputs[0].type, w.parts(node.inputs[0])))

@@ -19,7 +19,10 @@ POLL_BUDGET = 1 << 15
 
 def _taken(w: Writer, node: Node, kinds: list[Type]) -> Parts:
     """The values that a terminator carries, each with a reference of its own."""
-    carried = [w.hold(kind, w.convert(w.parts(value), value.type, kind)) for value, kind in zip(node.inputs, kinds, strict=True)]
+    carried = [
+        w.hold(kind, w.convert(w.parts(value), value.type, kind))
+        for value, kind in zip(node.inputs, kinds, strict=True)
+    ]
     for value in node.attrs["releases"]:
         w.release(value)
     return [part for parts in carried for part in parts]
@@ -45,7 +48,10 @@ def loop(w: Writer, node: Node) -> None:
     code.jump(header)
     code.label(header)
     # The back edges are not known yet, so the phis are written last.
-    position, names = len(code.lines), [Reg(code, part.type, "%" + code.fresh("c")) for part in first]
+    position, names = (
+        len(code.lines),
+        [Reg(code, part.type, "%" + code.fresh("c")) for part in first],
+    )
     code.lines += [""] * len(names)
     _receive(w, node, names)
     w.loop_depth += 1
@@ -88,11 +94,23 @@ def result_struct(kind: Type | None) -> list[str]:
 @adapter(control.CALL)
 def call(w: Writer, node: Node) -> Any:
     code, function = w.code, node.attrs["function"]
-    args = [part for v, p in zip(node.inputs, function.body.params, strict=True) for part in w.convert(w.parts(v), v.type, p.type)]
+    args = [
+        part
+        for v, p in zip(node.inputs, function.body.params, strict=True)
+        for part in w.convert(w.parts(v), v.type, p.type)
+    ]
     kinds = result_struct(function.result)
     depth = len(node.snapshot.frames)  # type: ignore[union-attr]
-    returned = code.call(w.unit.names[function], "{" + ", ".join(kinds) + "}", w.shared["room"] - depth, w.shared["limit"], *args)
-    left, *parts = (code.emit(kind, f"extractvalue {returned}, {n}") for n, kind in enumerate(kinds))
+    returned = code.call(
+        w.unit.names[function],
+        "{" + ", ".join(kinds) + "}",
+        w.shared["room"] - depth,
+        w.shared["limit"],
+        *args,
+    )
+    left, *parts = (
+        code.emit(kind, f"extractvalue {returned}, {n}") for n, kind in enumerate(kinds)
+    )
     w.unless(code.compare("eq", left, 0), *w.exit_of(node, pending=left))
     return parts
 
@@ -134,7 +152,9 @@ def leave(w: Writer, node: Node) -> None:
 
 
 adapter(control.CHECK)(lambda w, node: w.check(w.one(node.inputs[0]), node))
-adapter(control.SAME_EXTENT)(lambda w, node: w.check(w.code.compare("eq", *map(w.one, node.inputs)), node))
+adapter(control.SAME_EXTENT)(
+    lambda w, node: w.check(w.code.compare("eq", *map(w.one, node.inputs)), node)
+)
 
 
 @adapter(control.IN_RANGE)
@@ -167,7 +187,9 @@ def finite(w: Writer, node: Node) -> None:
 @adapter(elementwise.SCALAR)
 def scalar(w: Writer, node: Node) -> Any:
     operands = [w.number(value) for value in node.inputs]
-    return w.emitter.apply(node.attrs["rule"], node.inputs[0].type.dtype, node.result.type.dtype, operands)
+    return w.emitter.apply(
+        node.attrs["rule"], node.inputs[0].type.dtype, node.result.type.dtype, operands
+    )
 
 
 adapter(control.COUNTER)(lambda w, node: w.parts(node.inputs[0]))
@@ -186,7 +208,9 @@ def item(w: Writer, node: Node) -> Any:
 
 @adapter(control.HAS_TAG)
 def has_tag(w: Writer, node: Node) -> Any:
-    return w.code.compare("eq", w.one(node.inputs[0]), node.inputs[0].type.members.index(node.attrs["member"]))
+    return w.code.compare(
+        "eq", w.one(node.inputs[0]), node.inputs[0].type.members.index(node.attrs["member"])
+    )
 
 
 @adapter(control.NARROW, control.WIDEN)

@@ -72,7 +72,9 @@ def read(kinds: Sequence[Type], address: int) -> list[Any]:
 def _value(kind: Type, words: list[int]) -> Any:
     if isinstance(kind, Scalar):
         size = kind.dtype.itemsize // len(words)
-        number = np.frombuffer(b"".join(struct.pack("q", word)[:size] for word in words), kind.dtype)[0]
+        number = np.frombuffer(
+            b"".join(struct.pack("q", word)[:size] for word in words), kind.dtype
+        )[0]
         return number.item() if kind.python else number
     if isinstance(kind, Tuple):
         return tuple.__new__(kind.exact, map(_value, kind.items, split(kind.items, words)))
@@ -83,8 +85,12 @@ def _value(kind: Type, words: list[int]) -> Any:
         return None if kind == types.NONE else UNBOUND.value
     if isinstance(kind, Array) and not words[WHOLE]:
         ndim = len(kind.shape)
-        sizes = words[EXTENTS : EXTENTS + ndim] + [step * kind.dtype.itemsize for step in words[EXTENTS + ndim :]]
+        sizes = words[EXTENTS : EXTENTS + ndim] + [
+            step * kind.dtype.itemsize for step in words[EXTENTS + ndim :]
+        ]
         packed = (ctypes.c_int64 * (2 * ndim + 1))(*sizes)
         at = ctypes.addressof(packed)
-        return arrays.view.object(words[OWNER], words[DATA], kind.dtype, ndim, at, at + 8 * ndim, kind.writeable)
+        return arrays.view.object(
+            words[OWNER], words[DATA], kind.dtype, ndim, at, at + 8 * ndim, kind.writeable
+        )
     return ctypes.cast(words[OWNER], ctypes.py_object).value

@@ -47,8 +47,14 @@ def same_class(w: Writer, node: Node) -> Any:
     code, cls = w.code, node.attrs["cls"]
     # The tag differs from run to run, so it is data, and the code can be cached.
     version = ctypes.c_uint32(objects.type_version(cls) or 0xFFFFFFFF)
-    symbol = w.shared.setdefault(f"version {id(cls)}", w.unit.module.symbol(ctypes.addressof(version), version))
-    same = code.compare("eq", code.load("i32", code.object(cls), layouts.TYPE_VERSION_TAG), code.load("i32", Reg(code, "ptr", symbol)))
+    symbol = w.shared.setdefault(
+        f"version {id(cls)}", w.unit.module.symbol(ctypes.addressof(version), version)
+    )
+    same = code.compare(
+        "eq",
+        code.load("i32", code.object(cls), layouts.TYPE_VERSION_TAG),
+        code.load("i32", Reg(code, "ptr", symbol)),
+    )
     for instance in _operands(w, node):
         same &= code.compare("eq", code.load("ptr", instance, layouts.OB_TYPE), code.object(cls))
     w.check(same, node)
@@ -66,7 +72,11 @@ def get_global(w: Writer, node: Node) -> Any:
     return _found(w, node, found.get())
 
 
-adapter(ops.GET_FIELD)(lambda w, node: _found(w, node, w.code.load("ptr", w.one(node.inputs[0]), _FIELDS[node.attrs["field"]])))
+adapter(ops.GET_FIELD)(
+    lambda w, node: _found(
+        w, node, w.code.load("ptr", w.one(node.inputs[0]), _FIELDS[node.attrs["field"]])
+    )
+)
 
 
 @adapter(ops.GET_ATTR)
@@ -105,22 +115,36 @@ def make(w: Writer, node: Node) -> Any:
     if cls is slice:
         return w.or_fail(code.call("PySlice_New", "ptr", *items))
     if cls not in (list, tuple):
-        held = code.select(code.compare("eq", items[0], code.object(UNBOUND.value)), null, items[0]) if items else null
+        held = (
+            code.select(code.compare("eq", items[0], code.object(UNBOUND.value)), null, items[0])
+            if items
+            else null
+        )
         return w.or_fail(code.call("PyCell_New", "ptr", held))
-    made = w.or_fail(code.call("PyList_New" if cls is list else "PyTuple_New", "ptr", code.word(len(items))))
+    made = w.or_fail(
+        code.call("PyList_New" if cls is list else "PyTuple_New", "ptr", code.word(len(items)))
+    )
     for position, item in enumerate(items):
         code.store(w.new_reference(item)[0], _items(w, cls, made), 8 * position)
     return made
 
 
 def _items(w: Writer, cls: type, sequence: Reg) -> Reg:
-    return w.code.load("ptr", sequence, layouts.LIST_ITEMS) if cls is list else w.code.offset(sequence, layouts.TUPLE_ITEMS)
+    return (
+        w.code.load("ptr", sequence, layouts.LIST_ITEMS)
+        if cls is list
+        else w.code.offset(sequence, layouts.TUPLE_ITEMS)
+    )
 
 
 @adapter(ops.LENGTH)
 def length(w: Writer, node: Node) -> Any:
     # Text, dicts and sequences all keep their length in the same word.
-    return w.code.load("i64", w.one(node.inputs[0]), _SET_USED if node.attrs["cls"] in (set, frozenset) else layouts.OB_SIZE)
+    return w.code.load(
+        "i64",
+        w.one(node.inputs[0]),
+        _SET_USED if node.attrs["cls"] in (set, frozenset) else layouts.OB_SIZE,
+    )
 
 
 def _slot(w: Writer, node: Node, cls: type) -> Reg:
@@ -130,7 +154,9 @@ def _slot(w: Writer, node: Node, cls: type) -> Reg:
     return w.code.offset(_items(w, cls, sequence), index, "ptr")
 
 
-adapter(ops.SEQUENCE_GET)(lambda w, node: w.new_reference(w.code.load("ptr", _slot(w, node, node.attrs["cls"]))))
+adapter(ops.SEQUENCE_GET)(
+    lambda w, node: w.new_reference(w.code.load("ptr", _slot(w, node, node.attrs["cls"])))
+)
 
 
 @adapter(ops.LIST_SET)
@@ -151,7 +177,9 @@ def dict_set(w: Writer, node: Node) -> None:
     w.or_fail(w.code.call("PyDict_SetItem", "i32", *_operands(w, node)))
 
 
-adapter(ops.DICT_GET)(lambda w, node: _found(w, node, w.code.call("PyDict_GetItem", "ptr", *_operands(w, node))))
+adapter(ops.DICT_GET)(
+    lambda w, node: _found(w, node, w.code.call("PyDict_GetItem", "ptr", *_operands(w, node)))
+)
 
 
 @adapter(ops.DICT_NEXT)
@@ -159,8 +187,12 @@ def dict_next(w: Writer, node: Node) -> None:
     code = w.code
     table, cursor = _operands(w, node)
     words = w.spread([cursor, code.object(None), code.object(None)])
-    more = code.call("PyDict_Next", "i32", table, words, code.offset(words, 8), code.offset(words, 16))
-    w.define(node.results[0], [code.select(code.compare("ne", more, 0), code.load("i64", words), -1)])
+    more = code.call(
+        "PyDict_Next", "i32", table, words, code.offset(words, 8), code.offset(words, 16)
+    )
+    w.define(
+        node.results[0], [code.select(code.compare("ne", more, 0), code.load("i64", words), -1)]
+    )
     for position in (1, 2):
         w.define(node.results[position], w.new_reference(code.load("ptr", words, 8 * position)))
 
@@ -181,7 +213,14 @@ def c_call(w: Writer, node: Node) -> Any:
 
 def call_python(w: Writer, function: Any, operands: list[Reg]) -> Reg:
     code = w.code
-    return code.call("PyObject_Vectorcall", "ptr", code.object(function), w.spread(operands), code.word(len(operands)), code.const("ptr", 0))
+    return code.call(
+        "PyObject_Vectorcall",
+        "ptr",
+        code.object(function),
+        w.spread(operands),
+        code.word(len(operands)),
+        code.const("ptr", 0),
+    )
 
 
 @adapter(ops.PY_EXECUTE, ops.PURE_CALL)
@@ -195,12 +234,17 @@ def py_execute(w: Writer, node: Node) -> Any:
     w.check_call(code.compare("ne", result, 0), node)
     if before:
         kept = w.shared["headers"]
-        kept.set(kept.get() & code.compare("eq", before, code.routine(arrays.fingerprint, w.slots, w.slot_count)))
+        kept.set(
+            kept.get()
+            & code.compare("eq", before, code.routine(arrays.fingerprint, w.slots, w.slot_count))
+        )
     return result
 
 
 adapter(ops.HEADERS_KEPT)(lambda w, node: w.shared["headers"].get())
-adapter(ops.REBUILD)(lambda w, node: w.or_fail(call_python(w, node.attrs["recipe"], _operands(w, node))))
+adapter(ops.REBUILD)(
+    lambda w, node: w.or_fail(call_python(w, node.attrs["recipe"], _operands(w, node)))
+)
 
 
 @adapter(ops.OBSERVE)
@@ -209,4 +253,11 @@ def observe(w: Writer, node: Node) -> None:
     counter = Reg(code, "ptr", w.unit.module.symbol(ctypes.addressof(left), left))
     with code.when(code.compare("sgt", code.load("i64", counter), 0), likely=False):
         code.store(code.load("i64", counter) - 1, counter)
-        objects.decref(code, w.or_fail(call_python(w, functools.partial(w.unit.observer, node.attrs["site"]), _operands(w, node))))
+        objects.decref(
+            code,
+            w.or_fail(
+                call_python(
+                    w, functools.partial(w.unit.observer, node.attrs["site"]), _operands(w, node)
+                )
+            ),
+        )

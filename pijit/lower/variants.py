@@ -9,7 +9,7 @@ from typing import Any
 
 from pijit.ge.llvm import Reg
 from pijit.ir.graph import Function, Graph
-from pijit.lower import arrays, boxing, control, layout, objects  # noqa: F401 (they add adapters)
+from pijit.lower import control, layout
 from pijit.lower.writer import MISSED, Shared, Writer
 from pijit.runtime import calls
 from pijit.runtime import objects as runtime
@@ -37,7 +37,13 @@ def lower(graph: Graph, on_exit: Any, observer: Any, gate: Gate | None = None) -
     for function in others:
         params = [kind for param in function.body.params for kind in layout.registers(param.type)]
         result = "{" + ", ".join(control.result_struct(function.result)) + "}"
-        writers.append(Writer(unit, unit.module.function(unit.names[function], result, ["i64", "i64", *params]), function))
+        writers.append(
+            Writer(
+                unit,
+                unit.module.function(unit.names[function], result, ["i64", "i64", *params]),
+                function,
+            )
+        )
     _write_main(unit, main, gate)
     for writer in writers:
         _write_callee(writer)
@@ -63,10 +69,15 @@ def _write_main(unit: Shared, function: Function, gate: Gate | None) -> None:
     if gate is not None:
         lowest = Reg(code, "ptr", unit.module.symbol(ctypes.addressof(gate.lowest), gate.lowest))
         with code.when(code.compare("slt", code.load("i64", lowest), gate.needs), likely=False):
-            allowed = w.or_fail(code.routine(calls.call_with_word, code.object(gate.ask), gate.needs))
+            allowed = w.or_fail(
+                code.routine(calls.call_with_word, code.object(gate.ask), gate.needs)
+            )
             w.unless(code.compare("ne", allowed, 0), "miss", [code.const("i64", -1)])
     if len(unit.names) > 1:
-        w.shared["room"], w.shared["limit"] = code.routine(runtime.recursion_room), code.routine(runtime.stack_limit)
+        w.shared["room"], w.shared["limit"] = (
+            code.routine(runtime.recursion_room),
+            code.routine(runtime.stack_limit),
+        )
     for position, param in enumerate(function.body.params):
         w.define(param, [code.load("ptr", code.params[1], 8 * position)], owned=False)
     w.region(function.body)
@@ -88,9 +99,16 @@ def _write_callee(w: Writer) -> None:
     _begin(w)
     w.shared["room"], w.shared["limit"], *given = code.params
     with code.when(code.compare("sle", w.shared["room"], 0), likely=False):
-        code.call("PyErr_SetObject", "void", code.object(RecursionError), code.object("maximum recursion depth exceeded"))
+        code.call(
+            "PyErr_SetObject",
+            "void",
+            code.object(RecursionError),
+            code.object("maximum recursion depth exceeded"),
+        )
         w.or_fail(code.const("ptr", 0))
-    for param, parts in zip(params, layout.split([param.type for param in params], given), strict=True):
+    for param, parts in zip(
+        params, layout.split([param.type for param in params], given), strict=True
+    ):
         w.define(param, parts, owned=False)
     w.region(w.function.body)
 

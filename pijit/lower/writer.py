@@ -109,22 +109,41 @@ class Writer:
     def convert(self, parts: Parts, source: Type, target: Type) -> Parts:
         """The parts of a value under a type that it fits, or that its tag is known to allow."""
         code = self.code
-        if source == target or not isinstance(source, Union | Tuple) and not isinstance(target, Union):
+        if (
+            source == target
+            or not isinstance(source, Union | Tuple)
+            and not isinstance(target, Union)
+        ):
             return parts
         if isinstance(source, Union):
             result: Parts | None = None
             for tag, member in enumerate(source.members):
                 if fits(member, target):
                     held = [parts[position] for position in layout.positions(source, member)]
-                    option, chosen = self.convert(held, member, target), code.compare("eq", parts[0], tag)
-                    result = option if result is None else [code.select(chosen, *pair) for pair in zip(option, result, strict=True)]
+                    option, chosen = (
+                        self.convert(held, member, target),
+                        code.compare("eq", parts[0], tag),
+                    )
+                    result = (
+                        option
+                        if result is None
+                        else [
+                            code.select(chosen, *pair) for pair in zip(option, result, strict=True)
+                        ]
+                    )
             assert result is not None
             return result
         if isinstance(target, Union):
-            tag, member = next((n, m) for n, m in sorted(enumerate(target.members), key=lambda pair: pair[1] != source) if fits(source, m))
+            tag, member = next(
+                (n, m)
+                for n, m in sorted(enumerate(target.members), key=lambda pair: pair[1] != source)
+                if fits(source, m)
+            )
             result = [code.const(kind, 0) for kind in layout.registers(target)]
             result[0] = code.const("i8", tag)
-            for position, part in zip(layout.positions(target, member), self.convert(parts, source, member), strict=True):
+            for position, part in zip(
+                layout.positions(target, member), self.convert(parts, source, member), strict=True
+            ):
                 result[position] = part
             return result
         assert isinstance(source, Tuple) and isinstance(target, Tuple)
@@ -136,11 +155,19 @@ class Writer:
     def references(self, kind: Type, parts: Sequence[Reg]) -> list[tuple[Reg, bool]]:
         """Each reference in a value, and whether it may be null."""
         nullable = _has_union(kind)
-        return [(part, nullable) for part, slot in zip(parts, layout.slots(kind), strict=False) if slot == REFERENCE]
+        return [
+            (part, nullable)
+            for part, slot in zip(parts, layout.slots(kind), strict=False)
+            if slot == REFERENCE
+        ]
 
     def _count(self, change: Any, kind: Type, parts: Sequence[Reg]) -> None:
         for reference, nullable in self.references(kind, parts):
-            with self.code.when(self.code.compare("ne", reference, 0)) if nullable else contextlib.nullcontext():
+            with (
+                self.code.when(self.code.compare("ne", reference, 0))
+                if nullable
+                else contextlib.nullcontext()
+            ):
                 change(self.code, reference)
 
     def hold(self, kind: Type, parts: Parts) -> Parts:
@@ -152,7 +179,9 @@ class Writer:
 
     def release(self, value: Value) -> None:
         for position, _ in enumerate(self.references(value.type, self.env[value])):
-            self.code.store(self.code.const("ptr", 0), self.slots, 8 * (self.slot_of[value] + position))
+            self.code.store(
+                self.code.const("ptr", 0), self.slots, 8 * (self.slot_of[value] + position)
+            )
         self._count(objects.decref, value.type, self.env[value])
 
     # Paths that meet
@@ -170,7 +199,10 @@ class Writer:
         label, incoming = self.arrivals.pop(key)
         self.code.label(label)
         columns = zip(*(parts for parts, _ in incoming), strict=True)
-        return [self.code.phi(list(zip(column, (block for _, block in incoming), strict=True))) for column in columns]
+        return [
+            self.code.phi(list(zip(column, (block for _, block in incoming), strict=True)))
+            for column in columns
+        ]
 
     def unless(self, condition: Reg, key: Any, parts: Parts, likely: bool | None = True) -> None:
         after = self.code.fresh()
@@ -179,7 +211,9 @@ class Writer:
 
     # Leaving
 
-    def exit_of(self, node: Node, culprit: Reg | None = None, pending: Reg | None = None) -> tuple[Any, Parts]:
+    def exit_of(
+        self, node: Node, culprit: Reg | None = None, pending: Reg | None = None
+    ) -> tuple[Any, Parts]:
         assert node.snapshot is not None
         if not self.unit.exits or self.unit.exits[-1] is not node:
             self.unit.exits.append(node)
@@ -215,7 +249,9 @@ class Writer:
         if (given := self.meet("leave")) is not None:
             handler = code.object(self.unit.on_exit)
             is_main = int(self.function is next(iter(self.unit.names)))
-            left = code.routine(calls.leave, handler, given[0], self.words, *given[1:], is_main, result="ptr")
+            left = code.routine(
+                calls.leave, handler, given[0], self.words, *given[1:], is_main, result="ptr"
+            )
             code.jump(self.arrive("left", [left]))
         if self.meet("fail") is not None:
             code.jump(self.arrive("left", [code.routine(objects.take_exception, result="ptr")]))
@@ -229,10 +265,17 @@ class Writer:
 
     def close(self) -> None:
         count = max(self.slot_count, 1)
-        self.code.head += [f"%slots = alloca [{count} x ptr]", f"%words = alloca [{self.word_count + 1} x i64]"]
+        self.code.head += [
+            f"%slots = alloca [{count} x ptr]",
+            f"%words = alloca [{self.word_count + 1} x i64]",
+        ]
         self.code.head += [f"%count = add i64 0, {self.slot_count}"]
-        self.code.lines.insert(0, f"call void @llvm.memset.p0.i64(ptr %slots, i8 0, i64 {8 * count}, i1 false)")
-        self.unit.module.declarations["llvm.memset.p0.i64"] = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
+        self.code.lines.insert(
+            0, f"call void @llvm.memset.p0.i64(ptr %slots, i8 0, i64 {8 * count}, i1 false)"
+        )
+        self.unit.module.declarations["llvm.memset.p0.i64"] = (
+            "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
+        )
 
     # Nodes
 

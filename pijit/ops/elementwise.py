@@ -52,7 +52,11 @@ def rule(kinds: str, name: str = "", **traits: Any) -> Callable[[ScalarRule], Ru
 def flags_of(applied: Rule, source: Dtype, result: Dtype) -> int:
     """The floating-point errors that NumPy may report for this operation on an array."""
     if applied is cast:
-        narrows = np.finfo(result).bits < np.finfo(source).bits if {source.kind, result.kind} <= {*"fc"} else False
+        narrows = (
+            np.finfo(result).bits < np.finfo(source).bits
+            if {source.kind, result.kind} <= {*"fc"}
+            else False
+        )
         if narrows:
             return OVERFLOW | UNDERFLOW
         return INVALID if source.kind == "f" and result.kind in "iu" else 0
@@ -73,7 +77,9 @@ def cast(e: Any, t: Dtype, x: Any) -> Any:
         if target.kind == "b":
             return e.compare("une", x[0], 0) | e.compare("une", x[1], 0)
         real = _cast_real(e, np.finfo(t).dtype, x[0], target)
-        return (real, _cast_real(e, np.finfo(t).dtype, x[1], target)) if target.kind == "c" else real
+        return (
+            (real, _cast_real(e, np.finfo(t).dtype, x[1], target)) if target.kind == "c" else real
+        )
     real = _cast_real(e, t, x, target)
     return (real, e.const(real.type, 0)) if target.kind == "c" else real
 
@@ -165,14 +171,19 @@ def sign(e: Any, t: Dtype, x: Any) -> Any:
 
 square = rule("iuf", "square", flags=ARITHMETIC, spreads=(0,))(lambda e, t, x: x * x)
 reciprocal = rule("f", "reciprocal", flags=TROUBLE, cost=6)(lambda e, t, x: 1.0 / x)
-sqrt = rule("f", "sqrt", flags=INVALID, cost=8, spreads=(0,))(lambda e, t, x: e.intrinsic("sqrt", x))
+sqrt = rule("f", "sqrt", flags=INVALID, cost=8, spreads=(0,))(
+    lambda e, t, x: e.intrinsic("sqrt", x)
+)
 rule("f", "fabs", spreads=(0,))(absolute.scalar)
 rule("f", "copysign", spreads=(0,))(lambda e, t, x, y: e.intrinsic("copysign", x, y))
 for _name in ("floor", "ceil", "trunc", "rint"):
     rule("biuf", _name, spreads=(0,))(
         lambda e, t, x, name=_name: e.intrinsic(name, x) if t.kind == "f" else x
     )
-for _names, _top, _bottom in (("deg2rad", "radians"), math.pi, 180), (("rad2deg", "degrees"), 180, math.pi):
+for _names, _top, _bottom in (
+    (("deg2rad", "radians"), math.pi, 180),
+    (("rad2deg", "degrees"), 180, math.pi),
+):
     for _name in _names:
         rule("f", _name, flags=ARITHMETIC, spreads=(0,))(
             lambda e, t, x, a=_top, b=_bottom: x * float(t.type(a) / t.type(b))
@@ -343,4 +354,6 @@ def _against_infinity(e: Any, predicate: str, x: Any) -> Any:
 isnan = _classification("isnan", lambda e, x: e.compare("uno", x, x), False)
 isinf = _classification("isinf", lambda e, x: _against_infinity(e, "eq", x), False)
 isfinite = _classification("isfinite", lambda e, x: _against_infinity(e, "slt", x), True)
-rule("f", "signbit")(lambda e, t, x: e.compare("slt", e.cast("bitcast", x, f"i{8 * t.itemsize}"), 0))
+rule("f", "signbit")(
+    lambda e, t, x: e.compare("slt", e.cast("bitcast", x, f"i{8 * t.itemsize}"), 0)
+)

@@ -67,7 +67,11 @@ def thin_polls(graph: Graph) -> None:
                 node.attrs["weight"] = INNER_LOOP_WEIGHT if heavy else 1
                 if not heavy and _is_bounded(loop):
                     dropped.add(node)
-            elif node.op is control.CHECK and node.inputs[0].node and node.inputs[0].node.op is objects.IS_CURRENT:
+            elif (
+                node.op is control.CHECK
+                and node.inputs[0].node
+                and node.inputs[0].node.op is objects.IS_CURRENT
+            ):
                 if not (observes and runs_python):
                     dropped.add(node)
     _remove(graph, dropped)

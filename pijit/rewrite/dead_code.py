@@ -20,7 +20,9 @@ def _mark(function: Function) -> tuple[set[Node], set[Value]]:
     definers: dict[Value, Node] = {}
     for node in nodes:
         if node.op in (control.JUMP, control.LOOP):
-            for phi, value in zip(node.attrs.get("target", node).defined(), node.inputs, strict=True):
+            for phi, value in zip(
+                node.attrs.get("target", node).defined(), node.inputs, strict=True
+            ):
                 incoming[phi].append(value)
         definers.update(dict.fromkeys(node.results, node))
     # An array operation is kept for its warnings, unless another one gives them instead.
@@ -51,7 +53,9 @@ def _sweep(region: Region, nodes: set[Node], values: set[Value]) -> None:
             _sweep(node.region, nodes, values)
         if node.op in (control.JUMP, control.LOOP):
             phis = node.attrs.get("target", node).defined()
-            node.inputs = [value for phi, value in zip(phis, node.inputs, strict=True) if phi in values]
+            node.inputs = [
+                value for phi, value in zip(phis, node.inputs, strict=True) if phi in values
+            ]
         if node.op is control.LOOP:
             node.body.params = [phi for phi in node.body.params if phi in values]
         elif node.op is control.BLOCK:

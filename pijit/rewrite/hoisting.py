@@ -62,11 +62,18 @@ class _Hoister:
         self.patched: set[Snapshot] = set()
         # A flag may be set by another thread, so a `while` loop has to keep reading it.
         unboxes = (node for node in function.body.walk() if node.op is objects.UNBOX)
-        self.flags = {n.inputs[0] for n in unboxes if {types.BOOL, types.NONE} & {*types.members(n.result.type)}}
+        self.flags = {
+            n.inputs[0]
+            for n in unboxes
+            if {types.BOOL, types.NONE} & {*types.members(n.result.type)}
+        }
 
     def run(self) -> None:
         self.visit(self.function.body)
-        for region in [self.function.body, *(n.region for n in self.function.body.walk() if n.region)]:
+        for region in [
+            self.function.body,
+            *(n.region for n in self.function.body.walk() if n.region),
+        ]:
             nodes = []
             for node in region.nodes:
                 if node not in self.moved:
@@ -97,7 +104,9 @@ class _Hoister:
                 node.replace_operands(self.replacement)
                 if node.snapshot is not None and node.snapshot not in self.patched:
                     self.patched.add(node.snapshot)
-                    node.snapshot.values = [substitute(v, self.replacement) for v in node.snapshot.values]
+                    node.snapshot.values = [
+                        substitute(v, self.replacement) for v in node.snapshot.values
+                    ]
             if node.region is not None:
                 self.visit_nested(node)
             self.place(node, region)
@@ -108,8 +117,13 @@ class _Hoister:
         if node.op is control.LOOP:
             inside = list(node.body.walk())
             waits = not node.body.params
-            self.note_writes(EVERYTHING if waits else NOTHING.union(*(each.writes for each in inside)))
-            counts = any(each.op is control.COUNTER and each.inputs[0] in node.body.params for each in node.body.nodes)
+            self.note_writes(
+                EVERYTHING if waits else NOTHING.union(*(each.writes for each in inside))
+            )
+            counts = any(
+                each.op is control.COUNTER and each.inputs[0] in node.body.params
+                for each in node.body.nodes
+            )
             self.loops.append(_Loop(self.clock, self.barrier, counts))
             self.visit(node.body)
             self.loops.pop()
@@ -122,7 +136,10 @@ class _Hoister:
         if node.op is control.BLOCK:
             inside = [each for each in node.body.walk()]
             regions = {node, *inside}
-            leaves = any(each.op is control.RETURN or each.attrs.get("target", node) not in regions for each in inside)
+            leaves = any(
+                each.op is control.RETURN or each.attrs.get("target", node) not in regions
+                for each in inside
+            )
             self.barrier = self.clock if leaves else barrier
         elif self.loops and self.loops[-1].counts and not self.loops[-1].tests:
             self.loops[-1].tests, self.barrier = 1, barrier  # the loop's own test
@@ -135,7 +152,9 @@ class _Hoister:
             key = _key(node)
             twin = self.equal.get(key)
             if twin is not None and self.position[twin][1] in self.open:
-                if self.position[twin][0] > self.last_write(node.reads) and not self.is_volatile(node):
+                if self.position[twin][0] > self.last_write(node.reads) and not self.is_volatile(
+                    node
+                ):
                     return self.merge(node, twin)
             self.equal[key] = node
             earliest = self.clock if self.is_volatile(node) else self.first_time(node)
@@ -151,14 +170,18 @@ class _Hoister:
         if node.op.exits:
             self.earliest.update((value, self.defined[value]) for value in node.results)
         self.note_writes(node.writes)
-        is_anchor = node.op is control.ANCHOR or (node.op.exits and not node.writes and not node.op.terminates)
+        is_anchor = node.op is control.ANCHOR or (
+            node.op.exits and not node.writes and not node.op.terminates
+        )
         if is_anchor and node not in self.moved and node.snapshot is not None:
             self.after[node] = _Anchor(self.clock, region, node.snapshot)
             self.anchors.append(self.after[node])
         return None
 
     def is_volatile(self, node: Node) -> bool:
-        return bool(node.results and node.result in self.flags and self.loops and not self.loops[-1].counts)
+        return bool(
+            node.results and node.result in self.flags and self.loops and not self.loops[-1].counts
+        )
 
     def first_time(self, node: Node) -> int:
         ready = [self.earliest[value] for value in node.operands()]
@@ -166,13 +189,25 @@ class _Hoister:
 
     def anchor_for(self, node: Node, earliest: int) -> _Anchor | None:
         site = node.attrs["site"]
-        assumed = node.attrs.get("guard") or node.op is control.SAME_EXTENT or (node.results and site.name != "raise")
+        assumed = (
+            node.attrs.get("guard")
+            or node.op is control.SAME_EXTENT
+            or (node.results and site.name != "raise")
+        )
         if not (assumed and self.loops and earliest < self.loops[-1].start):
             earliest = max(earliest, self.barrier)
         first = bisect.bisect_left(self.anchors, earliest, key=lambda anchor: anchor.time)
-        if first == len(self.anchors) or self.anchors[first].snapshot is node.snapshot and not self.loops:
+        if (
+            first == len(self.anchors)
+            or self.anchors[first].snapshot is node.snapshot
+            and not self.loops
+        ):
             # Under the same snapshot, moving gains nothing, and order decides which guard misses.
-            return None if first == len(self.anchors) or node.op is not control.SAME_EXTENT else self.anchors[first]
+            return (
+                None
+                if first == len(self.anchors) or node.op is not control.SAME_EXTENT
+                else self.anchors[first]
+            )
         return self.anchors[first]
 
     def move(self, node: Node, anchor: _Anchor) -> None:
@@ -201,7 +236,11 @@ class _Hoister:
         ranges: list[Sym] = []
         best = None
         for loop in reversed(self.loops):
-            for counter in [a for a in dict.fromkeys(low.atoms() + high.atoms()) if a.span and self.defined.get(a, 0) > loop.start]:
+            for counter in [
+                a
+                for a in dict.fromkeys(low.atoms() + high.atoms())
+                if a.span and self.defined.get(a, 0) > loop.start
+            ]:
                 lower, upper = low.lowest_over(counter), (-high).lowest_over(counter)
                 if lower is not None and upper is not None and counter.node.inputs[0].node is None:  # type: ignore[union-attr]
                     low, high = lower, -upper
@@ -212,7 +251,11 @@ class _Hoister:
             if not ranges or earliest >= loop.start:
                 break
             best = check, earliest
-        if best is None or (anchor := self.anchor_for(*best)) is None or anchor.time > self.loops[-1].start:
+        if (
+            best is None
+            or (anchor := self.anchor_for(*best)) is None
+            or anchor.time > self.loops[-1].start
+        ):
             return False
         self.moved[node] = None
         twin = self.equal.get(_key(best[0]))
@@ -224,5 +267,8 @@ class _Hoister:
 
 def _key(node: Node) -> Hashable:
     attrs = (value for name, value in node.attrs.items() if name not in ("site", "guard", "moved"))
-    results = ((r.type, r.limits, tuple(extent.bounds for extent in getattr(r, "shape", ()))) for r in node.results)
+    results = (
+        (r.type, r.limits, tuple(extent.bounds for extent in getattr(r, "shape", ())))
+        for r in node.results
+    )
     return node.op, *node.inputs, *attrs, *results

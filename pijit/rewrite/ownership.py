@@ -34,8 +34,16 @@ class _Liveness:
         for node in body.walk():
             borrowed = self.owners_of(node.inputs) if node.op.borrows else {}
             for value in node.defined():
-                self.owners[value] = {value: None} if owns(value) else borrowed if holds_references(value.type) else {}
-            self.used[node] = self.owners_of([*node.inputs, *(node.snapshot.values if node.snapshot else ())])
+                self.owners[value] = (
+                    {value: None}
+                    if owns(value)
+                    else borrowed
+                    if holds_references(value.type)
+                    else {}
+                )
+            self.used[node] = self.owners_of(
+                [*node.inputs, *(node.snapshot.values if node.snapshot else ())]
+            )
 
     def owners_of(self, values: Iterable[Value]) -> Live:
         return {owner: None for value in values for owner in self.owners.get(value, ())}
@@ -57,7 +65,9 @@ class _Liveness:
                 live = live | inner
             else:
                 results = [value for value in node.results if owns(value)]
-                nodes += _release(value for value in (*self.used[node], *results) if value not in live)
+                nodes += _release(
+                    value for value in (*self.used[node], *results) if value not in live
+                )
                 live = {value: None for value in live if value not in results} | self.used[node]
                 if node.op is control.BLOCK:
                     self.at[node] = live
@@ -76,7 +86,9 @@ class _Liveness:
         needed = [self.at.get(each.attrs.get("target"), {}) | self.used[each] for each in inside]  # type: ignore[arg-type]
         self.at[node] = {value: None for live in needed for value in live if value not in local}
         inner = self.region(node.body)
-        node.body.nodes[:0] = _release(phi for phi in node.body.params if owns(phi) and phi not in inner)
+        node.body.nodes[:0] = _release(
+            phi for phi in node.body.params if owns(phi) and phi not in inner
+        )
         return self.at[node]
 
 

@@ -38,13 +38,21 @@ def lift_guards(graph: Graph) -> None:
         for node in function.body.walk():
             site = node.attrs.get("site")
             constant = all(isinstance(value, Constant) or value in fixed for value in node.inputs)
-            assumed = not node.op.exits or node.attrs.get("guard") or (node.results and site.name != "raise")
+            assumed = (
+                not node.op.exits
+                or node.attrs.get("guard")
+                or (node.results and site.name != "raise")
+            )
             if node.op.repeatable and constant and assumed and not conflict(writes, node.reads):
                 if not (site and site.pinned):
                     lifted.append(node)
                     fixed.update(node.results)
     for region in [main.body, *(node.region for node in main.body.walk() if node.region)]:
-        region.nodes = [each for node in region.nodes for each in (node, *(_copies(lifted, node) if node in anchors else ()))]
+        region.nodes = [
+            each
+            for node in region.nodes
+            for each in (node, *(_copies(lifted, node) if node in anchors else ()))
+        ]
     moved = set(lifted)
     needed = {value for node in graph.walk() if node not in moved for value in node.uses()}
     dropped = set()
@@ -54,7 +62,10 @@ def lift_guards(graph: Graph) -> None:
         else:
             needed.update(node.uses())
     for function in graph.functions[1:]:
-        for region in [function.body, *(node.region for node in function.body.walk() if node.region)]:
+        for region in [
+            function.body,
+            *(node.region for node in function.body.walk() if node.region),
+        ]:
             region.nodes = [node for node in region.nodes if node not in dropped]
     remove_dead_code(graph)
 
@@ -78,7 +89,9 @@ def _copies(nodes: list[Node], anchor: Node) -> list[Node]:
             twins[result] = arrays.fresh(result.type, least=2 * bool(node.attrs.get("guard")))
             twins[result].limits = result.limits
         inputs = [twins.get(value, value) for value in node.inputs]
-        copy = Node(node.op, inputs, [twins[result] for result in node.results], node.place, **node.attrs)
+        copy = Node(
+            node.op, inputs, [twins[result] for result in node.results], node.place, **node.attrs
+        )
         copy.reads, copy.snapshot = node.reads, node.snapshot and anchor.snapshot
         copy.attrs["moved"] = True
         copies.append(copy)

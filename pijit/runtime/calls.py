@@ -27,7 +27,15 @@ def leave(handler: int, number: int, words: int, culprit: int, pending: int, is_
     """
     if pending == 1:
         pending = take_exception()
-    made = PyObject_CallFunction(handler, b"LLOOL", number, words, culprit or address(None), pending or address(None), is_last)
+    made = PyObject_CallFunction(
+        handler,
+        b"LLOOL",
+        number,
+        words,
+        culprit or address(None),
+        pending or address(None),
+        is_last,
+    )
     if pending:
         drop(pending)
     return made or take_exception()
@@ -57,7 +65,10 @@ def call_with_word(function: int, word: int) -> int:
 def str_equal(left: int, right: int) -> int:
     if left == right:
         return 1
-    return load(left + layouts.OB_TYPE) == address(_STR) and PyObject_RichCompareBool(left, right, 2) == 1
+    return (
+        load(left + layouts.OB_TYPE) == address(_STR)
+        and PyObject_RichCompareBool(left, right, 2) == 1
+    )
 
 
 @routine

@@ -1,13 +1,7 @@
 """The infer table: what a known callable means in a graph. Importing it fills the table."""
 
-from pijit.special_funcs import (  # noqa: F401
-    attributes,
-    builtin_functions,
-    classes,
-    containers,
-    definitions,
-    iterators,
-    math_module,
-    numbers,
-    numpy,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

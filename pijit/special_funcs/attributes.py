@@ -65,7 +65,9 @@ def guard_class(b: Builder, cls: type, instance: Value | None = None) -> Any:
     if site.failures > 1 or site.misses > 3:
         raise Decline(f"the class `{cls.__name__}` keeps changing")
     inputs, result = ([], None) if instance is None else ([instance], instance.type)
-    checked = b.emit(objects.SAME_CLASS, inputs, result, cls=cls, site=site, guard=not site.failures)
+    checked = b.emit(
+        objects.SAME_CLASS, inputs, result, cls=cls, site=site, guard=not site.failures
+    )
     if checked is not None:
         checked.hint = b.hint_of(instance)  # type: ignore[arg-type]
     return checked
@@ -92,7 +94,21 @@ def _is_method(found: Any) -> bool:
 
 def _has_plain_lookup(cls: type) -> bool:
     found = class_attribute(cls, "__getattribute__")
-    owners = (object, tuple, list, dict, set, str, bytes, int, float, complex, SimpleNamespace, range, frozenset)
+    owners = (
+        object,
+        tuple,
+        list,
+        dict,
+        set,
+        str,
+        bytes,
+        int,
+        float,
+        complex,
+        SimpleNamespace,
+        range,
+        frozenset,
+    )
     return getattr(found, "__objclass__", None) in owners
 
 
@@ -132,12 +148,21 @@ def get_attribute(b: Builder, owner: Abstract, name_value: Abstract) -> Any:
             return scopes.read_global(b, vars(owner.value), name, with_builtins=False)
         if isinstance(owner.value, type):
             return _of_class(b, owner.value, name)
-        if isinstance(owner.value, np.dtype) and name in ("kind", "itemsize", "type", "name", "char"):
+        if isinstance(owner.value, np.dtype) and name in (
+            "kind",
+            "itemsize",
+            "type",
+            "name",
+            "char",
+        ):
             return lift(getattr(owner.value, name))
     if (parts := b.parts(owner, SUPER)) is not None:
         after, instance = parts.items
         cls = stable_class(b, instance)
-        if after.value not in cls.__mro__ or (found := class_attribute(cls, name, after.value)) is MISSING:
+        if (
+            after.value not in cls.__mro__
+            or (found := class_attribute(cls, name, after.value)) is MISSING
+        ):
             return NotImplemented
         return _bind(b, found, instance, cls)
     cls = stable_class(b, owner)
@@ -147,7 +172,11 @@ def get_attribute(b: Builder, owner: Abstract, name_value: Abstract) -> Any:
         raise Decline(f"`{cls.__name__}` has its own way to look up attributes")
     found = class_attribute(cls, name)
     is_slot = type(found) is MemberDescriptorType and is_mutable(found.__objclass__)
-    if found is not MISSING and not is_slot and (inspect.isdatadescriptor(found) or not cls.__dictoffset__):
+    if (
+        found is not MISSING
+        and not is_slot
+        and (inspect.isdatadescriptor(found) or not cls.__dictoffset__)
+    ):
         return _bind(b, found, owner, cls)
     if (parts := b.parts(owner)) is not None:
         if parts.kind is kinds.INSTANCE and name in parts.static[1]:
@@ -166,7 +195,11 @@ def _of_instance(b: Builder, owner: Value, cls: type, name: str, found: Any) -> 
     if found is MISSING and class_attribute(cls, "__getattr__") is not MISSING:
         if b.hint_of(owner).part(("attr", name)).type is None:
             return NotImplemented
-    if not binds and found is not MISSING and class_attribute(type(found), "__get__") is not MISSING:
+    if (
+        not binds
+        and found is not MISSING
+        and class_attribute(type(found), "__get__") is not MISSING
+    ):
         return NotImplemented
     if not cls.__dictoffset__ and class_attribute(cls, name) is MISSING:
         return NotImplemented
@@ -176,7 +209,9 @@ def _of_instance(b: Builder, owner: Value, cls: type, name: str, found: Any) -> 
     if binds and hint.type is None:
         # The instance could shadow the method at any time.
         function = Constant(getattr(found, "__func__", found))
-        b.emit(objects.NOT_SHADOWED, [*inputs, function], None, _effects(name), site=site, guard=True)
+        b.emit(
+            objects.NOT_SHADOWED, [*inputs, function], None, _effects(name), site=site, guard=True
+        )
         return _bind(b, found, owner, cls)
     if hint.type is None and found is not MISSING:
         hint = b.session.hint_for(found)
@@ -198,7 +233,11 @@ def _of_class(b: Builder, cls: type, name: str) -> Any:
     guard_class(b, cls)
     if _is_method(found):
         return Constant(found)
-    return NotImplemented if type(found) is ClassMethodDescriptorType else _through_class(b, found, cls)
+    return (
+        NotImplemented
+        if type(found) is ClassMethodDescriptorType
+        else _through_class(b, found, cls)
+    )
 
 
 @entry(setattr, unions=True)
@@ -207,7 +246,9 @@ def set_attribute(b: Builder, owner: Abstract, name: Abstract, value: Abstract) 
     setter = class_attribute(cls, "__setattr__")
     if type(setter) is FunctionType:
         return b.tail_call(setter, owner, name, value)
-    if getattr(setter, "__objclass__", None) not in (object, SimpleNamespace) or issubclass(cls, DEFINITIONS):
+    if getattr(setter, "__objclass__", None) not in (object, SimpleNamespace) or issubclass(
+        cls, DEFINITIONS
+    ):
         return NotImplemented
     return plain_set_attribute(b, owner, name, value)
 
@@ -219,7 +260,9 @@ def plain_set_attribute(b: Builder, owner: Abstract, name_value: Abstract, value
     if type(found) is property and found.fset is not None:
         return b.tail_call(found.fset, owner, value)
     is_slot = type(found) is MemberDescriptorType and is_mutable(found.__objclass__)
-    if not is_slot and (inspect.isdatadescriptor(found) or not cls.__dictoffset__ or issubclass(cls, DEFINITIONS)):
+    if not is_slot and (
+        inspect.isdatadescriptor(found) or not cls.__dictoffset__ or issubclass(cls, DEFINITIONS)
+    ):
         return NotImplemented
     if (parts := b.parts(owner, kinds.INSTANCE)) is not None:
         assert isinstance(owner, Ref)
@@ -230,7 +273,10 @@ def plain_set_attribute(b: Builder, owner: Abstract, name_value: Abstract, value
         return NotImplemented
     b.rely_on("has attribute")
     inputs = [guard_class(b, cls, owner), Constant(name), boxed := b.box(value)]
-    b.wrote(b.node(objects.SET_ATTR, inputs, site=b.site("has attribute")), graph.ITEMS | {("attr", name)})
+    b.wrote(
+        b.node(objects.SET_ATTR, inputs, site=b.site("has attribute")),
+        graph.ITEMS | {("attr", name)},
+    )
     b.expect(b.hint_of(owner), value, ("attr", name))
     b.state.reads[objects.GET_ATTR, *inputs[:2], OBJECT] = boxed, _effects(name)
     b.state.reads["refined", boxed] = value, _effects(name)
@@ -250,17 +296,30 @@ def make_super(b: Builder, *args: Abstract) -> Any:
             args = scopes.read_cell(b, frame.variables["__class__"]), instance
         if not isinstance(args[0], Constant):
             return b.tail_call(super, *args)
-    return Parts(SUPER, None, args) if len(args) == 2 and isinstance(args[0], Constant) else NotImplemented
+    return (
+        Parts(SUPER, None, args)
+        if len(args) == 2 and isinstance(args[0], Constant)
+        else NotImplemented
+    )
 
 
 def special_method(b: Builder, owner: Abstract, name: str) -> Abstract:
     """A method that is looked up on the class alone."""
     owner = b.state.resolve(owner)
-    if b.class_of(owner) is not None and _is_method(found := class_attribute(stable_class(b, owner), name)):
+    if b.class_of(owner) is not None and _is_method(
+        found := class_attribute(stable_class(b, owner), name)
+    ):
         return Parts(kinds.METHOD, None, (Constant(found), owner))
     reason = "the class of the context manager is not known"
     with b.detailed(name):
-        return python.pure(b, "return a0(a1, a2)", [Constant(_look_up_special), b.box(owner), Constant(name)], returns=OBJECT, level=Level.LAX, reason=reason)
+        return python.pure(
+            b,
+            "return a0(a1, a2)",
+            [Constant(_look_up_special), b.box(owner), Constant(name)],
+            returns=OBJECT,
+            level=Level.LAX,
+            reason=reason,
+        )
 
 
 def _look_up_special(owner: Any, name: str) -> Any:

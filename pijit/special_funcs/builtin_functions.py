@@ -29,7 +29,9 @@ def identical(b: Builder, left: Abstract, right: Abstract) -> Any:
     if isinstance(left, Ref) or isinstance(right, Ref):
         return FALSE
     value, other = (right, left) if isinstance(left, Constant) else (left, right)
-    first, second = ([member.cls for member in types.members(b.type_of(each))] for each in (value, other))
+    first, second = (
+        [member.cls for member in types.members(b.type_of(each))] for each in (value, other)
+    )
     if None not in first + second and not set(first) & set(second):
         return FALSE
     if isinstance(value, Value) and isinstance(other, Value):
@@ -80,7 +82,9 @@ def is_instance(b: Builder, value: Abstract, wanted: Abstract) -> Any:
     options = options if isinstance(options, tuple) else getattr(options, "__args__", (options,))
     # An abstract class may adopt a class later, but Python's own types are settled.
     metaclasses = (type, abc.ABCMeta) if not is_mutable(cls) else (type,)
-    if class_attribute(cls, "__class__") is not vars(object)["__class__"] and not issubclass(cls, type):
+    if class_attribute(cls, "__class__") is not vars(object)["__class__"] and not issubclass(
+        cls, type
+    ):
         return NotImplemented
     if any(option in cls.__mro__ for option in options):
         return TRUE
@@ -92,7 +96,10 @@ def is_instance(b: Builder, value: Abstract, wanted: Abstract) -> Any:
 @entry(operator.or_)
 def union_of_classes(b: Builder, left: Abstract, right: Abstract) -> Any:
     if isinstance(left, Constant) and isinstance(right, Constant):
-        if all(type(each.value) in (type, type(int | str), type(None)) for each in (left, right)) and left != NONE:
+        if (
+            all(type(each.value) in (type, type(int | str), type(None)) for each in (left, right))
+            and left != NONE
+        ):
             return Constant(left.value | right.value)
     return NotImplemented
 
@@ -107,17 +114,30 @@ def is_callable(b: Builder, value: Abstract) -> Any:
 for _function in operator.eq, operator.ne:
 
     @entry(_function)
-    def compare_plainly(b: Builder, left: Abstract, right: Abstract, *, function: Any = _function) -> Any:
+    def compare_plainly(
+        b: Builder, left: Abstract, right: Abstract, *, function: Any = _function
+    ) -> Any:
         """Text, `None`, dtypes and classes: equality that needs no arithmetic."""
         simple = (str, bytes, type(None))
-        if all(isinstance(each, Constant) and (type(each.value) in simple or (isinstance(each.value, DEFINITIONS) and not is_mutable(type(each.value)))) for each in (left, right)):
+        if all(
+            isinstance(each, Constant)
+            and (
+                type(each.value) in simple
+                or (isinstance(each.value, DEFINITIONS) and not is_mutable(type(each.value)))
+            )
+            for each in (left, right)
+        ):
             return lift(function(left.value, right.value))  # type: ignore[union-attr]
         first, second = b.type_of(left), b.type_of(right)
         if first == second == Object(str):
             equal = b.emit(objects.C_CALL, [left, right], BOOL, graph.NOTHING, function="str_equal")  # type: ignore[list-item]
             return equal if function is operator.eq else b.negate(equal)
         pair = {first.cls, second.cls}
-        if len(pair) == 2 and pair & {str, type(None)} and pair <= {str, type(None), int, float, bool, list, tuple, dict}:
+        if (
+            len(pair) == 2
+            and pair & {str, type(None)}
+            and pair <= {str, type(None), int, float, bool, list, tuple, dict}
+        ):
             return Constant(function is operator.ne)
         return NotImplemented
 

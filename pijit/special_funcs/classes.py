@@ -38,7 +38,9 @@ def instantiate(b: Builder, cls: type, args: list[Abstract], kwargs: dict[str, A
     return instance
 
 
-def _named_tuple(b: Builder, cls: Any, new: Any, args: list[Abstract], kwargs: dict[str, Abstract]) -> Any:
+def _named_tuple(
+    b: Builder, cls: Any, new: Any, args: list[Abstract], kwargs: dict[str, Abstract]
+) -> Any:
     if "_tuple_new" not in getattr(new, "__globals__", ()):
         return NotImplemented
     guard_class(b, cls)
@@ -47,7 +49,11 @@ def _named_tuple(b: Builder, cls: Any, new: Any, args: list[Abstract], kwargs: d
         return NotImplemented
     defaults = zip(reversed(cls._fields), reversed(new.__defaults__ or ()), strict=False)
     given = {name: lift(default) for name, default in defaults} | given | kwargs
-    return make_tuple([given[name] for name in cls._fields], cls) if given.keys() == {*cls._fields} else NotImplemented
+    return (
+        make_tuple([given[name] for name in cls._fields], cls)
+        if given.keys() == {*cls._fields}
+        else NotImplemented
+    )
 
 
 def user_method(b: Builder, value: Abstract, name: str) -> Any:
@@ -59,7 +65,9 @@ def user_method(b: Builder, value: Abstract, name: str) -> Any:
     return found if isinstance(found, FunctionType | JITTED) else None
 
 
-def call_special(b: Builder, name: str, owner: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Any:
+def call_special(
+    b: Builder, name: str, owner: Abstract, /, *args: Abstract, **kwargs: Abstract
+) -> Any:
     method = user_method(b, owner, name)
     return NotImplemented if method is None else b.tail_call(method, owner, *args, **kwargs)
 
@@ -99,9 +107,16 @@ def _operator(function: Any, names: tuple[str, ...], reflected: str) -> None:
         first, second = b.class_of(left), b.class_of(right)
         if first is None or second is None or (first is not second and issubclass(second, first)):
             return NotImplemented
-        calls = [(name, left, right) for name in names if class_attribute(first, name) is not MISSING]
+        calls = [
+            (name, left, right) for name in names if class_attribute(first, name) is not MISSING
+        ]
         if first in (int, float, bool, complex):
-            calls = [(reflected, right, left)] if class_attribute(second, "__index__") is MISSING and not issubclass(second, int | float | complex) else []
+            calls = (
+                [(reflected, right, left)]
+                if class_attribute(second, "__index__") is MISSING
+                and not issubclass(second, int | float | complex)
+                else []
+            )
         if not calls or (method := user_method(b, calls[0][1], calls[0][0])) is None:
             return NotImplemented
         # CPython could not finish the operator if the method gave up, so it is not resumed.
@@ -116,5 +131,12 @@ def _operator(function: Any, names: tuple[str, ...], reflected: str) -> None:
 for _name in "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split():
     _operator(getattr(operator, f"__{_name}__"), (f"__{_name}__",), f"__r{_name}__")
     _operator(getattr(operator, f"i{_name}"), (f"__i{_name}__", f"__{_name}__"), f"__r{_name}__")
-for _name, _mirror in ("lt", "gt"), ("le", "ge"), ("eq", "eq"), ("ne", "ne"), ("gt", "lt"), ("ge", "le"):
+for _name, _mirror in (
+    ("lt", "gt"),
+    ("le", "ge"),
+    ("eq", "eq"),
+    ("ne", "ne"),
+    ("gt", "lt"),
+    ("ge", "le"),
+):
     _operator(getattr(operator, _name), (f"__{_name}__",), f"__{_mirror}__")

@@ -60,7 +60,12 @@ def read_item(b: Builder, value: Value, hint: Hint, *keys: Any) -> Abstract:
     for key in keys:
         if hint.part(key).consult() is not None:
             return b.refine(value, hint.part(key))
-    if not b.failed("is filled") and hint.type is not None and (hint.examples or hint.parts.keys() <= {ITEM, KEY, *keys}) and not b.site("type").seen.type:
+    if (
+        not b.failed("is filled")
+        and hint.type is not None
+        and (hint.examples or hint.parts.keys() <= {ITEM, KEY, *keys})
+        and not b.site("type").seen.type
+    ):
         # Nothing has been stored yet. Another round will come here knowing what is.
         b.exit("is filled")
     return b.refine(value, None)
@@ -81,14 +86,27 @@ def get_from_sequence(b: Builder, sequence: Abstract, index: Abstract) -> Any:
     if b.class_of(index) is slice:
         return _slice(b, sequence, parts, index)
     if parts is not None and isinstance(index := numbers.as_index(b, index), Constant):
-        return parts.items[index.value] if -len(parts.items) <= index.value < len(parts.items) else b.exit()
-    if parts is not None and len({b.type_of(item) for item in parts.items}) == 1 and len(parts.items) <= 8:
+        return (
+            parts.items[index.value]
+            if -len(parts.items) <= index.value < len(parts.items)
+            else b.exit()
+        )
+    if (
+        parts is not None
+        and len({b.type_of(item) for item in parts.items}) == 1
+        and len(parts.items) <= 8
+    ):
         if isinstance(b.type_of(parts.items[0]), types.Scalar):
             position = numbers.position(b, index, Sym.of(len(parts.items)))  # type: ignore[arg-type]
             return numbers.pick(b, position, parts.items)
     boxed = b.box(sequence)
     cls = list if cls is list else tuple
-    inputs = [boxed, _position(b, boxed, index) if parts is None or cls is list else numbers.position(b, index, Sym.of(len(parts.items)))]  # type: ignore[arg-type]
+    inputs = [
+        boxed,
+        _position(b, boxed, index)
+        if parts is None or cls is list
+        else numbers.position(b, index, Sym.of(len(parts.items))),
+    ]  # type: ignore[arg-type]
     item = b.emit(objects.SEQUENCE_GET, inputs, OBJECT, _reads(cls), cls=cls, site=b.site("raise"))
     hint = b.hint_of(boxed)
     exact = [("at", index.value)] if isinstance(index, Constant) and cls is tuple else []
@@ -97,7 +115,9 @@ def get_from_sequence(b: Builder, sequence: Abstract, index: Abstract) -> Any:
 
 def _slice(b: Builder, sequence: Abstract, parts: Parts | None, index: Abstract) -> Any:
     bounds = b.parts(index)
-    if bounds is None or not all(b.type_of(item) == types.NONE or numbers.is_integer(item) for item in bounds.items):
+    if bounds is None or not all(
+        b.type_of(item) == types.NONE or numbers.is_integer(item) for item in bounds.items
+    ):
         return NotImplemented
     if parts is not None and all(isinstance(item, Constant) for item in bounds.items):
         if bounds.items[2] != Constant(0):
@@ -108,7 +128,9 @@ def _slice(b: Builder, sequence: Abstract, parts: Parts | None, index: Abstract)
     return _derived(b, "PyObject_GetItem", b.box(sequence), b.box(index))
 
 
-def _derived(b: Builder, function: str, source: Value, *others: Value, cls: type | None = None) -> Value:
+def _derived(
+    b: Builder, function: str, source: Value, *others: Value, cls: type | None = None
+) -> Value:
     """A new list or tuple of the items of others."""
     cls = cls or (list if source.type.cls is list else tuple)
     result = b.emit(objects.C_CALL, [source, *others], Object(cls), function=function)
@@ -133,7 +155,13 @@ def set_in_list(b: Builder, target: Abstract, index: Abstract, value: Abstract) 
         _update(b, target, items)
         return NONE
     boxed = b.box(target)
-    b.wrote(b.node(objects.LIST_SET, [boxed, _position(b, boxed, index), b.box(value)], site=b.site("raise")))
+    b.wrote(
+        b.node(
+            objects.LIST_SET,
+            [boxed, _position(b, boxed, index), b.box(value)],
+            site=b.site("raise"),
+        )
+    )
     b.expect(b.hint_of(boxed), value, ITEM)
     return NONE
 
@@ -216,7 +244,11 @@ def repeat(b: Builder, left: Abstract, right: Abstract) -> Any:
     if b.class_of(sequence) not in (list, tuple) or b.type_of(count) != INT:
         return NotImplemented
     assert isinstance(count, Value)
-    if (parts := b.parts(sequence)) is not None and isinstance(count, Constant) and count.value * len(parts.items) <= 16:
+    if (
+        (parts := b.parts(sequence)) is not None
+        and isinstance(count, Constant)
+        and count.value * len(parts.items) <= 16
+    ):
         items = parts.items * count.value
         return b.new(kinds.LIST, None, items) if parts.kind is kinds.LIST else make_tuple(items)
     b.require(b.at_least(2**31, count), "fits memory")
@@ -227,7 +259,11 @@ def repeat(b: Builder, left: Abstract, right: Abstract) -> Any:
 def make_list(b: Builder, source: Abstract = make_tuple([])) -> Any:  # noqa: B008
     if (parts := sequence_parts(b, source)) is not None:
         return b.new(kinds.LIST, None, parts.items)
-    return _derived(b, "PySequence_List", b.box(source), cls=list) if b.class_of(source) in (list, tuple) else NotImplemented
+    return (
+        _derived(b, "PySequence_List", b.box(source), cls=list)
+        if b.class_of(source) in (list, tuple)
+        else NotImplemented
+    )
 
 
 @entry(tuple)
@@ -236,7 +272,11 @@ def to_tuple(b: Builder, source: Abstract = make_tuple([])) -> Any:  # noqa: B00
         return source
     if (parts := sequence_parts(b, source)) is not None:
         return make_tuple(parts.items)
-    return _derived(b, "PyList_AsTuple", b.box(source), cls=tuple) if b.class_of(source) is list else NotImplemented
+    return (
+        _derived(b, "PyList_AsTuple", b.box(source), cls=tuple)
+        if b.class_of(source) is list
+        else NotImplemented
+    )
 
 
 # Dicts and sets
@@ -245,7 +285,10 @@ def to_tuple(b: Builder, source: Abstract = make_tuple([])) -> Any:  # noqa: B00
 def _is_plain_key(kind: Type) -> bool:
     if isinstance(kind, types.Tuple):
         return all(map(_is_plain_key, kind.items))
-    return all(isinstance(m, types.Scalar | types.Unit) or m.cls in (str, bytes, int) for m in types.members(kind))
+    return all(
+        isinstance(m, types.Scalar | types.Unit) or m.cls in (str, bytes, int)
+        for m in types.members(kind)
+    )
 
 
 def _is_static_key(key: Abstract) -> bool:
@@ -296,7 +339,9 @@ def static_items(b: Builder, table: Abstract) -> dict[Constant, Abstract] | None
     items, cursor = {}, Constant(0)
     for name in example:
         cursor, key, value = b.node(objects.DICT_NEXT, [table, cursor], INT, OBJECT, OBJECT).results
-        same = b.emit(objects.C_CALL, [key, Constant(name)], BOOL, graph.NOTHING, function="str_equal")
+        same = b.emit(
+            objects.C_CALL, [key, Constant(name)], BOOL, graph.NOTHING, function="str_equal"
+        )
         b.emit(control.CHECK, [same], site=site, guard=True)
         items[Constant(name)] = b.refine(value, hint.part(("at", name)), name)
     return items
@@ -329,12 +374,18 @@ def get_from_dict(b: Builder, table: Abstract, key: Abstract) -> Any:
 def set_in_dict(b: Builder, table: Abstract, key: Abstract, value: Abstract) -> Any:
     if b.class_of(table) is not dict:
         return NotImplemented
-    if (parts := b.parts(table)) is not None and _is_static_key(key) and len(parts.items) < MAX_VIRTUAL:
+    if (
+        (parts := b.parts(table)) is not None
+        and _is_static_key(key)
+        and len(parts.items) < MAX_VIRTUAL
+    ):
         held = dict(zip(parts.static, parts.items, strict=True)) | {key: value}
         _update(b, table, list(held.values()), tuple(held))
         return NONE
     boxed = b.box(table)
-    b.wrote(b.node(objects.DICT_SET, [boxed, _real_key(b, key), b.box(value)]), _dict_writes(b, boxed))
+    b.wrote(
+        b.node(objects.DICT_SET, [boxed, _real_key(b, key), b.box(value)]), _dict_writes(b, boxed)
+    )
     hint = b.hint_of(boxed)
     b.expect(hint, key, KEY)
     b.expect(hint, value, ITEM, *([("at", key.value)] if _is_static_key(key) else []))  # type: ignore[union-attr]
@@ -365,7 +416,9 @@ def delete_from_dict(b: Builder, table: Abstract, key: Abstract) -> Any:
 for _method, _function in (set.add, "PySet_Add"), (set.discard, "PySet_Discard"):
 
     @entry(_method)
-    def change_set(b: Builder, target: Abstract, key: Abstract, *, function: str = _function) -> Any:
+    def change_set(
+        b: Builder, target: Abstract, key: Abstract, *, function: str = _function
+    ) -> Any:
         if b.class_of(target) is not set:
             return NotImplemented
         mutate(b, function, b.box(target), _real_key(b, key))
@@ -377,12 +430,18 @@ for _method, _function in (set.add, "PySet_Add"), (set.discard, "PySet_Discard")
 def make_slice(b: Builder, *bounds: Abstract) -> Any:
     if not 1 <= len(bounds) <= 3:
         return NotImplemented
-    return Parts(kinds.SLICE, None, (NONE, *bounds, NONE) if len(bounds) == 1 else (*bounds, NONE)[:3])
+    return Parts(
+        kinds.SLICE, None, (NONE, *bounds, NONE) if len(bounds) == 1 else (*bounds, NONE)[:3]
+    )
 
 
 @entry(operator.getitem)
 def get_from_text(b: Builder, text: Abstract, index: Abstract) -> Any:
-    if isinstance(text, Constant) and type(text.value) in (str, bytes) and isinstance(index, Constant):
+    if (
+        isinstance(text, Constant)
+        and type(text.value) in (str, bytes)
+        and isinstance(index, Constant)
+    ):
         if type(index.value) is int and -len(text.value) <= index.value < len(text.value):
             return lift(text.value[index.value])
     return NotImplemented

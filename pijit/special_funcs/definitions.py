@@ -131,7 +131,9 @@ def add_up(iterable: Any, /, start: Any = 0) -> Any:
             if type(item) is float or (_COMPENSATES_INTS and is_int):
                 term = float(item)
                 bigger = total + term
-                lost += (total - bigger) + term if abs(total) >= abs(term) else (term - bigger) + total
+                lost += (
+                    (total - bigger) + term if abs(total) >= abs(term) else (term - bigger) + total
+                )
                 total = bigger
                 continue
             if not is_int:

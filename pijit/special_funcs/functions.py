@@ -52,7 +52,9 @@ def _may_inline(b: Builder, function: FunctionType) -> bool:
     package = module.partition(".")[0]
     if function.__code__ in FORBIDDEN or package == "pijit":
         return is_definition(function.__globals__)
-    if package == b.session.memory["home"] or any(f"{module}.".startswith(f"{m}.") for m in INLINED_MODULES):
+    if package == b.session.memory["home"] or any(
+        f"{module}.".startswith(f"{m}.") for m in INLINED_MODULES
+    ):
         return True
     return not file.startswith(_installed()) and "site-packages" not in file
 
@@ -65,7 +67,9 @@ def python_function(b: Builder, callee: Abstract) -> Callee | None:
             code.value,
             scope.value,
             lambda: list(given["closure"].items) if "closure" in given else [],
-            lambda key: _pick(b, given.get("kwdefaults" if isinstance(key, str) else "defaults"), key),
+            lambda key: _pick(
+                b, given.get("kwdefaults" if isinstance(key, str) else "defaults"), key
+            ),
         )
     if not isinstance(callee, Value) or callee.type != Object(FunctionType):
         return None
@@ -74,7 +78,9 @@ def python_function(b: Builder, callee: Abstract) -> Callee | None:
         raise Decline("it is not known which function is called")
     example = hint.examples[0]
     if not _may_inline(b, example):
-        raise Decline(f"`{example.__module__}.{example.__qualname__}` is library code, which is not inlined")
+        raise Decline(
+            f"`{example.__module__}.{example.__qualname__}` is library code, which is not inlined"
+        )
     trusted = is_definition(example.__globals__)
 
     def field(name: str) -> Value:
@@ -95,7 +101,14 @@ def python_function(b: Builder, callee: Abstract) -> Callee | None:
         closure, held = field("__closure__"), hint.part(("attr", "__closure__"))
         found = []
         for position in range(len(example.__closure__)):
-            cell = b.emit(objects.SEQUENCE_GET, [closure, position], OBJECT, graph.NOTHING, cls=tuple, site=b.site("raise"))
+            cell = b.emit(
+                objects.SEQUENCE_GET,
+                [closure, position],
+                OBJECT,
+                graph.NOTHING,
+                cls=tuple,
+                site=b.site("raise"),
+            )
             cell.hint = held.part(("at", position))
             found.append(cell)
         return found
@@ -119,7 +132,9 @@ def _pick(b: Builder, defaults: Abstract | None, key: int | str) -> Abstract | N
     return b.call(operator.getitem, defaults, key)
 
 
-def call_other(b: Builder, callee: Abstract, args: list[Abstract], kwargs: dict[str, Abstract]) -> Any:
+def call_other(
+    b: Builder, callee: Abstract, args: list[Abstract], kwargs: dict[str, Abstract]
+) -> Any:
     """A call to something that is no plain function: a class, a method or an object."""
     if isinstance(callee, Constant):
         function = callee.value
@@ -127,7 +142,9 @@ def call_other(b: Builder, callee: Abstract, args: list[Abstract], kwargs: dict[
             return b.tail_call(function.__wrapped__, *args, **kwargs)  # type: ignore[attr-defined]
         if isinstance(function, type):
             return classes.instantiate(b, function, args, kwargs)
-        if type(function) is BuiltinFunctionType and not isinstance(function.__self__, ModuleType | type | None):
+        if type(function) is BuiltinFunctionType and not isinstance(
+            function.__self__, ModuleType | type | None
+        ):
             method = attributes.class_attribute(type(function.__self__), function.__name__)
             if callable(method) and not purity.is_random(function):
                 owner = b.refine(Constant(function.__self__), b.session.hint_for(function.__self__))
@@ -137,7 +154,11 @@ def call_other(b: Builder, callee: Abstract, args: list[Abstract], kwargs: dict[
         example = b.hint_of(callee).example
         if type(example) is MethodType and purity.is_random(example):
             b.guard_identity(callee, example, b.site("same function"))
-            return NotImplemented if isinstance(callee, Constant) else b.tail_call(example, *args, **kwargs)
+            return (
+                NotImplemented
+                if isinstance(callee, Constant)
+                else b.tail_call(example, *args, **kwargs)
+            )
         function, owner = (method_part(b, callee, name) for name in ("__func__", "__self__"))
         return b.tail_call(function, owner, *args, **kwargs)
     return classes.call_special(b, "__call__", callee, *args, **kwargs)

@@ -58,13 +58,17 @@ class _Counting(IteratorKind):
     def advance(self, b: Builder, parts: Parts, stop: Stop) -> tuple[Abstract, Parts]:
         first, value, end, step = parts.items
         b.leave_if(b.at_least(value, end) if parts.static else b.at_least(end, value), stop)
-        item = b.counter(value, *((first, Sym.of(end) - 1) if parts.static else (Sym.of(end) + 1, first)))
+        item = b.counter(
+            value, *((first, Sym.of(end) - 1) if parts.static else (Sym.of(end) + 1, first))
+        )
         return item, parts.holding([first, (Sym.of(item) + step).plain(), end, step])
 
     def remaining(self, b: Builder, parts: Parts) -> tuple[int | None, bool]:
         _, value, end, step = map(Sym.of, parts.items)
         distance = (end - value).number
-        return None if distance is None or step.number is None else len(range(0, distance, step.number)), False
+        return None if distance is None or step.number is None else len(
+            range(0, distance, step.number)
+        ), False
 
 
 class _Indexing(IteratorKind):
@@ -85,12 +89,20 @@ class _Indexing(IteratorKind):
         b.leave_if(b.at_least(position, length), stop)
         index = b.counter(position, 0, Sym.of(length) - 1)
         item = b.call(operator.getitem, sequence, index)
-        return item, parts.holding([sequence, (Sym.of(index) + (-1 if parts.static else 1)).plain()])
+        return item, parts.holding(
+            [sequence, (Sym.of(index) + (-1 if parts.static else 1)).plain()]
+        )
 
     def remaining(self, b: Builder, parts: Parts) -> tuple[int | None, bool]:
         sequence, position = b.state.resolve(parts.items[0]), Sym.of(parts.items[1]).number
         held = b.parts(sequence)
-        length = len(held.items) if held else sequence.type.shape[0] if isinstance(sequence, ArrayValue) else None
+        length = (
+            len(held.items)
+            if held
+            else sequence.type.shape[0]
+            if isinstance(sequence, ArrayValue)
+            else None
+        )
         if length is None or position is None:
             return None, False
         return max(0, position + 1 if parts.static else length - position), held is not None
@@ -122,7 +134,9 @@ class _DictWalk(IteratorKind):
             cursor = Constant(taken.value + 1)
         else:
             boxed = b.box(table)
-            cursor, key, value = b.node(objects.DICT_NEXT, [boxed, cursor], INT, OBJECT, OBJECT).results
+            cursor, key, value = b.node(
+                objects.DICT_NEXT, [boxed, cursor], INT, OBJECT, OBJECT
+            ).results
             b.leave_if(b.at_least(-1, cursor), stop)
             hint = b.hint_of(boxed)
             key = key if parts.static == "values" else b.refine(key, hint.part(KEY), KEY)
@@ -174,7 +188,10 @@ class _Zip(IteratorKind):
         steps = []
         for position, inner in enumerate(parts.items):
             # CPython can redo the step only while no iterator outside this one has moved.
-            redoable = all(isinstance(each, Parts) and each.kind in (COUNTING, INDEXING) for each in parts.items[:position])
+            redoable = all(
+                isinstance(each, Parts) and each.kind in (COUNTING, INDEXING)
+                for each in parts.items[:position]
+            )
             ends = stop if not parts.static else b.exit if position else all_end
             with b.detailed(position):
                 steps.append((advance if redoable else advance_atomically)(b, inner, ends))
@@ -182,7 +199,9 @@ class _Zip(IteratorKind):
 
     def remaining(self, b: Builder, parts: Parts) -> tuple[int | None, bool]:
         counts = [remaining(b, inner) for inner in parts.items]
-        return min((count for count, _ in counts if count is not None), default=None), any(held for _, held in counts)
+        return min((count for count, _ in counts if count is not None), default=None), any(
+            held for _, held in counts
+        )
 
 
 class _Map(IteratorKind):
@@ -226,7 +245,9 @@ def advance(b: Builder, iterator: Abstract, stop: Stop) -> tuple[Abstract, Abstr
         assert isinstance(iterator, Value)
         level = Level.COMPATIBLE if purity.is_plain(b, iterator) else Level.LAX
         reason = f"the iterator ({iterator.type}) has no native form"
-        item = python.execute(b, "return a0(a1, a2)", [Constant(next), iterator, _SPENT], reason, level)
+        item = python.execute(
+            b, "return a0(a1, a2)", [Constant(next), iterator, _SPENT], reason, level
+        )
         b.leave_if(b.emit(objects.IS, [item, _SPENT], BOOL), stop)
         return item, iterator
     if parts.kind is GENERATOR:
@@ -258,7 +279,11 @@ def remaining(b: Builder, iterator: Abstract) -> tuple[int | None, bool]:
     if index is None:
         return 0, True
     at_header = decode(code.value).instrs[index].op == "for_iter"
-    return remaining(b, parts.items[-1]) if at_header and len(parts.items) == len(names) + 1 else (None, False)
+    return (
+        remaining(b, parts.items[-1])
+        if at_header and len(parts.items) == len(names) + 1
+        else (None, False)
+    )
 
 
 def _is_starting(b: Builder, iterator: Abstract) -> bool:
@@ -269,7 +294,11 @@ def _is_starting(b: Builder, iterator: Abstract) -> bool:
     if parts.kind is GENERATOR and (index := parts.static[2]) is not None:
         instrs = decode(parts.static[0].value).instrs
         nested = any(instr.op == "for_iter" for instr in instrs[index + 1 :])
-        if index == 0 or (nested and instrs[index - 1].arg == ".0") or (nested and instrs[index - 2].arg == ".0"):
+        if (
+            index == 0
+            or (nested and instrs[index - 1].arg == ".0")
+            or (nested and instrs[index - 2].arg == ".0")
+        ):
             return True
     return any(_is_starting(b, item) for item in parts.items)
 
@@ -286,15 +315,22 @@ def _start(b: Builder, iterable: Abstract) -> Parts | None:
     parts, cls = b.parts(iterable), b.class_of(iterable)
     if cls is range:
         start, stop, step = range_parts(b, iterable).items
-        upwards = Sym.of(step).at_least(1) or (not Sym.of(0).at_least(step) and not b.failed("counts up"))
+        upwards = Sym.of(step).at_least(1) or (
+            not Sym.of(0).at_least(step) and not b.failed("counts up")
+        )
         # The counter may pass `stop` by a step, which has to fit 64 bits.
-        b.require(b.at_least(step, 1) if upwards else b.at_least(-1, step), "counts up" if upwards else "counts down")
+        b.require(
+            b.at_least(step, 1) if upwards else b.at_least(-1, step),
+            "counts up" if upwards else "counts down",
+        )
         if Sym.of(step).number not in (1, -1):
             numbers.add(b, stop, step)
         return Parts(COUNTING, upwards, (start, start, stop, step))
     if isinstance(iterable, ArrayValue):
         return Parts(INDEXING, False, (iterable, Constant(0))) if iterable.ndim else None
-    if cls in (list, tuple) or (parts is not None and parts.kind is kinds.TUPLE and "__iter__" not in vars(cls)):  # type: ignore[arg-type]
+    if cls in (list, tuple) or (
+        parts is not None and parts.kind is kinds.TUPLE and "__iter__" not in vars(cls)
+    ):  # type: ignore[arg-type]
         return Parts(INDEXING, False, (iterable, Constant(0)))
     if cls is dict or (parts is not None and parts.kind is DICT_VIEW):
         table, mode = (iterable, "keys") if cls is dict else (parts.items[0], parts.static)  # type: ignore[union-attr]
@@ -379,8 +415,12 @@ def make_reversed(b: Builder, sequence: Abstract) -> Any:
     cls = b.class_of(sequence)
     if cls is range:
         start, _, step = range_parts(b, sequence).items
-        last = numbers.add(b, start, numbers.multiply(b, step, (Sym.of(b.call(len, sequence)) - 1).plain()))
-        backwards = b.call(range, last, numbers.subtract(b, start, step), b.call(operator.neg, step))
+        last = numbers.add(
+            b, start, numbers.multiply(b, step, (Sym.of(b.call(len, sequence)) - 1).plain())
+        )
+        backwards = b.call(
+            range, last, numbers.subtract(b, start, step), b.call(operator.neg, step)
+        )
         return _named(b, _start(b, backwards))
     if cls in (list, tuple) or (isinstance(sequence, ArrayValue) and sequence.ndim):
         return b.new(INDEXING, True, [sequence, (Sym.of(b.call(len, sequence)) - 1).plain()])
@@ -389,7 +429,9 @@ def make_reversed(b: Builder, sequence: Abstract) -> Any:
 
 for _mode in ("keys", "values", "items"):
     entry(getattr(dict, _mode))(
-        lambda b, table, mode=_mode: Parts(DICT_VIEW, mode, (table,)) if b.class_of(table) is dict else NotImplemented
+        lambda b, table, mode=_mode: (
+            Parts(DICT_VIEW, mode, (table,)) if b.class_of(table) is dict else NotImplemented
+        )
     )
 
 
@@ -426,6 +468,8 @@ def adopt(b: Builder, form: Any, values: Iterator[Abstract], typed: bool) -> Abs
     else:
         parts = Parts(INDEXING, False, (first, second))
     numeric = parts.items if name == "range" else parts.items[1:]
-    if typed and (any(b.type_of(item) != INT for item in numeric) or b.type_of(first) == Object(np.ndarray)):
+    if typed and (
+        any(b.type_of(item) != INT for item in numeric) or b.type_of(first) == Object(np.ndarray)
+    ):
         raise Decline("the loop's iterator has no native form")
     return parts

@@ -13,7 +13,10 @@ from pijit.ops.elementwise import RULES
 from pijit.special_funcs import numbers
 from pijit.special_funcs.table import entry
 
-_RENAMED = {"pow": "power", **{f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()}}
+_RENAMED = {
+    "pow": "power",
+    **{f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
+}
 _UNARY = "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos sinh cosh acosh atanh"
 _TOTAL = "fabs atan tanh asinh cbrt erf erfc radians degrees"  # these never raise
 
@@ -25,7 +28,9 @@ def _function(name: str, count: int, may_raise: bool) -> None:
     def call(b: Builder, *args: Abstract) -> Any:
         if len(args) != count:
             return NotImplemented
-        operands = [numbers.to_float(b, arg) if numbers.is_number(arg) else NotImplemented for arg in args]
+        operands = [
+            numbers.to_float(b, arg) if numbers.is_number(arg) else NotImplemented for arg in args
+        ]
         if any(operand is NotImplemented for operand in operands):
             return NotImplemented
         if all(isinstance(operand, Constant) for operand in operands):
@@ -45,7 +50,9 @@ for _name in "pow", "fmod", "atan2", "copysign":
     _function(_name, 2, _name in ("pow", "fmod"))
 for _name in "floor", "ceil", "trunc":
     entry(getattr(math, _name))(
-        lambda b, value, *, name=_name: numbers.to_integer(b, value, name)
-        if name != "trunc" or numbers.is_python(value)
-        else NotImplemented
+        lambda b, value, *, name=_name: (
+            numbers.to_integer(b, value, name)
+            if name != "trunc" or numbers.is_python(value)
+            else NotImplemented
+        )
     )

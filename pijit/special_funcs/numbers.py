@@ -67,8 +67,16 @@ def within(b: Builder, value: Value, low: int, high: int) -> Value:
     if least > high or most < low:
         return Constant(False)
     kind: Any = value.type
-    above = Constant(True) if least >= low else b.scalar(rules.greater_equal, BOOL, value, Constant(kind.cls(low)))
-    below = Constant(True) if most <= high else b.scalar(rules.less_equal, BOOL, value, Constant(kind.cls(high)))
+    above = (
+        Constant(True)
+        if least >= low
+        else b.scalar(rules.greater_equal, BOOL, value, Constant(kind.cls(low)))
+    )
+    below = (
+        Constant(True)
+        if most <= high
+        else b.scalar(rules.less_equal, BOOL, value, Constant(kind.cls(high)))
+    )
     return b.both(above, below)
 
 
@@ -125,12 +133,16 @@ def _exactly(b: Builder, name: str, left: Value, right: Value) -> Value:
     result = getattr(operator, name)(Sym.of(left), Sym.of(right))
     low, high = result.bounds
     fits = INT64[0] <= low and high <= INT64[1]
-    simple = len(result.terms) <= 6 and all(len(m) <= 3 and abs(f) <= INT64[1] for m, f in result.terms.items())
+    simple = len(result.terms) <= 6 and all(
+        len(m) <= 3 and abs(f) <= INT64[1] for m, f in result.terms.items()
+    )
     if fits and simple:
         return result.plain()
     if not fits:
         b.require(b.negate(b.scalar(RULES[f"{name}_overflows"], BOOL, left, right)), FITS)
-    value = b.scalar({"add": rules.add, "sub": rules.subtract, "mul": rules.multiply}[name], INT, left, right)
+    value = b.scalar(
+        {"add": rules.add, "sub": rules.subtract, "mul": rules.multiply}[name], INT, left, right
+    )
     # Limits that rest on a check are safe to use only in nodes that follow it, as all users do.
     value.limits = max(low, INT64[0]), min(high, INT64[1])
     return value
@@ -162,7 +174,12 @@ def _divide_integers(b: Builder, name: str, left: Value, right: Value) -> Value:
         if isinstance(right, Constant) and right.value & (right.value - 1) == 0:
             rest = b.scalar(rules.bitwise_and, INT, left, Constant(right.value - 1))
         else:
-            rest = b.scalar(rules.positive_remainder if left.bounds[0] >= 0 else rules.remainder, INT, left, right)
+            rest = b.scalar(
+                rules.positive_remainder if left.bounds[0] >= 0 else rules.remainder,
+                INT,
+                left,
+                right,
+            )
         return b.counter(rest, 0, Sym.of(right) - 1)
     _nonzero(b, right)
     b.require(b.at_least(left, INT64[0] + 1), FITS)
@@ -198,7 +215,11 @@ def _bits(b: Builder, name: str, left: Value, right: Value) -> Value:
         b.check(b.at_least(right, 0), "raise")
         if name == "lshift":
             b.require(b.at_least(62, right), FITS)
-            scale = Constant(1 << right.value) if isinstance(right, Constant) else b.scalar(rules.left_shift, INT, Constant(1), right)
+            scale = (
+                Constant(1 << right.value)
+                if isinstance(right, Constant)
+                else b.scalar(rules.left_shift, INT, Constant(1), right)
+            )
             scale.limits = scale.limits or (1, 1 << min(high, 62))
             return multiply(b, left, scale)
         result = b.scalar(rules.right_shift, INT, left, right)
@@ -251,14 +272,20 @@ def _complexes(b: Builder, name: str, left: Value, right: Value) -> Any:
         return NotImplemented
     if _MIXES and left.type != right.type:
         first, second = (
-            (b.scalar(rules.real, FLOAT, x), b.scalar(rules.imag, FLOAT, x)) if x.type == COMPLEX else (convert(b, x, FLOAT), None)
+            (b.scalar(rules.real, FLOAT, x), b.scalar(rules.imag, FLOAT, x))
+            if x.type == COMPLEX
+            else (convert(b, x, FLOAT), None)
             for x in (left, right)
         )
         real = b.scalar(_RULES[name], FLOAT, first[0], second[0])
         if name == "mul":
-            imaginary = b.scalar(rules.multiply, FLOAT, first[1] or first[0], second[1] or second[0])
+            imaginary = b.scalar(
+                rules.multiply, FLOAT, first[1] or first[0], second[1] or second[0]
+            )
         else:
-            imaginary = first[1] or (b.scalar(rules.negative, FLOAT, second[1]) if name == "sub" else second[1])  # type: ignore[arg-type, assignment]
+            imaginary = first[1] or (
+                b.scalar(rules.negative, FLOAT, second[1]) if name == "sub" else second[1]
+            )  # type: ignore[arg-type, assignment]
         return b.scalar(rules.make_complex, COMPLEX, real, imaginary)
     result = b.scalar(_RULES[name], COMPLEX, convert(b, left, COMPLEX), convert(b, right, COMPLEX))
     return finite(b, result, "product is finite") if name == "mul" and _MIXES else result
@@ -266,10 +293,17 @@ def _complexes(b: Builder, name: str, left: Value, right: Value) -> Any:
 
 def _fold(function: Any, *operands: Abstract) -> Any:
     """The result on constants, unless it is an error or could be huge."""
-    if not all(isinstance(each, Constant) and type(each.value) in (bool, int, float, complex) for each in operands):
+    if not all(
+        isinstance(each, Constant) and type(each.value) in (bool, int, float, complex)
+        for each in operands
+    ):
         return None
     values = [each.value for each in operands]  # type: ignore[union-attr]
-    grows = function in (operator.pow, operator.lshift) and isinstance(values[1], int) and abs(values[1]) > 4096
+    grows = (
+        function in (operator.pow, operator.lshift)
+        and isinstance(values[1], int)
+        and abs(values[1]) > 4096
+    )
     try:
         return None if grows else lift(function(*values))
     except (ArithmeticError, TypeError, ValueError):
@@ -312,7 +346,11 @@ def _comparison(function: Any, rule: rules.Rule) -> None:
         given = {each.type for each in pair}
         if COMPLEX in given:
             fits = "c" in rule.kinds and INT not in given
-            return b.scalar(rule, BOOL, *(convert(b, each, COMPLEX) for each in pair)) if fits else NotImplemented
+            return (
+                b.scalar(rule, BOOL, *(convert(b, each, COMPLEX) for each in pair))
+                if fits
+                else NotImplemented
+            )
         if FLOAT in given:
             return b.scalar(rule, BOOL, *(_exact_float(b, each) for each in pair))
         first, second = (convert(b, each, INT) for each in pair)
@@ -334,7 +372,9 @@ def _unary(function: Any) -> Any:
         def unary(b: Builder, value: Abstract) -> Any:
             if not is_python(value) or (function is operator.invert and value.type == BOOL):
                 return NotImplemented
-            return _fold(function, value) or handler(b, convert(b, value, INT) if value.type == BOOL else value)
+            return _fold(function, value) or handler(
+                b, convert(b, value, INT) if value.type == BOOL else value
+            )
 
         return handler
 
@@ -343,7 +383,11 @@ def _unary(function: Any) -> Any:
 
 @_unary(operator.neg)
 def negate(b: Builder, value: Any) -> Any:
-    return subtract(b, Constant(0), value) if value.type == INT else b.scalar(rules.negative, value.type, value)
+    return (
+        subtract(b, Constant(0), value)
+        if value.type == INT
+        else b.scalar(rules.negative, value.type, value)
+    )
 
 
 @_unary(operator.invert)
@@ -355,7 +399,9 @@ def invert(b: Builder, value: Any) -> Any:
 def absolute(b: Builder, value: Any) -> Any:
     if value.type == INT:
         result = Sym.of(value).maximum(negate(b, value)).plain()
-        return result if result.bounds[0] >= 0 else b.counter(result, 0, max(map(abs, result.bounds)))
+        return (
+            result if result.bounds[0] >= 0 else b.counter(result, 0, max(map(abs, result.bounds)))
+        )
     result = b.scalar(rules.absolute, FLOAT, value)
     return finite(b, result, "modulus is finite") if value.type == COMPLEX else result
 
@@ -372,22 +418,36 @@ def to_integer(b: Builder, value: Abstract, rounding: str = "trunc") -> Any:
     if isinstance(value, Constant) and abs(value.value) < EXACT:
         return Constant(int(getattr(np, rounding)(value.value)))
     value = convert(b, value, FLOAT)
-    b.require(b.scalar(rules.less, BOOL, b.scalar(rules.absolute, FLOAT, value), Constant(2.0**62)), FITS)
-    result = convert(b, value if rounding == "trunc" else b.scalar(RULES[rounding], FLOAT, value), INT)
+    b.require(
+        b.scalar(rules.less, BOOL, b.scalar(rules.absolute, FLOAT, value), Constant(2.0**62)), FITS
+    )
+    result = convert(
+        b, value if rounding == "trunc" else b.scalar(RULES[rounding], FLOAT, value), INT
+    )
     result.limits = -(2**62), 2**62
     return result
 
 
 entry(int)(lambda b, value: to_integer(b, value))
-entry(round)(lambda b, value: to_integer(b, value, "rint") if b.class_of(value) is not np.bool_ else NotImplemented)
+entry(round)(
+    lambda b, value: (
+        to_integer(b, value, "rint") if b.class_of(value) is not np.bool_ else NotImplemented
+    )
+)
 entry(operator.index)(lambda b, value: as_index(b, value) if is_integer(value) else NotImplemented)
 
 
 @entry(float)
 def to_float(b: Builder, value: Abstract) -> Any:
-    if isinstance(value, Constant) and value.value in ("inf", "-inf", "nan") and type(value.value) is str:
+    if (
+        isinstance(value, Constant)
+        and value.value in ("inf", "-inf", "nan")
+        and type(value.value) is str
+    ):
         return Constant(float(value.value))
-    return convert(b, value, FLOAT) if is_number(value) and value.type.kind != "c" else NotImplemented  # type: ignore[attr-defined]
+    return (
+        convert(b, value, FLOAT) if is_number(value) and value.type.kind != "c" else NotImplemented
+    )  # type: ignore[attr-defined]
 
 
 @entry(complex)
@@ -399,15 +459,25 @@ def to_complex(b: Builder, real: Abstract, imag: Abstract = Constant(0.0)) -> An
 
 entry(complex.real)(lambda b, value: b.scalar(rules.real, FLOAT, value))
 entry(complex.imag)(lambda b, value: b.scalar(rules.imag, FLOAT, value))
-entry(complex.conjugate)(lambda b, z: b.scalar(rules.conjugate, COMPLEX, z) if b.type_of(z) == COMPLEX else NotImplemented)
-entry(float.real, int.real)(lambda b, value: b.call(operator.pos, value) if is_number(value) else NotImplemented)
+entry(complex.conjugate)(
+    lambda b, z: (
+        b.scalar(rules.conjugate, COMPLEX, z) if b.type_of(z) == COMPLEX else NotImplemented
+    )
+)
+entry(float.real, int.real)(
+    lambda b, value: b.call(operator.pos, value) if is_number(value) else NotImplemented
+)
 
 for _function, _beats in (min, rules.less), (max, rules.greater):
 
     @entry(_function)
     def extreme(b: Builder, *items: Abstract, beats: rules.Rule = _beats) -> Any:
         """Numbers of one type need no branch."""
-        if len(items) < 2 or not all(map(is_number, items)) or len({b.type_of(item) for item in items}) > 1:
+        if (
+            len(items) < 2
+            or not all(map(is_number, items))
+            or len({b.type_of(item) for item in items}) > 1
+        ):
             return NotImplemented
         best: Any = items[0]
         if best.type.kind == "c":
@@ -415,7 +485,13 @@ for _function, _beats in (min, rules.less), (max, rules.greater):
         for item in items[1:]:
             assert isinstance(item, Value)
             if best.type == INT:
-                best = (Sym.of(best).minimum(item) if beats is rules.less else Sym.of(best).maximum(item)).plain()
+                best = (
+                    Sym.of(best).minimum(item)
+                    if beats is rules.less
+                    else Sym.of(best).maximum(item)
+                ).plain()
             else:
-                best = b.scalar(rules.where, best.type, item, best, b.scalar(beats, BOOL, item, best))
+                best = b.scalar(
+                    rules.where, best.type, item, best, b.scalar(beats, BOOL, item, best)
+                )
         return best

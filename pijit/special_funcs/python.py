@@ -40,7 +40,10 @@ _SYNTAX: dict[Any, str] = {
 SYNTAX = {id(function): template for function, template in _SYNTAX.items()}
 # Results that are certain need no check, so they can be used in the middle of an instruction.
 RETURNS: dict[int, Type] = {
-    **{id(f): types.BOOL for f in (operator.truth, operator.contains, bool, isinstance, hasattr, callable)},
+    **{
+        id(f): types.BOOL
+        for f in (operator.truth, operator.contains, bool, isinstance, hasattr, callable)
+    },
     **{id(f): types.NONE for f in (operator.setitem, operator.delitem, setattr, delattr, print)},
     **{id(f): types.NONE for f in (list.append, list.extend, set.add, set.update)},
     **{id(f): types.INT for f in (len, hash, id)},
@@ -48,7 +51,13 @@ RETURNS: dict[int, Type] = {
 }
 
 
-def call(b: Builder, callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract], reason: str | None) -> Abstract:
+def call(
+    b: Builder,
+    callee: Abstract,
+    args: Sequence[Abstract],
+    kwargs: dict[str, Abstract],
+    reason: str | None,
+) -> Abstract:
     """A call that no entry took."""
     function = callee.value if isinstance(callee, Constant) else None
     if b.frame.is_definition and function is not None and purity.is_definition_helper(function):
@@ -61,38 +70,74 @@ def call(b: Builder, callee: Abstract, args: Sequence[Abstract], kwargs: dict[st
     given = [*args, *kwargs.values()]
     if not purity.is_numerical(function):
         plain = purity.is_builtin(function) and all(purity.is_plain(b, each) for each in given)
-        return execute(b, template, operands, reason, Level.COMPATIBLE if plain else Level.LAX, returns)
+        return execute(
+            b, template, operands, reason, Level.COMPATIBLE if plain else Level.LAX, returns
+        )
     if not all(purity.is_numeric_data(b, each) for each in given):
         plain = all(purity.is_plain(b, each) for each in given)
-        return execute(b, template, operands, reason, Level.COMPATIBLE if plain else Level.LAX, returns)
+        return execute(
+            b, template, operands, reason, Level.COMPATIBLE if plain else Level.LAX, returns
+        )
     outcome = stand_ins.try_call(b, function, args, kwargs)
     builds_text = outcome.hint is not None and outcome.hint.type in (Object(str), Object(bytes))
     level = Level.COMPATIBLE if builds_text and function is not operator.getitem else Level.STRICT
     if not all(purity.is_inert(b, each) for each in given):
-        builds = purity.is_builtin(function) and not any(isinstance(each, ArrayValue) for each in given)
-        return execute(b, template, operands, reason, Level.COMPATIBLE if builds else level, returns, hint=outcome.hint)
+        builds = purity.is_builtin(function) and not any(
+            isinstance(each, ArrayValue) for each in given
+        )
+        return execute(
+            b,
+            template,
+            operands,
+            reason,
+            Level.COMPATIBLE if builds else level,
+            returns,
+            hint=outcome.hint,
+        )
     if outcome.is_pure and b.state.checkpoint is not None:
         return pure(b, template, operands, outcome.hint, returns, level, reason)
-    return execute(b, template, operands, reason, level, returns, graph.MEMORY | graph.ITEMS, outcome.hint)
+    return execute(
+        b, template, operands, reason, level, returns, graph.MEMORY | graph.ITEMS, outcome.hint
+    )
 
 
-def spell(callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]) -> tuple[str, list[Abstract]]:
+def spell(
+    callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]
+) -> tuple[str, list[Abstract]]:
     """The call as a line of Python over a0, a1, ..., and those operands."""
     function = callee.value if isinstance(callee, Constant) else None
-    if id(function) in SYNTAX and not kwargs and f"a{len(args) - 1}" in SYNTAX[id(function)] and f"a{len(args)}" not in SYNTAX[id(function)]:
+    if (
+        id(function) in SYNTAX
+        and not kwargs
+        and f"a{len(args) - 1}" in SYNTAX[id(function)]
+        and f"a{len(args)}" not in SYNTAX[id(function)]
+    ):
         return SYNTAX[id(function)], list(args)
-    if function is getattr and len(args) == 2 and isinstance(args[1], Constant) and _is_name(args[1].value):
+    if (
+        function is getattr
+        and len(args) == 2
+        and isinstance(args[1], Constant)
+        and _is_name(args[1].value)
+    ):
         return f"return a0.{args[1].value}", [args[0]]
     operands = [callee, *args]
     words = [f"a{position}" for position in range(1, len(operands))]
     for name, value in kwargs.items():
-        words.append(f"{name}=a{len(operands)}" if _is_name(name) else f"**{{{name!r}: a{len(operands)}}}")
+        words.append(
+            f"{name}=a{len(operands)}" if _is_name(name) else f"**{{{name!r}: a{len(operands)}}}"
+        )
         operands.append(value)
     return f"return a0({', '.join(words)})", operands
 
 
 def _is_name(name: Any) -> bool:
-    return type(name) is str and name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and name != "__debug__"
+    return (
+        type(name) is str
+        and name.isascii()
+        and name.isidentifier()
+        and not keyword.iskeyword(name)
+        and name != "__debug__"
+    )
 
 
 def pure(
@@ -106,7 +151,9 @@ def pure(
 ) -> Any:
     """Run Python that changes nothing and keeps no operand. If it raises, CPython does it again."""
     boxed = [_borrowed(b, operand) for operand in operands]
-    result = b.node(objects.PURE_CALL, boxed, OBJECT, template=template, level=level, reason=reason).result
+    result = b.node(
+        objects.PURE_CALL, boxed, OBJECT, template=template, level=level, reason=reason
+    ).result
     b.state.stale = True
     return _certain(b, result, returns) if returns else b.refine(result, hint)
 

@@ -46,7 +46,9 @@ def write_cell(b: Builder, cell: Abstract, value: Abstract) -> None:
         b.expect(b.hint_of(cell), value, _CONTENTS)
 
 
-def read_global(b: Builder, scope: dict[str, Any], name: str, with_builtins: bool = True) -> Abstract:
+def read_global(
+    b: Builder, scope: dict[str, Any], name: str, with_builtins: bool = True
+) -> Abstract:
     """A global variable or, without the builtins, an attribute of a module."""
     fallback = scope.get("__builtins__", builtins) if with_builtins else {}
     fallback = fallback if isinstance(fallback, dict) else vars(fallback)

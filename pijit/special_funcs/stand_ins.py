@@ -37,7 +37,9 @@ class Outcome:
     hint: Hint | None
 
 
-def try_call(b: Builder, function: Any, args: Sequence[Abstract], kwargs: dict[str, Abstract]) -> Outcome:
+def try_call(
+    b: Builder, function: Any, args: Sequence[Abstract], kwargs: dict[str, Abstract]
+) -> Outcome:
     is_random = purity.is_random(function)
     if is_random and hasattr(function, "__self__"):
         function = getattr(np.random.RandomState(0), function.__name__, None)
@@ -49,12 +51,18 @@ def try_call(b: Builder, function: Any, args: Sequence[Abstract], kwargs: dict[s
                 with np.errstate(all="ignore"), warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     given = [make(arg) for arg in args]
-                    result = function(*given, **{name: make(value) for name, value in kwargs.items()})
+                    result = function(
+                        *given, **{name: make(value) for name, value in kwargs.items()}
+                    )
                 hint.merge(_sketch(result, writeable or not _is_read_only(b, args)))
         except Exception:  # noqa: BLE001
             continue
         # A list may have been changed, which no flag prevents.
-        changes_list = args and b.class_of(args[0]) is list and getattr(function, "__module__", "") == "_operator"
+        changes_list = (
+            args
+            and b.class_of(args[0]) is list
+            and getattr(function, "__module__", "") == "_operator"
+        )
         return Outcome(not (writeable or is_random or changes_list), hint)
     scalars_only = not any(_holds_arrays(b, each) for each in (*args, *kwargs.values()))
     return Outcome(scalars_only and not is_random, None)
@@ -91,7 +99,11 @@ class _Maker:
         if value.type == types.INT:
             return self.number(Sym.of(value))
         if isinstance(value, Constant):
-            return value.value if purity.is_inert(self.b, value) and "random" not in type(value.value).__module__ else self.typed(value.type, self.b.hint_of(value))
+            return (
+                value.value
+                if purity.is_inert(self.b, value) and "random" not in type(value.value).__module__
+                else self.typed(value.type, self.b.hint_of(value))
+            )
         if isinstance(value.type, Array):
             return self.array(value.type, [self.number(extent) for extent in value.shape])  # type: ignore[attr-defined]
         return self.typed(value.type, value.hint)
@@ -101,11 +113,17 @@ class _Maker:
             example = each.hint.example if each.hint else MISSING
             if type(example) is int and abs(example) <= LARGE:
                 return Constant(example)
-            return Constant(self.size if each.parent else self.scalar or (1 if each.span else self.size))
+            return Constant(
+                self.size if each.parent else self.scalar or (1 if each.span else self.size)
+            )
 
         number = self.b.state.equal.canonical(value).substitute(atom).number
         assert number is not None
-        return self.size if abs(number) > LARGE and (value.number is not None or number > MAX_ELEMENTS) else number
+        return (
+            self.size
+            if abs(number) > LARGE and (value.number is not None or number > MAX_ELEMENTS)
+            else number
+        )
 
     def typed(self, kind: Type | None, hint: Hint | None) -> Any:
         example = hint.example if hint else MISSING
@@ -119,14 +137,28 @@ class _Maker:
             return self.typed(kind.members[-1], hint)
         if kind in (Object(list), Object(tuple)) and hint is not None:
             item = hint.part(ITEM)
-            count = len(example) if example is not MISSING and len(example) < self.size else self.size
+            count = (
+                len(example) if example is not MISSING and len(example) < self.size else self.size
+            )
             return kind.cls(self.typed(item.consult(), item) for _ in range(count))  # type: ignore[union-attr, misc]
         if kind in (Object(str), Object(bytes)):
-            return example if example is not MISSING else kind.cls("1", *["ascii"] * (kind.cls is bytes))  # type: ignore[union-attr, misc]
+            return (
+                example
+                if example is not MISSING
+                else kind.cls("1", *["ascii"] * (kind.cls is bytes))
+            )  # type: ignore[union-attr, misc]
         if kind == Object(int):
             return 2**64
-        if kind is not None and kind.cls is not None and kind.cls.__module__.startswith("numpy.random"):
-            return np.random.default_rng(0) if kind.cls.__name__ == "Generator" else np.random.RandomState(0)
+        if (
+            kind is not None
+            and kind.cls is not None
+            and kind.cls.__module__.startswith("numpy.random")
+        ):
+            return (
+                np.random.default_rng(0)
+                if kind.cls.__name__ == "Generator"
+                else np.random.RandomState(0)
+            )
         if kind == types.NONE:
             return None
         raise TypeError(kind)
@@ -143,8 +175,14 @@ class _Maker:
                 values = values + 4 * count * np.eye(shape[-1])
             values = values / values.sum()
         else:
-            values = ramp % 4 != 1 if kind.dtype.kind == "b" else ramp % (self.size if self.scalar is None else 1)
-        array = np.empty([shape[axis] for axis in kind.order], kind.dtype).transpose(np.argsort(kind.order))
+            values = (
+                ramp % 4 != 1
+                if kind.dtype.kind == "b"
+                else ramp % (self.size if self.scalar is None else 1)
+            )
+        array = np.empty([shape[axis] for axis in kind.order], kind.dtype).transpose(
+            np.argsort(kind.order)
+        )
         array[...] = values
         if not self.writeable:
             array.flags.writeable = array.base.flags.writeable = False  # type: ignore[union-attr]

@@ -47,7 +47,9 @@ def _concatenate(b: Builder, *pieces: Abstract) -> Abstract:
     if all(isinstance(piece, Constant) for piece in pieces):
         return Constant(concatenate(*map(b.constant, pieces)))
     names = "".join(f"a{position}, " for position in range(len(pieces)))
-    return python.pure(b, f"return ''.join(({names}))", pieces, None, TEXT, Level.COMPATIBLE, "it builds a string")
+    return python.pure(
+        b, f"return ''.join(({names}))", pieces, None, TEXT, Level.COMPATIBLE, "it builds a string"
+    )
 
 
 def _formatter(conversion: str | None) -> Any:
@@ -58,7 +60,10 @@ def _formatter(conversion: str | None) -> Any:
 
     @entry(formatter, unions=True)
     def capture(b: Builder, *values: Abstract) -> Abstract:
-        if all(isinstance(v, Constant) and type(v.value) in (str, int) for v in values) and len(values) == 1:
+        if (
+            all(isinstance(v, Constant) and type(v.value) in (str, int) for v in values)
+            and len(values) == 1
+        ):
             return Constant(formatter(b.constant(values[0])))
         field = "a0" + (f"!{conversion}" if conversion else "") + (":{a1}" if values[1:] else "")
         return _text(b, f"return f'{{{field}}}'", values)
@@ -73,7 +78,9 @@ def import_from(b: Builder, module: Abstract, name: str) -> Abstract:
     if isinstance(module, Constant) and name in vars(module.value):
         return b.call(getattr, module, name)
     operands = [Constant(getattr), module, Constant(name)]
-    return python.pure(b, "return a0(a1, a2)", operands, level=Level.LAX, reason="it imports a name")
+    return python.pure(
+        b, "return a0(a1, a2)", operands, level=Level.LAX, reason="it imports a name"
+    )
 
 
 def require_iterable(b: Builder, value: Abstract) -> None:
@@ -81,7 +88,9 @@ def require_iterable(b: Builder, value: Abstract) -> None:
     value = b.state.resolve(value)
     if not iterators.is_native_iterable(b, value) and not hasattr(b.class_of(value), "__iter__"):
         template = "a0 = a0.__class__; a0.__iter__"
-        python.pure(b, template, [b.box(value)], None, types.NONE, Level.COMPATIBLE, "it unpacks an object")
+        python.pure(
+            b, template, [b.box(value)], None, types.NONE, Level.COMPATIBLE, "it unpacks an object"
+        )
 
 
 def spread(b: Builder, value: Abstract) -> list[Abstract] | None:
@@ -105,11 +114,17 @@ def spread(b: Builder, value: Abstract) -> list[Abstract] | None:
 def unpack(b: Builder, value: Abstract, count: int) -> list[Abstract]:
     value = b.state.resolve(value)
     if isinstance(value, Value) and isinstance(value.type, types.Union):
-        return list(b.each_member(value, lambda member: kinds.make_tuple(unpack(b, member, count))).items)
+        return list(
+            b.each_member(value, lambda member: kinds.make_tuple(unpack(b, member, count))).items
+        )
     if iterators.is_native_iterable(b, value):
         try:
             with b.attempt():
-                if iterators.is_iterator(b, value) or b.class_of(value) not in (list, tuple) and not isinstance(value, ArrayValue):
+                if (
+                    iterators.is_iterator(b, value)
+                    or b.class_of(value) not in (list, tuple)
+                    and not isinstance(value, ArrayValue)
+                ):
                     return iterators.take_all(b, iterators.private(b, value), count)
                 b.same_extent(b.call(len, value), count, "raise")
                 items = []
@@ -124,9 +139,17 @@ def unpack(b: Builder, value: Abstract, count: int) -> list[Abstract]:
 
 def unpack_star(b: Builder, value: Abstract, before: int, after: int) -> list[Abstract]:
     parts = b.parts(b.state.resolve(value))
-    if parts is not None and parts.kind in (kinds.TUPLE, kinds.LIST) and len(parts.items) >= before + after:
+    if (
+        parts is not None
+        and parts.kind in (kinds.TUPLE, kinds.LIST)
+        and len(parts.items) >= before + after
+    ):
         end = len(parts.items) - after
-        return [*parts.items[:before], b.new(kinds.LIST, None, parts.items[before:end]), *parts.items[end:]]
+        return [
+            *parts.items[:before],
+            b.new(kinds.LIST, None, parts.items[before:end]),
+            *parts.items[end:],
+        ]
     names = [f"{'*' * (position == before)}x{position}" for position in range(before + 1 + after)]
     return _unpack_in_python(b, value, names)
 

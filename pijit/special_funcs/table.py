@@ -2,7 +2,8 @@
 
 An entry takes the builder and the call's abstract arguments. It returns the result; or
 `NotImplemented`, before emitting anything, if the arguments are not its kind; or raises `Decline`.
-Whatever no entry takes is inlined if it is Python, and otherwise left to Python.
+Entries come before definitions, and otherwise must not depend on their order. Whatever no entry
+takes is inlined if it is Python, and otherwise left to Python.
 
     @entry(abs)
     def absolute(b, x):
@@ -24,6 +25,7 @@ H = TypeVar("H", bound=Handler)
 # By id, since callables need not be hashable. Each row keeps its callable alive.
 _by_identity: dict[int, tuple[Any, list[Handler]]] = {}
 _by_type: dict[type, list[Handler]] = {}
+_definitions: set[Handler] = set()
 _whole_unions: set[int] = set()
 
 
@@ -60,10 +62,11 @@ def definition(*functions: Any, when: Handler | None = None) -> Callable[[H], H]
     def register(python: H) -> H:
         @entry(*functions)
         def inline(b: Builder, /, *args: Abstract, **kwargs: Abstract) -> Any:
-            if when is not None and not apply(b, [when], args, kwargs) is True:
+            if when is not None and apply(b, [when], args, kwargs) is not True:
                 return NotImplemented
             return b.tail_call(python, *args, **kwargs)
 
+        _definitions.add(inline)
         return python
 
     return register
@@ -74,7 +77,8 @@ def lookup(callee: Abstract) -> list[Handler]:
         return []
     function = callee.value
     own = _by_identity[id(function)][1] if id(function) in _by_identity else []
-    return own + [_given(handler, function) for handler in _by_type.get(type(function), ())]
+    general = [_given(handler, function) for handler in _by_type.get(type(function), ())]
+    return sorted(own, key=_definitions.__contains__) + general
 
 
 def _given(handler: Handler, function: Any) -> Handler:

@@ -36,18 +36,28 @@ def _checked_shape(b: Builder, shape: Sequence[Sym], dtype: Dtype) -> tuple[Sym,
     return tuple(shape)
 
 
-def allocate(b: Builder, shape: Sequence[Sym], dtype: Dtype, order: Sequence[int] | None = None, zeroed: bool = False) -> ArrayValue:
+def allocate(
+    b: Builder,
+    shape: Sequence[Sym],
+    dtype: Dtype,
+    order: Sequence[int] | None = None,
+    zeroed: bool = False,
+) -> ArrayValue:
     return operands.new_array(b, ops.ALLOCATE, [], dtype, shape, order, zeroed=zeroed)
 
 
-def _filled(b: Builder, shape: Sequence[Sym], dtype: Dtype, order: Sequence[int] | None, value: Any) -> ArrayValue:
+def _filled(
+    b: Builder, shape: Sequence[Sym], dtype: Dtype, order: Sequence[int] | None, value: Any
+) -> ArrayValue:
     """`value` is None for an array that is left as it is."""
     if value is None or value == Constant(0):
         return allocate(b, shape, dtype, order, value is not None)
     if not numbers.is_number(value):
         raise Decline("the fill value is not a number")
     number = operands.cast(b, value, dtype)
-    return operands.apply_rule(b, elementwise.positive, dtype, [number], order or range(len(shape)), tuple(shape))
+    return operands.apply_rule(
+        b, elementwise.positive, dtype, [number], order or range(len(shape)), tuple(shape)
+    )
 
 
 def _constructors(name: str, value: Any) -> None:
@@ -58,7 +68,9 @@ def _constructors(name: str, value: Any) -> None:
 
     @on_array(getattr(np, f"{name}_like"))
     def like(b: Builder, a: ArrayValue, dtype: Abstract = NONE) -> Any:
-        return _filled(b, a.shape, operands.dtype_argument(b, dtype, a.dtype), operands.kept_order(a), value)
+        return _filled(
+            b, a.shape, operands.dtype_argument(b, dtype, a.dtype), operands.kept_order(a), value
+        )
 
 
 _constructors("empty", None)
@@ -76,18 +88,24 @@ def full(b: Builder, shape: Abstract, fill_value: Abstract, dtype: Abstract = NO
 
 @on_array(np.full_like)
 def full_like(b: Builder, a: ArrayValue, fill_value: Abstract, dtype: Abstract = NONE) -> Any:
-    return _filled(b, a.shape, operands.dtype_argument(b, dtype, a.dtype), operands.kept_order(a), fill_value)
+    return _filled(
+        b, a.shape, operands.dtype_argument(b, dtype, a.dtype), operands.kept_order(a), fill_value
+    )
 
 
 @entry(np.arange)
 def arange(b: Builder, *bounds: Abstract, dtype: Abstract = NONE) -> Any:
-    if not 1 <= len(bounds) <= 3 or not all(b.type_of(each) in (types.INT, types.Scalar(_INT64)) for each in bounds):
+    if not 1 <= len(bounds) <= 3 or not all(
+        b.type_of(each) in (types.INT, types.Scalar(_INT64)) for each in bounds
+    ):
         return NotImplemented
     wanted = operands.dtype_argument(b, dtype, _INT64)
     counted = b.call(range, *bounds)
     start, stop, step = counted.items
     if wanted not in (_INT64, _FLOAT64):
-        limit = 2**24 if wanted.kind in "fc" else 0 if wanted.kind == "b" else int(np.iinfo(wanted).max)
+        limit = (
+            2**24 if wanted.kind in "fc" else 0 if wanted.kind == "b" else int(np.iinfo(wanted).max)
+        )
         for bound in counted.items:
             b.require(numbers.within(b, bound, 0, min(limit, 2**62)), "fits the dtype")
     for bound in start, stop:
@@ -121,7 +139,9 @@ def as_array(b: Builder, a: ArrayValue, dtype: Abstract = NONE) -> Any:
     return a if wanted == a.dtype else copied(b, a, wanted, operands.kept_order(a))
 
 
-def _leaves(b: Builder, value: Abstract, at: tuple[int, ...], found: dict[tuple[int, ...], Any]) -> tuple[Sym, ...]:
+def _leaves(
+    b: Builder, value: Abstract, at: tuple[int, ...], found: dict[tuple[int, ...], Any]
+) -> tuple[Sym, ...]:
     """Collect the numbers and arrays of a nested sequence by position, and return its shape."""
     value = b.state.resolve(value)
     if (parts := containers.sequence_parts(b, value)) is None:
@@ -129,7 +149,9 @@ def _leaves(b: Builder, value: Abstract, at: tuple[int, ...], found: dict[tuple[
             raise Decline(f"an item of type {b.type_of(value)} has no native form")
         found[at] = value
         return getattr(value, "shape", ())
-    first, *others = [_leaves(b, item, (*at, n), found) for n, item in enumerate(parts.items)] or [()]
+    first, *others = [_leaves(b, item, (*at, n), found) for n, item in enumerate(parts.items)] or [
+        ()
+    ]
     for other in others:
         if len(other) != len(first):
             b.exit()
@@ -150,7 +172,9 @@ def from_sequence(b: Builder, items: Abstract, dtype: Abstract = NONE) -> Any:
     for at, source in zip(leaves, sources, strict=True):
         if isinstance(source, ArrayValue):
             axes = [(axis,) for axis in range(len(at), result.ndim)]
-            operands.assign(b, operands.view(b, result, axes, shape[len(at) :], [*at, *[0] * len(axes)]), source)
+            operands.assign(
+                b, operands.view(b, result, axes, shape[len(at) :], [*at, *[0] * len(axes)]), source
+            )
         else:
             b.node(ops.STORE, [result, source, *at])
     return result

@@ -19,7 +19,9 @@ from pijit.special_funcs.table import entry
 def make(b: Builder, **modes: Abstract) -> Any:
     if not all(purity.is_inert(b, mode) for mode in modes.values()):
         return NotImplemented
-    return python.pure(b, *python.spell(Constant(np.errstate), [], modes), returns=types.Object(np.errstate))
+    return python.pure(
+        b, *python.spell(Constant(np.errstate), [], modes), returns=types.Object(np.errstate)
+    )
 
 
 for _method in np.errstate.__enter__, np.errstate.__exit__:

@@ -59,7 +59,11 @@ def _item(b: Builder, item: Abstract) -> Any:
     if numbers.is_number(item):
         return _index(b, item)
     found = operands.operand(b, item)
-    if not isinstance(found, ArrayValue) or found.dtype.kind not in "biu" or found.dtype == np.uint64:
+    if (
+        not isinstance(found, ArrayValue)
+        or found.dtype.kind not in "biu"
+        or found.dtype == np.uint64
+    ):
         raise Decline(f"an index of type {b.type_of(item)} has no native form")
     return found
 
@@ -83,7 +87,9 @@ def _select(b: Builder, array: ArrayValue, index: Abstract) -> _Selection:
     if spare < 0 or items.count(_ELLIPSIS) > 1:
         b.exit()
     chosen = _Selection(is_element=not spare and all(map(numbers.is_number, items)))
-    advanced = [n for n, item in enumerate(items) if isinstance(item, ArrayValue) or numbers.is_number(item)]
+    advanced = [
+        n for n, item in enumerate(items) if isinstance(item, ArrayValue) or numbers.is_number(item)
+    ]
     chosen.adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
     at = items.index(_ELLIPSIS) if _ELLIPSIS in items else len(items)
     items[at : at + 1] = [_ALL] * spare
@@ -111,7 +117,9 @@ def _slice(b: Builder, bounds: Parts, extent: Sym) -> tuple[Sym, Sym, Sym]:
     start, stop, given_step = bounds.items
     step = Sym.of(1 if given_step == NONE else numbers.as_index(b, given_step))
     backwards = Sym.of(0).at_least(step)
-    b.require(numbers.within(b, (-step if backwards else step).plain(), 1, 2**31), "step has its sign")
+    b.require(
+        numbers.within(b, (-step if backwards else step).plain(), 1, 2**31), "step has its sign"
+    )
 
     def limit(bound: Abstract, default: Sym | int) -> Sym:
         if bound == NONE:
@@ -126,7 +134,11 @@ def _slice(b: Builder, bounds: Parts, extent: Sym) -> tuple[Sym, Sym, Sym]:
         return value + backwards
 
     # Either way, the slice covers the positions from `low` up to `high`.
-    low, high = (limit(stop, 0), limit(start, extent)) if backwards else (limit(start, 0), limit(stop, extent))
+    low, high = (
+        (limit(stop, 0), limit(start, extent))
+        if backwards
+        else (limit(start, 0), limit(stop, extent))
+    )
     outside = Sym.of(-1).at_least(low) or low.at_least(high + 1) or high.at_least(extent + 1)
     if outside or b.failed("slice is inside"):
         high = high.minimum(extent).maximum(0)
@@ -138,7 +150,9 @@ def _slice(b: Builder, bounds: Parts, extent: Sym) -> tuple[Sym, Sym, Sym]:
     return high - 1 if backwards else low, (high - low + size - 1) // size, step
 
 
-def gather(b: Builder, source: ArrayValue, indices: dict[int, Any], first: bool = False) -> ArrayValue:
+def gather(
+    b: Builder, source: ArrayValue, indices: dict[int, Any], first: bool = False
+) -> ArrayValue:
     """Index some axes by arrays that are in range. Their shape takes the place of the first."""
     common = operands.broadcast_shape(b, list(indices.values()))
     at = 0 if first else min(indices)
@@ -146,11 +160,19 @@ def gather(b: Builder, source: ArrayValue, indices: dict[int, Any], first: bool 
     where = {axis: n + len(common) * (n >= at) for n, axis in enumerate(others)}
     shape = [source.shape[axis] for axis in others]
     shape[at:at] = common
-    order = [*range(at, at + len(common)), *(where[axis] for axis in operands.kept_order(source) if axis in where)]
+    order = [
+        *range(at, at + len(common)),
+        *(where[axis] for axis in operands.kept_order(source) if axis in where),
+    ]
     along = [(n - at,) if at <= n < at + len(common) else () for n in range(len(shape))]
-    inputs = [operands.view(b, operands.broadcast_to(b, index, common), along, shape) for index in indices.values()]
+    inputs = [
+        operands.view(b, operands.broadcast_to(b, index, common), along, shape)
+        for index in indices.values()
+    ]
     axes = tuple(where.get(axis) for axis in range(source.ndim))
-    return operands.new_array(b, ops.GATHER, [source, *inputs], source.dtype, shape, order, axes=axes)
+    return operands.new_array(
+        b, ops.GATHER, [source, *inputs], source.dtype, shape, order, axes=axes
+    )
 
 
 def _checked(b: Builder, index: ArrayValue, extent: Sym) -> ArrayValue:
@@ -159,12 +181,20 @@ def _checked(b: Builder, index: ArrayValue, extent: Sym) -> ArrayValue:
         raise Decline("the layout of the result follows that of the index")
     wide = operands.cast(b, index, np.dtype(np.int64))
     if index.dtype.kind == "u":
-        if index.dtype.itemsize == 1 and not b.failed("table is long enough") and not Sym.of(255).at_least(extent):
+        if (
+            index.dtype.itemsize == 1
+            and not b.failed("table is long enough")
+            and not Sym.of(255).at_least(extent)
+        ):
             b.check(b.at_least(extent, 256), "table is long enough")
             return wide
     else:
-        wide = b.call(np.where, b.call(operator.lt, wide, 0), b.call(operator.add, wide, extent), wide)
-    beyond = b.call(operator.ge, operands.cast(b, wide, np.dtype(np.uint64)), b.call(np.uint64, extent))
+        wide = b.call(
+            np.where, b.call(operator.lt, wide, 0), b.call(operator.add, wide, extent), wide
+        )
+    beyond = b.call(
+        operator.ge, operands.cast(b, wide, np.dtype(np.uint64)), b.call(np.uint64, extent)
+    )
     b.check(b.negate(numbers.convert(b, b.call(np.any, beyond), types.BOOL)), "raise")
     return wide
 
@@ -200,7 +230,9 @@ def stored(b: Builder, value: Abstract, target: ArrayValue) -> Any:
         # Each item of a sequence has to fit, as if it were stored alone.
         source = b.call(np.array, value, target.dtype)
     elif not isinstance(source, ArrayValue) and kind in "iu" and target.dtype.kind in "iu":
-        b.require(numbers.within(b, source, *numbers.range_of(Scalar(target.dtype))), "fits the dtype")
+        b.require(
+            numbers.within(b, source, *numbers.range_of(Scalar(target.dtype))), "fits the dtype"
+        )
     return operands.cast(b, source, target.dtype)
 
 
@@ -229,7 +261,11 @@ def set_item(b: Builder, array: ArrayValue, index: Abstract, value: Abstract) ->
 def _is_same_view(source: Value, target: ArrayValue) -> bool:
     if not isinstance(source, ArrayValue) or source.root is not target.root:
         return False
-    return (source.offset, source.shape, source.strides) == (target.offset, target.shape, target.strides)
+    return (source.offset, source.shape, source.strides) == (
+        target.offset,
+        target.shape,
+        target.strides,
+    )
 
 
 @on_array(np.ndarray.fill)

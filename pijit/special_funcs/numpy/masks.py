@@ -38,11 +38,17 @@ def positions(b: Builder, array: ArrayValue, axis: int, mask: ArrayValue) -> lis
     found = b.emit(ops.NONZERO, [mask], types.Tuple((_POSITIONS,) * mask.ndim))
     vectors = [b.emit(control.ITEM, [found], _POSITIONS, position=0)]
     for position in range(1, mask.ndim):
-        vectors.append(b.emit(control.ITEM, [found], arrays.fresh(_POSITIONS, vectors[0].shape), position=position))
+        vectors.append(
+            b.emit(
+                control.ITEM, [found], arrays.fresh(_POSITIONS, vectors[0].shape), position=position
+            )
+        )
     return vectors
 
 
-def remember(b: Builder, picked: ArrayValue, source: ArrayValue, axis: int, mask: ArrayValue) -> None:
+def remember(
+    b: Builder, picked: ArrayValue, source: ArrayValue, axis: int, mask: ArrayValue
+) -> None:
     b.state.reads["picked", picked] = (source, axis, mask), graph.MEMORY
 
 
@@ -53,8 +59,14 @@ def origin(b: Builder, value: Value, depth: int = 0) -> tuple[ArrayValue, int, A
     node = value.node
     if node is None or node.op is not ops.MAP or node.snapshot is not None or depth > MAX_DEPTH:
         return None
-    first, *others = [origin(b, each, depth + 1) for each in dict.fromkeys(node.inputs) if isinstance(each, ArrayValue)] or [None]
-    alike = first and all(other and other[1] == first[1] and other[2] is first[2] for other in others)
+    first, *others = [
+        origin(b, each, depth + 1)
+        for each in dict.fromkeys(node.inputs)
+        if isinstance(each, ArrayValue)
+    ] or [None]
+    alike = first and all(
+        other and other[1] == first[1] and other[2] is first[2] for other in others
+    )
     return first if alike else None
 
 
@@ -72,7 +84,9 @@ def expand(b: Builder, value: Value, mask: ArrayValue) -> ArrayValue:
             inputs = [whole(each) for each in node.inputs]
             order = operands.result_order(inputs, mask.ndim)
             attrs = node.attrs | {"masked": True}
-            done[part] = operands.new_array(b, ops.MAP, [*inputs, mask], part.dtype, mask.shape, order, **attrs)
+            done[part] = operands.new_array(
+                b, ops.MAP, [*inputs, mask], part.dtype, mask.shape, order, **attrs
+            )
             done[part].node.attrs["replaces"] = node  # type: ignore[union-attr]
         return done[part]
 
@@ -85,9 +99,17 @@ def assign(b: Builder, target: ArrayValue, axis: int, mask: ArrayValue, source: 
     trailing = target.ndim - axis - mask.ndim
     if isinstance(source, ArrayValue) and source.ndim > trailing:
         found = origin(b, source)
-        if found is None or found[1] != axis or found[2] is not mask or found[0].ndim != target.ndim:
+        if (
+            found is None
+            or found[1] != axis
+            or found[2] is not mask
+            or found[0].ndim != target.ndim
+        ):
             raise Decline("it scatters")
-        if any((mine == 1) != (its == 1) for mine, its in zip(target.shape, found[0].shape, strict=True)):
+        if any(
+            (mine == 1) != (its == 1)
+            for mine, its in zip(target.shape, found[0].shape, strict=True)
+        ):
             raise Decline("it scatters")
         operands.broadcast_to(b, found[0], target.shape)
         source = expand(b, source, whole)

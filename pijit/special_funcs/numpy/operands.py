@@ -88,7 +88,10 @@ def view(
 ) -> ArrayValue:
     """Each new axis moves by its step along the axes of `base` that `axes` gives for it."""
     starts, steps = starts or [0] * base.ndim, steps or [1] * len(axes)
-    strides = [sum((base.strides[a] for a in along), Sym.of(0)) * step for along, step in zip(axes, steps, strict=True)]
+    strides = [
+        sum((base.strides[a] for a in along), Sym.of(0)) * step
+        for along, step in zip(axes, steps, strict=True)
+    ]
     moving = [new for new, along in enumerate(axes) if along]
     ranked = iter(sorted(moving, key=lambda new: base.type.order.index(axes[new][0])))
     order = [next(ranked) if along else new for new, along in enumerate(axes)]
@@ -154,7 +157,15 @@ def kept_order(array: ArrayValue) -> list[int]:
 # New arrays
 
 
-def new_array(b: Builder, op: Op, inputs: Sequence[Index], dtype: Dtype, shape: Sequence[Index], order: Sequence[int] | None = None, **attrs: Any) -> Any:
+def new_array(
+    b: Builder,
+    op: Op,
+    inputs: Sequence[Index],
+    dtype: Dtype,
+    shape: Sequence[Index],
+    order: Sequence[int] | None = None,
+    **attrs: Any,
+) -> Any:
     result = arrays.dense(dtype, shape, order)
     b.node(op, inputs, result, **attrs)
     result.epoch = b.state.checkpoint
@@ -196,7 +207,9 @@ def apply_rule(
     order = result_order(values, len(shape)) if order is None else order
     inputs = [broadcast_to(b, value, shape) for value in values]
     result = new_array(b, ops.MAP, inputs, dtype, shape, order, rule=rule)
-    may_warn(b, result.node, elementwise.flags_of(rule, dtype_of(values[0]), dtype), name or rule.name)
+    may_warn(
+        b, result.node, elementwise.flags_of(rule, dtype_of(values[0]), dtype), name or rule.name
+    )
     return result
 
 

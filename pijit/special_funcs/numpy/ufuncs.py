@@ -38,7 +38,11 @@ _OTHERS = {
     operator.neg: np.negative, operator.pos: np.positive, operator.invert: np.invert,
     abs: np.absolute,
 }  # fmt: skip
-_WRAPS = {rules.add: "add_overflows", rules.subtract: "sub_overflows", rules.multiply: "mul_overflows"}
+_WRAPS = {
+    rules.add: "add_overflows",
+    rules.subtract: "sub_overflows",
+    rules.multiply: "mul_overflows",
+}
 _POWER_SHORTCUTS = {2: rules.square, 0.5: rules.sqrt, -1: rules.reciprocal, 1: rules.positive}
 
 
@@ -51,7 +55,10 @@ def _fuses_complex_products() -> bool:
 
 def rule_of(ufunc: Any) -> Rule | None:
     owners = (np, sys.modules.get("scipy.special"))
-    known = any(getattr(owner, ufunc.__name__, None) is ufunc for owner in owners[: 1 + ufunc.__name__.startswith("erf")])
+    known = any(
+        getattr(owner, ufunc.__name__, None) is ufunc
+        for owner in owners[: 1 + ufunc.__name__.startswith("erf")]
+    )
     return RULES.get(ufunc.__name__) if known else None
 
 
@@ -82,7 +89,12 @@ def compute(b: Builder, ufunc: np.ufunc, values: Sequence[Value], syntax: Any = 
     if rule is None or dtype.kind not in rule.kinds:
         raise Decline(f"`{ufunc.__name__}` has no inline code for {dtype}")
     converted = [cast(b, value, dtype) for value in values]
-    if rule is rules.multiply and dtype.kind == "c" and (shape or syntax is None) and _fuses_complex_products():
+    if (
+        rule is rules.multiply
+        and dtype.kind == "c"
+        and (shape or syntax is None)
+        and _fuses_complex_products()
+    ):
         rule = rules.multiply_fused
     if shape:
         return apply_rule(b, rule, result, converted, order, shape, ufunc.__name__)
@@ -97,15 +109,28 @@ def _power(b: Builder, dtype: Dtype, values: Sequence[Value], syntax: Any) -> Va
             number = b.constant(exponent, "the exponent")
         except Decline:
             if dtype.kind == "f":  # NumPy takes a square root, which differs at -0.0 and -inf.
-                b.require(b.call(operator.truth, b.call(operator.ne, exponent, 0.5)), "is no square root")
-    if dtype.kind in "iu" and number is not None and 1 <= number <= 16 and dtype_of(base).kind != "b":
+                b.require(
+                    b.call(operator.truth, b.call(operator.ne, exponent, 0.5)), "is no square root"
+                )
+    if (
+        dtype.kind in "iu"
+        and number is not None
+        and 1 <= number <= 16
+        and dtype_of(base).kind != "b"
+    ):
         cast(b, exponent, dtype)
         factor = product = cast(b, base, dtype)
         for rule in [rules.multiply] * (int(number) - 1) or [rules.positive]:
             pair = [product, factor][: 1 + (rule is rules.multiply)]
-            product = apply_rule(b, rule, dtype, pair) if isinstance(base, ArrayValue) else b.scalar(rule, Scalar(dtype), *pair)
+            product = (
+                apply_rule(b, rule, dtype, pair)
+                if isinstance(base, ArrayValue)
+                else b.scalar(rule, Scalar(dtype), *pair)
+            )
         return product
-    if dtype.kind != "f" or (number in _POWER_SHORTCUTS and dtype != dtype_of(base) and dtype_of(base).kind == "f"):
+    if dtype.kind != "f" or (
+        number in _POWER_SHORTCUTS and dtype != dtype_of(base) and dtype_of(base).kind == "f"
+    ):
         raise Decline("this power has no inline code")
     if number in _POWER_SHORTCUTS:
         return apply_rule(b, _POWER_SHORTCUTS[number], dtype, [cast(b, base, dtype)])
@@ -115,7 +140,14 @@ def _power(b: Builder, dtype: Dtype, values: Sequence[Value], syntax: Any) -> Va
     return _on_scalars(b, RULES["power"], dtype, converted, syntax or np.power, values)
 
 
-def _on_scalars(b: Builder, rule: Rule, dtype: Dtype, converted: list[Value], function: Any, given: Sequence[Value]) -> Value:
+def _on_scalars(
+    b: Builder,
+    rule: Rule,
+    dtype: Dtype,
+    converted: list[Value],
+    function: Any,
+    given: Sequence[Value],
+) -> Value:
     if all(isinstance(value, Constant) for value in given):
         try:
             with np.errstate(all="raise"):
@@ -139,7 +171,9 @@ def _on_scalars(b: Builder, rule: Rule, dtype: Dtype, converted: list[Value], fu
             b.check(fine, "does not warn")
             return result
     template, inputs = python.spell(Constant(function), given, {})
-    return b.branch(fine, lambda: result, lambda: python.pure(b, template, inputs, returns=result.type))
+    return b.branch(
+        fine, lambda: result, lambda: python.pure(b, template, inputs, returns=result.type)
+    )
 
 
 def _is_explained(b: Builder, result: Value, values: list[Value]) -> Value:
@@ -160,13 +194,19 @@ def _is_in_range(b: Builder, rule: Rule, values: list[Value], is_ufunc: bool) ->
     lowest = Constant(kind.cls(np.iinfo(kind.dtype).min if kind.kind != "b" else 0))
     if rules.flags_of(rule, kind.dtype, kind.dtype):
         fine = numbers.convert(b, values[1], BOOL)
-        return b.both(fine, b.scalar(rules.not_equal, BOOL, values[0], lowest)) if kind.kind == "i" else fine
+        return (
+            b.both(fine, b.scalar(rules.not_equal, BOOL, values[0], lowest))
+            if kind.kind == "i"
+            else fine
+        )
     if is_ufunc or kind.kind == "b":
         return Constant(True)
     if rule in _WRAPS:
         return b.negate(b.scalar(RULES[_WRAPS[rule]], BOOL, *values))
     if rule is rules.negative or (rule is rules.absolute and kind.kind == "i"):
-        return b.scalar(rules.not_equal if kind.kind == "i" else rules.equal, BOOL, values[0], lowest)
+        return b.scalar(
+            rules.not_equal if kind.kind == "i" else rules.equal, BOOL, values[0], lowest
+        )
     return Constant(True)
 
 
@@ -186,10 +226,17 @@ def _operands(b: Builder, args: Sequence[Abstract]) -> list[Value] | None:
 
 @entry_for_type(np.ufunc)
 def call_ufunc(b: Builder, ufunc: np.ufunc, *args: Abstract, out: Abstract = NONE) -> Any:
-    if ufunc.nout != 1 or ufunc.signature or len(args) not in (ufunc.nin, ufunc.nin + (out == NONE)):
+    if (
+        ufunc.nout != 1
+        or ufunc.signature
+        or len(args) not in (ufunc.nin, ufunc.nin + (out == NONE))
+    ):
         return NotImplemented
     out = args[-1] if len(args) > ufunc.nin else out
-    if not (out == NONE or isinstance(out, ArrayValue)) or (values := _operands(b, args[: ufunc.nin])) is None:
+    if (
+        not (out == NONE or isinstance(out, ArrayValue))
+        or (values := _operands(b, args[: ufunc.nin])) is None
+    ):
         return NotImplemented
     result = compute(b, ufunc, values)
     return _write(b, out, result) if isinstance(out, ArrayValue) else result
@@ -228,7 +275,11 @@ def where(b: Builder, *args: Abstract) -> Any:
     weak = [v.type.cls() if numbers.is_python(v) else dtype_of(v) for v in values[1:]]  # type: ignore[misc]
     dtype = operands.native_dtype(np.result_type(*weak))
     order = operands.result_order(values, len(shape))
-    inputs = [cast(b, values[1], dtype), cast(b, values[2], dtype), cast(b, values[0], np.dtype(bool))]
+    inputs = [
+        cast(b, values[1], dtype),
+        cast(b, values[2], dtype),
+        cast(b, values[0], np.dtype(bool)),
+    ]
     return apply_rule(b, rules.where, dtype, inputs, order, shape)
 
 

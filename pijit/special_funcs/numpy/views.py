@@ -39,12 +39,18 @@ def on_array(*functions: Any) -> Any:
 
 def on_scalar(*names: str) -> Any:
     """An entry for attributes of NumPy's scalars, wherever their classes define them."""
-    owners = {base for cls in types.NATIVE_DTYPES for base in cls.__mro__ if base.__module__ == "numpy"}
+    owners = {
+        base for cls in types.NATIVE_DTYPES for base in cls.__mro__ if base.__module__ == "numpy"
+    }
     found = [vars(owner)[name] for owner in owners for name in names if name in vars(owner)]
-    return lambda handler: entry(*found)(lambda b, x: handler(b, x) if numbers.is_number(x) else NotImplemented)
+    return lambda handler: entry(*found)(
+        lambda b, x: handler(b, x) if numbers.is_number(x) else NotImplemented
+    )
 
 
-on_array(np.ndarray.shape, np.shape)(lambda b, a: make_tuple([extent.plain() for extent in a.shape]))
+on_array(np.ndarray.shape, np.shape)(
+    lambda b, a: make_tuple([extent.plain() for extent in a.shape])
+)
 on_array(np.ndarray.ndim, np.ndim)(lambda b, a: Constant(a.ndim))
 on_array(np.ndarray.size, np.size)(lambda b, a: size_of(b, a))
 on_array(np.ndarray.dtype)(lambda b, a: Constant(a.dtype))
@@ -64,14 +70,18 @@ def size_of(b: Builder, array: ArrayValue) -> Value:
 def to_python(b: Builder, value: Any) -> Any:
     if value.type.kind in "iu":
         return numbers.to_integer(b, value)
-    return numbers.convert(b, value, {"b": types.BOOL, "f": types.FLOAT, "c": types.COMPLEX}[value.type.kind])
+    return numbers.convert(
+        b, value, {"b": types.BOOL, "f": types.FLOAT, "c": types.COMPLEX}[value.type.kind]
+    )
 
 
 @on_array(operator.truth, bool)
 def truth(b: Builder, array: ArrayValue) -> Any:
     if array.size != 1:
         return NotImplemented
-    return numbers.convert(b, b.emit(ops.LOAD, [array, *[0] * array.ndim], Scalar(array.dtype)), types.BOOL)
+    return numbers.convert(
+        b, b.emit(ops.LOAD, [array, *[0] * array.ndim], Scalar(array.dtype)), types.BOOL
+    )
 
 
 def permute(b: Builder, array: ArrayValue, axes: Any) -> ArrayValue:
@@ -80,7 +90,13 @@ def permute(b: Builder, array: ArrayValue, axes: Any) -> ArrayValue:
 
 @on_array(np.ndarray.T, np.ndarray.transpose, np.transpose)
 def transpose(b: Builder, array: ArrayValue, *given: Abstract, axes: Abstract = NONE) -> Any:
-    axes = axes if not given else given[0] if len(given) == 1 and not numbers.is_number(given[0]) else make_tuple(given)
+    axes = (
+        axes
+        if not given
+        else given[0]
+        if len(given) == 1 and not numbers.is_number(given[0])
+        else make_tuple(given)
+    )
     if axes == NONE:
         return permute(b, array, range(array.ndim)[::-1])
     if (parts := containers.sequence_parts(b, axes)) is None or len(parts.items) != array.ndim:
@@ -91,7 +107,9 @@ def transpose(b: Builder, array: ArrayValue, *given: Abstract, axes: Abstract = 
 @on_array(np.ndarray.swapaxes, np.swapaxes)
 def swap_axes(b: Builder, array: ArrayValue, axis1: Abstract, axis2: Abstract) -> Any:
     first, second = (operands.axis_argument(b, axis, array.ndim) for axis in (axis1, axis2))
-    return permute(b, array, [{first: second, second: first}.get(axis, axis) for axis in range(array.ndim)])
+    return permute(
+        b, array, [{first: second, second: first}.get(axis, axis) for axis in range(array.ndim)]
+    )
 
 
 def extents_of(b: Builder, shape: Abstract) -> list[Sym]:
@@ -110,7 +128,9 @@ def reshaped(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue:
     if not array.type.is_contiguous:
         raise Decline("whether the result is a view depends on the strides")
     order = range(len(shape))
-    result = arrays.strided(array.dtype, shape, arrays.dense_strides(shape, order), order, array.type.writeable)
+    result = arrays.strided(
+        array.dtype, shape, arrays.dense_strides(shape, order), order, array.type.writeable
+    )
     return b.emit(ops.RESHAPE, [array], result)
 
 
@@ -147,7 +167,9 @@ def _part(imaginary: bool) -> None:
         if array.dtype.kind != "c":
             return NotImplemented if imaginary else array
         strides, kind = [2 * stride for stride in array.strides], array.type
-        result = arrays.strided(np.finfo(array.dtype).dtype, array.shape, strides, kind.order, kind.writeable)
+        result = arrays.strided(
+            np.finfo(array.dtype).dtype, array.shape, strides, kind.order, kind.writeable
+        )
         return b.emit(ops.PART, [array], result, imaginary=imaginary)
 
     @on_scalar(name)
@@ -159,4 +181,6 @@ def _part(imaginary: bool) -> None:
 
 _part(False)
 _part(True)
-on_array(np.ndarray.conj, np.ndarray.conjugate)(lambda b, a: b.call(np.conjugate, a) if a.dtype.kind == "c" else NotImplemented)
+on_array(np.ndarray.conj, np.ndarray.conjugate)(
+    lambda b, a: b.call(np.conjugate, a) if a.dtype.kind == "c" else NotImplemented
+)
