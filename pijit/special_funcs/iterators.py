@@ -46,6 +46,24 @@ class IteratorKind(Kind):
         raise NotImplementedError
 
 
+Accepts = Callable[[Builder, Abstract], bool]
+Starter = Callable[[Builder, Abstract], Parts | None]
+_starters: list[tuple[Accepts, Starter]] = []
+
+
+def iterable(accepts: Accepts) -> Callable[[Starter], Starter]:
+    """Make the values that `accepts` takes native iterables, ahead of the kinds in this module.
+
+    `accepts` emits nothing. The function gives the iterator's first state, or None to pass.
+    """
+
+    def register(start: Starter) -> Starter:
+        _starters.append((accepts, start))
+        return start
+
+    return register
+
+
 class _Counting(IteratorKind):
     """Items: first value, next value, stop, step. `static`: whether it counts up."""
 
@@ -312,6 +330,9 @@ def unrolls(b: Builder, iterator: Abstract, cost: int) -> bool:
 
 
 def _start(b: Builder, iterable: Abstract) -> Parts | None:
+    for accepts, start_of in _starters:
+        if accepts(b, iterable) and (started := start_of(b, iterable)) is not None:
+            return started
     parts, cls = b.parts(iterable), b.class_of(iterable)
     if cls is range:
         start, stop, step = range_parts(b, iterable).items
@@ -358,7 +379,9 @@ def is_native_iterable(b: Builder, value: Abstract) -> bool:
     parts = b.parts(value)
     if is_iterator(b, value) or (parts is not None and parts.kind in (kinds.TUPLE, DICT_VIEW)):
         return True
-    return b.class_of(value) in (range, list, tuple, dict) or isinstance(value, ArrayValue)
+    if b.class_of(value) in (range, list, tuple, dict) or isinstance(value, ArrayValue):
+        return True
+    return any(accepts(b, value) for accepts, _ in _starters)
 
 
 def private(b: Builder, iterable: Abstract, unnamed: bool = False) -> Abstract:
