@@ -24,6 +24,8 @@ MAP = Op("map", reads=MEMORY, is_array=True)
 IOTA = Op("iota", is_array=True)  # inputs: start, step
 # attrs: rule, axes. The result lacks those axes. inputs: array, and a mask if `masked`.
 REDUCE = Op("reduce", reads=MEMORY, is_array=True)
+# attrs: rule, axis. The running result of `rule` along one axis, in order. inputs: array.
+SCAN = Op("scan", reads=MEMORY, is_array=True)
 # inputs: array, then one integer array of the result's shape, or scalar, for each of its axes
 # that `axes` maps to None. Other axes follow the axis of the result that `axes` names.
 GATHER = Op("gather", reads=MEMORY, is_array=True)
@@ -32,5 +34,9 @@ NONZERO = Op("nonzero", reads=MEMORY, repeatable=True)
 # inputs: target, source of its shape or a scalar, and a mask if `masked`. The source is read
 # whole before any element is written.
 ASSIGN = Op("assign", reads=MEMORY, writes=MEMORY, kept=True, is_array=True)
+# The mirror of `GATHER`. inputs: target, source (a scalar, or an array of the indices' shape), then
+# the indices. attrs: axes, as for `GATHER`; rule, which combines the old element with the new one,
+# or None to replace it. Elements go in C order, and all operands are read before any is written.
+SCATTER = Op("scatter", reads=MEMORY, writes=MEMORY, kept=True, is_array=True)
 
 KERNEL = Op("kernel", reads=MEMORY, writes=MEMORY, kept=True)  # attrs: kernel; made by the engine
