@@ -93,6 +93,14 @@ class Converter(Emitter):
             self.state.known["box", value] = boxed
         return self.state.known["box", value]
 
+    def export(self, value: Abstract) -> Value:
+        """`box`, for the result of the whole call: no compiled code sees it afterwards."""
+        return self.box(value)
+
+    def identity(self, value: Abstract) -> Value:
+        """An operand for `IS`."""
+        return self.box(value)
+
     def _make(self, parts: Parts, items: list[Value]) -> Value:
         kind, cls = parts.kind, parts.kind.cls(parts.static)
         if kind is kinds.DICT:
