@@ -14,7 +14,9 @@ from pijit.guards.feedback import Feedback
 from pijit.ir.graph import Graph
 from pijit.ir.printer import show
 from pijit.ir.verify import verify
-from pijit.lower.variants import ENTRY, Gate, Lowered, lower
+from pijit.lower.variants import Hooks, lower
+from pijit.lower.writer import Shared
+from pijit.ops import arrays, control, objects
 from pijit.rewrite import rewrite
 from pijit.rewrite.dead_code import remove_dead_code
 from pijit.rewrite.ownership import insert_releases
@@ -49,15 +51,20 @@ def build_graph(
     fuse(graph)
     remove_dead_code(graph)
     after("fuse", graph)
-    insert_releases(graph)
     return graph
 
 
-def build_code(
-    graph: Graph, on_exit: Any, observer: Any, gate: Gate | None
-) -> tuple[Lowered, Any, int]:
-    """What was lowered, the library that holds its code, and the address to call."""
-    lowered = lower(graph, on_exit, observer, gate)
-    library = toolchain.link(lowered.module, [ENTRY])
-    lowered.module = None  # type: ignore[assignment]
-    return lowered, library, library[ENTRY]
+def build_module(graph: Graph, hooks: Hooks) -> Shared:
+    insert_releases(graph)
+    return lower(graph, hooks)
+
+
+def effort(graph: Graph) -> int:
+    """LLVM's full pipeline doubles the time to compile, and repays that only in scalar loops."""
+    if len(graph.functions) > 1:
+        return toolchain.FULL
+    for loop in (node for node in graph.walk() if node.op is control.LOOP):
+        slow = (control.LOOP, arrays.KERNEL, objects.PY_EXECUTE, objects.PURE_CALL)
+        if not any(node.op in slow for node in loop.body.walk()):
+            return toolchain.FULL
+    return toolchain.QUICK

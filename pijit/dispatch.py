@@ -16,12 +16,13 @@ from typing import Any
 from pijit import compiler, config
 from pijit.abstract.values import Unsupported
 from pijit.capture import Start
-from pijit.fallback import levels
+from pijit.fallback import levels, profit
 from pijit.fallback.levels import CompileError
 from pijit.guards.feedback import Feedback
 from pijit.ir.graph import Graph, Place
 from pijit.ir.levels import Level
 from pijit.lower.variants import Gate
+from pijit.ops import objects
 from pijit.reentry import Driver
 from pijit.runtime.entry import Entry, make_entry, set_eager, set_variants
 from pijit.variants import Exit, Variant
@@ -30,8 +31,10 @@ MAX_VARIANTS = 16
 MAX_COMPILES = 48
 # Checks that are about the data, not about an assumption that capture could do without.
 _INHERENT = ("raise", "unsupported", "arrays keep their shape", "types are known")
-# A function that exits this often, this close together, is faster in CPython.
-BUSY_EXITS, BUSY_SECONDS = 500, 0.05
+# A short function that exits in more than one call out of so many is faster in CPython.
+EXIT_SHARE, ENOUGH_EXITS = 8, 200
+# Learning types may cost this many recompiles, or graph nodes, in a row. Then calls get a turn.
+EAGER_RECOMPILES, EAGER_NODES, PAUSE = 3, 1500, 8
 
 log = logging.getLogger("pijit")
 _lock = threading.RLock()
@@ -65,7 +68,8 @@ class Dispatcher:
         self.compiles = 0
         self.unsupported: str | None = None  # why only CPython can run it
         self.is_slower = False
-        self.exit_count, self.counted_since = 0, 0.0
+        self.has_news = True  # whether a type has been seen since the last trial
+        self.relearned: list[int] = []  # the sizes of the variants that newer types replaced
         self.publish()
 
     @property
@@ -114,7 +118,9 @@ class Dispatcher:
             if variants != before:
                 return True  # Another thread has just done it.
             for variant in before:
-                if (missed := variant.missed()) is not None and missed.site is not None:
+                if variant.is_spent:
+                    variants.remove(variant)
+                elif (missed := variant.missed()) is not None and missed.site is not None:
                     if variant.missed_at_birth(args):
                         self.blame(variant, missed, False)
                     elif variant is before[-1]:
@@ -143,10 +149,20 @@ class Dispatcher:
         began = time.perf_counter()
         graph = compiler.build_graph(start, args, self.feedback)
         needs = self.admit(graph, start, args) if start.is_call else Level.STRICT
+        is_poor = not profit.is_worthwhile(graph)
+        # The types that a run shows may make it worthwhile, so it gets a short trial.
+        on_trial = is_poor and self.has_news and any(n.op is objects.OBSERVE for n in graph.walk())
+        if is_poor and not on_trial:
+            if not start.is_call:
+                raise Unsupported("its loop is mostly Python")
+            profit.leave_to_python(graph)
         gated = needs > Level.STRICT and self.fixed_level is None
         gate = Gate(needs, config.lowest, _allows) if gated else None
         self.compiles += 1
         variant = Variant(self, graph, gate, args, not start.is_call)
+        if on_trial:
+            self.has_news = False
+            variant.outdate(PAUSE)
         log.info(
             "compiled %s in %.0f ms", start.code.co_qualname, 1e3 * (time.perf_counter() - began)
         )
@@ -184,7 +200,6 @@ class Dispatcher:
         warnings.warn_explicit(message, RuntimeWarning, code.co_filename, code.co_firstlineno)
 
     def drop(self, variant: Variant) -> None:
-        variant.retire()
         for variants in self.variants, *self.loops.values():
             if variant in variants:
                 variants.remove(variant)
@@ -200,16 +215,19 @@ class Dispatcher:
             )
             site.failures += site.name not in _INHERENT
             self.drop(variant)
-        elif not variant.reenters:
-            self.count_exit()
+        elif variant.is_light and not variant.reenters:
+            variant.exit_count += 1
+            if variant.exit_count >= max(ENOUGH_EXITS, variant.progress.runs // EXIT_SHARE):
+                self.is_slower = True
+                self.publish()
 
-    def count_exit(self) -> None:
-        self.exit_count += 1
-        if self.exit_count >= BUSY_EXITS:
-            now = time.perf_counter()
-            self.is_slower |= now - self.counted_since < BUSY_SECONDS
-            self.exit_count, self.counted_since = 0, now
-            self.publish()
+    def calls_to_wait(self, variant: Variant) -> int:
+        """How often a variant that has seen a new type still runs before it is replaced."""
+        if variant.reenters:
+            return 0
+        self.relearned.append(variant.size)
+        is_cheap = len(self.relearned) <= EAGER_RECOMPILES and sum(self.relearned[1:]) < EAGER_NODES
+        return 0 if is_cheap else PAUSE
 
 
 def _allows(needs: int) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import time
 from typing import TYPE_CHECKING, Any
 
 from pijit.capture import Start
@@ -16,12 +15,11 @@ if TYPE_CHECKING:
     from pijit.dispatch import Dispatcher
 
 FIRST_BUDGET = 200  # passes before a loop that has no compiled code is worth compiling
-SHORT_SECONDS = 200e-6  # a visit to compiled code that is shorter did not pay for its exit
-MAX_BUDGET = 1 << 14
+MAX_BUDGET = 1 << 12
 
 
 class Driver:
-    """Finishes one call. It backs off while compiled code keeps exiting at once."""
+    """Finishes one call. It waits longer after each exit, in case they keep coming."""
 
     def __init__(self, owner: Dispatcher) -> None:
         self.owner = owner
@@ -59,11 +57,9 @@ class Driver:
         variants, given = self.owner.loops.setdefault(key, []), tuple(args)
         while True:
             for variant in list(variants):
-                began = time.perf_counter()
                 result = run_variant(variant.address, self.owner.function, given)
                 if result is not MISS:
-                    short = time.perf_counter() - began < SHORT_SECONDS
-                    self.passes = min(2 * self.passes, MAX_BUDGET) if short else FIRST_BUDGET
+                    self.passes = min(2 * self.passes, MAX_BUDGET)
                     state.variables.clear()
                     state.stack.clear()
                     return result.callable() if isinstance(result, Later) else result

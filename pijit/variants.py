@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Any
 from pijit import compiler
 from pijit.fallback import exits
 from pijit.fallback.exits import Objects, Unwind
+from pijit.ge import toolchain
 from pijit.guards.feedback import Site
 from pijit.ir import types
 from pijit.ir.graph import Graph, Node, Snapshot
 from pijit.lower import layout
-from pijit.lower.variants import Gate
-from pijit.lower.writer import HAS_RUN, MISSED, OUTDATED
-from pijit.ops import control, objects
+from pijit.lower.variants import ENTRY, Gate, Hooks, Progress
+from pijit.ops import arrays, control, objects
 
 if TYPE_CHECKING:
     from pijit.dispatch import Dispatcher
+
+PATIENCE = 10_000  # Python operations that a loop runs on after the last new type, before it exits
 
 
 @dataclass(frozen=True)
@@ -56,27 +58,41 @@ class Variant:
     ) -> None:
         self.owner, self.reenters = owner, reenters
         self.birth = threading.get_ident(), *map(id, args)
-        lowered, self.library, self.address = compiler.build_code(
-            graph, self.on_exit, self.observe, gate
-        )
+        self.progress = Progress(missed=-1)
+        self.size = sum(1 for _ in graph.walk())
+        self.is_light = not any(node.op in (control.LOOP, arrays.KERNEL) for node in graph.walk())
+        self.exit_count, self.has_learnt = 0, False
+        hooks = Hooks(self.on_exit, self.observe, self.progress, gate)
+        lowered = compiler.build_module(graph, hooks)
+        self.library = toolchain.link(lowered.module, [ENTRY], compiler.effort(graph))
+        self.address = self.library[ENTRY]
         kinds: dict[Snapshot, list[types.Type]] = {}
         self.exits = [Exit.of(node, kinds) for node in lowered.exits]
-        self.state = lowered.state
 
     def missed(self) -> Exit | None:
         """The guard that last sent a call on."""
-        return None if self.state[MISSED] < 0 else self.exits[self.state[MISSED]]
+        return None if self.progress.missed < 0 else self.exits[self.progress.missed]
 
     def missed_at_birth(self, args: Any) -> bool:
         """Whether it rejects the very call that it was compiled for."""
-        return not self.state[HAS_RUN] and self.birth == (threading.get_ident(), *map(id, args))
+        return not self.progress.runs and self.birth == (threading.get_ident(), *map(id, args))
 
-    def retire(self) -> None:
-        self.state[OUTDATED] = 1
+    @property
+    def is_spent(self) -> bool:
+        """Whether it takes no more calls, since a better one can be compiled."""
+        return self.progress.calls == 1
 
     def observe(self, site: Site, value: Any) -> None:
         if site.observe(value) and _is_useful(site.seen.type):
-            self.owner.drop(self)
+            self.owner.has_news = True
+            self.outdate(
+                self.progress.calls - 1 if self.has_learnt else self.owner.calls_to_wait(self)
+            )
+            self.has_learnt = True
+
+    def outdate(self, calls: int) -> None:
+        """It goes on for a while, to learn the types that come later too."""
+        self.progress.operations, self.progress.calls = PATIENCE, calls + 1
 
     def on_exit(self, number: int, words: int, culprit: Any, pending: Any, is_last: int) -> Any:
         taken = self.exits[number]

@@ -23,6 +23,7 @@ from pijit.ge import cache, llvm
 
 # A linker keeps a record of every library that it has ever loaded, so it is retired after this
 # many, and goes away with the last of them.
+QUICK, FULL = 1, 2  # how hard LLVM works
 _LIBRARIES_PER_LINKER = 128
 
 _lock = threading.RLock()
@@ -106,7 +107,7 @@ class _Host:
             tuning.loop_vectorization = tuning.slp_vectorization = vectorize
             tuning.loop_interleaving = vectorize
             with binding.create_pass_builder(machine, tuning) as builder:
-                passes = builder.getModulePassManager()
+                passes = builder.getModulePassManager() if level == FULL else self.quick_passes()
                 try:
                     passes.run(parsed, builder)
                 finally:
@@ -114,6 +115,17 @@ class _Host:
                     binding.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
                     passes.detach()
             yield parsed
+
+    def quick_passes(self) -> Any:
+        """Enough for code that is already vectorised, or that mostly makes calls."""
+        passes = self.binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_new_gvn_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_loop_rotate_pass()
+        passes.add_simplify_cfg_pass()
+        return passes
 
     def load(self, image: bytes, imports: dict[str, int], exports: Sequence[str]) -> Any:
         if self._linked % _LIBRARIES_PER_LINKER == 0:

@@ -9,7 +9,7 @@ from pijit.ge.llvm import Reg
 from pijit.ir.graph import Node
 from pijit.ir.types import Type
 from pijit.lower import layout
-from pijit.lower.writer import HAS_RUN, OUTDATED, Parts, Writer, adapter
+from pijit.lower.writer import Parts, Writer, adapter
 from pijit.ops import control, elementwise
 from pijit.ops import objects as object_ops
 from pijit.runtime import objects
@@ -120,11 +120,6 @@ def has_stack(w: Writer, node: Node) -> Any:
     return w.code.compare("ugt", w.code.word(w.slots), w.shared["limit"])
 
 
-@adapter(object_ops.IS_CURRENT)
-def is_current(w: Writer, node: Node) -> Any:
-    return w.code.compare("eq", w.code.load("i64", w.state_word(OUTDATED)), 0)
-
-
 @adapter(control.POLL)
 def poll(w: Writer, node: Node) -> None:
     code, budget = w.code, w.shared["budget"]
@@ -216,7 +211,3 @@ def has_tag(w: Writer, node: Node) -> Any:
 @adapter(control.NARROW, control.WIDEN)
 def retag(w: Writer, node: Node) -> Any:
     return w.convert(w.parts(node.inputs[0]), node.inputs[0].type, node.result.type)
-
-
-def mark_run(w: Writer) -> None:
-    w.code.store(w.code.const("i64", 1), w.state_word(HAS_RUN))

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.ge.llvm import Reg
-from pijit.ir.graph import Function, Graph
+from pijit.ir.graph import Function, Graph, Node
 from pijit.lower import control, layout
-from pijit.lower.writer import MISSED, Shared, Writer
-from pijit.runtime import calls
+from pijit.lower.writer import Shared, Writer, adapter
+from pijit.ops import objects
+from pijit.ops.control import LOOP
+from pijit.ops.variants import RUN_PLAIN
+from pijit.runtime import calls, entry
 from pijit.runtime import objects as runtime
 
-Lowered = Shared
 ENTRY = "variant"
 
 
@@ -27,10 +29,32 @@ class Gate:
     ask: Callable[[int], bool]
 
 
-def lower(graph: Graph, on_exit: Any, observer: Any, gate: Gate | None = None) -> Shared:
-    """`on_exit(number, words, culprit, pending, is_last)` is called for each frame that exits, and
-    `observer(site, value)` for objects whose type is wanted."""
-    unit = Shared(on_exit=on_exit, observer=observer)
+class Progress(ctypes.Structure):
+    """What a variant's machine code and its Python side tell each other."""
+
+    _fields_ = [
+        ("missed", ctypes.c_int64),  # the exit of the guard that last failed, or -1
+        ("runs", ctypes.c_int64),  # calls that got past the guards
+        # Once its types are known to be outdated: the Python operations that a loop may still run
+        # before it exits, and the calls that may still start. Both stop at 1, and are 0 before.
+        ("operations", ctypes.c_int64),
+        ("calls", ctypes.c_int64),
+    ]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """`on_exit(number, words, culprit, pending, is_last)` is called for each function that exits,
+    and `observer(site, value)` for objects whose type is wanted."""
+
+    on_exit: Any
+    observer: Any
+    progress: Progress
+    gate: Gate | None = None
+
+
+def lower(graph: Graph, hooks: Hooks) -> Shared:
+    unit = Shared(on_exit=hooks.on_exit, observer=hooks.observer)
     main, *others = graph.functions
     unit.names = {main: ENTRY} | {function: f"function{n}" for n, function in enumerate(others)}
     writers = []
@@ -44,13 +68,57 @@ def lower(graph: Graph, on_exit: Any, observer: Any, gate: Gate | None = None) -
                 function,
             )
         )
-    _write_main(unit, main, gate)
+    _write_main(unit, main, hooks, any(node.op is objects.OBSERVE for node in graph.walk()))
     for writer in writers:
+        _begin(writer, hooks)
         _write_callee(writer)
     return unit
 
 
-def _begin(w: Writer) -> None:
+def _field(w: Writer, name: str) -> Reg:
+    progress = w.shared["progress"]
+    symbol = Reg(w.code, "ptr", w.unit.module.symbol(ctypes.addressof(progress), progress))
+    return w.code.offset(symbol, getattr(Progress, name).offset)
+
+
+def _count_down(w: Writer, name: str, amount: int) -> Reg:
+    """Whether the variant is current, or may still go on for a while."""
+    code, field = w.code, _field(w, name)
+    left = code.load("i64", field)
+    with code.when(code.compare("ne", left, 0), likely=False):
+        code.store(code.intrinsic("smax", left - amount, 1), field)
+    return code.compare("ne", left, 1)
+
+
+@adapter(objects.IS_CURRENT)
+def is_current(w: Writer, node: Node) -> Reg:
+    return _count_down(w, "operations", w.shared["weights"].get(node, 1))
+
+
+@adapter(RUN_PLAIN)
+def run_plain(w: Writer, node: Node) -> None:
+    for value in w.slot_of:
+        w.release(value)
+    _count_run(w)
+    w.code.ret(w.code.const("ptr", entry.RUN_PLAIN))
+
+
+def _count_run(w: Writer) -> None:
+    field = _field(w, "runs")
+    w.code.store(w.code.load("i64", field) + 1, field)
+
+
+def _weights(function: Function) -> dict[Node, int]:
+    """For the test at the top of each loop, how many Python operations one pass may run."""
+    weights = {}
+    for loop in (node for node in function.body.walk() if node.op is LOOP):
+        for node in (node for node in loop.body.nodes if node.op is objects.IS_CURRENT):
+            weights[node] = 1 + sum("template" in each.attrs for each in loop.body.walk())
+    return weights
+
+
+def _begin(w: Writer, hooks: Hooks) -> None:
+    w.shared["progress"], w.shared["weights"] = hooks.progress, _weights(w.function)
     w.shared["budget"] = w.code.variable(w.code.const("i64", control.POLL_BUDGET))
     w.shared["headers"] = w.code.variable(w.code.const("i1", True))
 
@@ -62,11 +130,13 @@ def _returned(w: Writer) -> list[Reg] | None:
     return parts
 
 
-def _write_main(unit: Shared, function: Function, gate: Gate | None) -> None:
+def _write_main(unit: Shared, function: Function, hooks: Hooks, observes: bool) -> None:
     code = unit.module.function(ENTRY, "ptr", ["ptr", "ptr"], export=True)
     w = Writer(unit, code, function)
-    _begin(w)
-    if gate is not None:
+    _begin(w, hooks)
+    if observes:
+        w.unless(_count_down(w, "calls", 1), "miss", [code.const("i64", -1)])
+    if (gate := hooks.gate) is not None:
         lowest = Reg(code, "ptr", unit.module.symbol(ctypes.addressof(gate.lowest), gate.lowest))
         with code.when(code.compare("slt", code.load("i64", lowest), gate.needs), likely=False):
             allowed = w.or_fail(
@@ -82,21 +152,20 @@ def _write_main(unit: Shared, function: Function, gate: Gate | None) -> None:
         w.define(param, [code.load("ptr", code.params[1], 8 * position)], owned=False)
     w.region(function.body)
     if (result := _returned(w)) is not None:
-        control.mark_run(w)
+        _count_run(w)
         code.ret(result[0])
     if (missed := w.meet("miss")) is not None:
-        code.store(missed[0], w.state_word(MISSED))
+        code.store(missed[0], _field(w, "missed"))
         w.release_all()
         code.ret(code.const("ptr", 1))
     if (left := w.write_exits()) is not None:
-        control.mark_run(w)
+        _count_run(w)
         code.ret(code.routine(calls.finish, left, result="ptr"))
     w.close()
 
 
 def _write_callee(w: Writer) -> None:
     code, params = w.code, w.function.body.params
-    _begin(w)
     w.shared["room"], w.shared["limit"], *given = code.params
     with code.when(code.compare("sle", w.shared["room"], 0), likely=False):
         code.call(

@@ -7,7 +7,6 @@ from anywhere, cleans up with one call.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +27,6 @@ from pijit.runtime import calls, objects
 Parts = list[Reg]
 Adapter = Callable[["Writer", Node], Any]
 ADAPTERS: dict[Op, Adapter] = {}
-MISSED, OUTDATED, HAS_RUN = range(3)  # the words of a variant's state
 
 
 def adapter(*ops: Op) -> Callable[[Adapter], Adapter]:
@@ -48,7 +46,6 @@ class Shared:
 
     module: Module = field(default_factory=Module)
     exits: list[Node] = field(default_factory=list)
-    state: Any = field(default_factory=lambda: (ctypes.c_int64 * 3)(-1, 0, 0))
     names: dict[Function, str] = field(default_factory=dict)
     on_exit: Any = None
     observer: Any = None
@@ -291,10 +288,6 @@ class Writer:
         for position, part in enumerate(parts):
             self.code.store(part, self.words, 8 * position)
         return self.words
-
-    def state_word(self, position: int) -> Reg:
-        symbol = self.unit.module.symbol(ctypes.addressof(self.unit.state), self.unit.state)
-        return self.code.offset(Reg(self.code, "ptr", symbol), 8 * position)
 
 
 def _has_union(kind: Type) -> bool:

@@ -246,7 +246,7 @@ PyTuple_New = external("ptr PyTuple_New(long)")
 PyUnicode_Compare = external("int PyUnicode_Compare(ptr, ptr)")
 
 # What `_dispatch` returns besides a result, which is never odd.
-_RETRY, _RUN_PLAIN = 3, 5
+_RETRY, RUN_PLAIN = 3, 2  # A variant may return the second too.
 
 
 @routine
@@ -274,7 +274,7 @@ def _call_compiled(entry: int, args: int, flagged_count: int, keywords: int) -> 
             result = _dispatch(entry, args, count)
         else:
             result = _bind_and_dispatch(entry, args, count, keywords)
-        if result == _RUN_PLAIN:
+        if result == RUN_PLAIN:
             return PyObject_Vectorcall(load(entry + _FUNCTION), args, flagged_count, keywords)
         if result != _RETRY:
             return result
@@ -334,7 +334,7 @@ def _report_miss(entry: int, bound: int, count: int) -> int:
     if not answer:
         return 0
     drop(answer)
-    return _RETRY if answer == address(True) else _RUN_PLAIN
+    return _RETRY if answer == address(True) else RUN_PLAIN
 
 
 @routine
@@ -354,7 +354,7 @@ def _bind_and_dispatch(entry: int, args: int, count: int, keywords: int) -> int:
         # Allocating may have run a finaliser, which may have changed the function's code.
         result = _dispatch(entry, bound, total) if load(entry + _SIGNATURE) == signature else _RETRY
     else:
-        result = 0 if PyErr_Occurred() else _RUN_PLAIN
+        result = 0 if PyErr_Occurred() else RUN_PLAIN
     release(bound, total)
     drop(signature)
     return result

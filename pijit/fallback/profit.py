@@ -1,0 +1,70 @@
+"""Whether a graph would beat CPython at all.
+
+A PyExecute costs more than the instruction that it stands for, because it needs a frame of its
+own. If the native work around it does not repay that, the function is left alone. The estimate
+counts nodes and never reads a clock, so the same call always takes the same path.
+"""
+
+from __future__ import annotations
+
+from pijit.ir.graph import Graph, Node, Region
+from pijit.ops import arrays, control, elementwise, objects
+from pijit.ops.variants import RUN_PLAIN
+
+# Nanoseconds gained over CPython, roughly.
+_GAINS = {
+    objects.PY_EXECUTE: -60,
+    objects.PURE_CALL: -40,
+    objects.REBUILD: -400,
+    objects.BOX: -8,
+    arrays.LOAD: 50,
+    arrays.STORE: 50,
+    arrays.VIEW: 80,
+    control.COUNTER: 12,
+    elementwise.SCALAR: 12,
+}
+_ACCESS = 5  # for any other read or write
+
+
+def _gain(region: Region) -> int:
+    total, frames = 0, set()
+    for node in region.nodes:
+        if node.region is not None:
+            total += _gain(node.region)
+        elif node.op is not control.RELEASE:
+            touches = node.writes or (node.reads and not node.attrs.get("guard"))
+            total += _GAINS.get(node.op, _ACCESS * bool(touches))
+        if node.place is not None and node.place.caller is not None:
+            frames.add((node.place.caller.index, node.place.caller.line))
+    return total + 30 * len(frames)  # A call that is inlined is one that is not made.
+
+
+def is_worthwhile(graph: Graph) -> bool:
+    runs_python = any(node.op in (objects.PY_EXECUTE, objects.PURE_CALL) for node in graph.walk())
+    if not runs_python or any(map(_grows, graph.walk())):
+        return True
+    has_loops = any(node.op is control.LOOP for node in graph.walk())
+    return not has_loops and _gain(graph.functions[0].body) >= 0
+
+
+def _grows(node: Node) -> bool:
+    """Whether its gain grows with the data, while what is lost around it does not."""
+    if node.op is control.LOOP:
+        return _gain(node.body) > 0
+    return node.op in (arrays.KERNEL, control.CALL)
+
+
+def leave_to_python(graph: Graph) -> None:
+    """Keep only the guards on the arguments' types, since other types may well be worthwhile."""
+    main = graph.functions[0]
+    guards = [
+        node
+        for node in main.body.nodes
+        if node.op is objects.UNBOX
+        and node.inputs[0] in main.body.params
+        and node.attrs["guard"]
+        and node.snapshot is not None
+        and node.snapshot.is_entry
+    ]
+    main.body.nodes = [*guards, Node(RUN_PLAIN)]
+    del graph.functions[1:]
