@@ -21,10 +21,18 @@ PASSES: list[tuple[str, Pass]] = [
     ("drop_anchors", drop_anchors),  # their snapshots would keep values alive
     ("clean", remove_dead_code),
 ]
+FUSED_PASSES: list[tuple[str, Pass]] = []
 
 
 def rewrite(graph: Graph, after: Callable[[str, Graph], None]) -> None:
     """Run the pipeline. `after` sees the graph once each pass is done."""
     for name, run in PASSES:
+        run(graph)
+        after(name, graph)
+
+
+def rewrite_fused(graph: Graph, after: Callable[[str, Graph], None]) -> None:
+    """Run the passes that need to see the engine's kernels and allocations."""
+    for name, run in FUSED_PASSES:
         run(graph)
         after(name, graph)

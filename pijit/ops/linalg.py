@@ -1,0 +1,26 @@
+"""Matrix products and factorisations, each over a stack of matrices in the last two axes.
+
+Operands have the result's dtype and the same leading (batch) extents, and may have any strides.
+A vector is passed as a view with one row or column. Every result is a new, dense array.
+
+    c: f64[s, m, n] = matmul a: f64[s, m, k], b: f64[s, k, n]
+    x: f64[n, r] = linalg<solve> a: f64[n, n], b: f64[n, r]
+"""
+
+from __future__ import annotations
+
+from pijit.ir.graph import MEMORY, Op
+
+# Floating-point errors are reported as for `MAP`: by `warns`, or by an exit if it has a snapshot.
+MATMUL = Op("matmul", reads=MEMORY)
+
+# attrs: routine. Operands are float64 or complex128. Without batch axes, a result that has one
+# number for each matrix is a scalar. A node that has a snapshot exits where NumPy would raise
+# `LinAlgError` or warn; one that has none gives NaN instead.
+#
+#   solve     a[n, n], b[n, r]  ->  x[n, r]
+#   inv       a[n, n]           ->  [n, n]
+#   cholesky  a[n, n]           ->  the lower factor, read from the lower triangle alone
+#   det       a[n, n]           ->  one number
+#   slogdet   a[n, n]           ->  two results: the sign, and the (real) logarithm
+LINALG = Op("linalg", reads=MEMORY)

@@ -1,0 +1,33 @@
+"""Arrays so small that their operations are written out, and their elements kept on the stack."""
+
+from __future__ import annotations
+
+import math
+
+from pijit.ir.arrays import ArrayValue
+from pijit.ir.graph import MEMORY, Op
+from pijit.ir.values import Value
+
+MAX_ELEMENTS = 81
+
+# inputs: a tiny array of floats. It stands in for the warnings of the operation that made it.
+ALL_FINITE = Op("all_finite", reads=MEMORY, exits=True, kept=True)
+# attrs: op, an array operation whose inputs, attributes, effects and result it has.
+UNROLLED = Op("unrolled", reads=MEMORY)
+UNROLLED_UPDATE = Op("unrolled", reads=MEMORY, writes=MEMORY, kept=True)
+
+# These only exist between fusion and lowering. The owner of an array on the stack is `None`.
+STACK = Op("stack", borrows=True)  # like `ALLOCATE`, in the same memory each time it runs
+# inputs: arrays, then as many on the stack. Each of the first, if it is on the stack, is copied to
+# its partner. All are read before any is written. Results: where each array now is.
+MOVE = Op("move", reads=MEMORY, writes=MEMORY, kept=True)
+TO_HEAP = Op("to_heap", reads=MEMORY)  # its input, or a real copy if that is on the stack
+CONTENTS = Op("contents")  # a tuple of the elements that an array holds when an exit is taken
+
+
+def is_tiny(value: Value) -> bool:
+    """Whether it is a number, or an array with a few elements, known in advance."""
+    if not isinstance(value, ArrayValue):
+        return True
+    extents = [extent.number or 0 for extent in value.shape]
+    return 0 < math.prod(extents) <= MAX_ELEMENTS and value.dtype.char in "?bBhHiIlLfdFD"
