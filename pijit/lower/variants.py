@@ -97,8 +97,6 @@ def is_current(w: Writer, node: Node) -> Reg:
 
 @adapter(RUN_PLAIN)
 def run_plain(w: Writer, node: Node) -> None:
-    for value in w.slot_of:
-        w.release(value)
     _count_run(w)
     w.code.ret(w.code.const("ptr", entry.RUN_PLAIN))
 
