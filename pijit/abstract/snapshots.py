@@ -90,7 +90,13 @@ def take(
     waits for a result, with the delivery `wait`."""
     writer = _Writer(heap)
     plans = []
+    # A frame that catches the exception may return, and then its callers go on as usual.
+    catchers = [n for n, frame in enumerate(frames) if frame.program.instrs[frame.index].handled]
+    first_thrown = max(catchers, default=0) if throw else len(frames)
+    if throw and any(frame.delivery is None for frame in frames[1 : first_thrown + 1]):
+        raise Decline("a call that may catch an exception cannot be resumed here")
     for depth, frame in enumerate(frames):
+        throw = depth >= first_thrown
         inner = frames[depth + 1] if depth + 1 < len(frames) else None
         delivery = wait if inner is None else None if inner.generator else inner.delivery
         index: int | None = None if throw else frame.index

@@ -297,7 +297,7 @@ class Caller(Walker):
             called.code,
             called.globals,
             called.program,
-            (id(called.code), *signature.values()),
+            (id(called.code), *map(str, signature.values())),
             None,
             PUSH,
             dict(fixed),

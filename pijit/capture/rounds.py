@@ -102,7 +102,7 @@ def _round(start: Start, hints: list[Hint], session: Session) -> Function:
     # Each path boxes its own result, so results of different types need no join.
     for edge in b.edges:
         b.visit(edge)
-        b.node(control.RETURN, [b.box(edge.value)])
+        b.node(control.RETURN, [b.export(edge.value)])
     return main
 
 

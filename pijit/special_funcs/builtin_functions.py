@@ -39,7 +39,7 @@ def identical(b: Builder, left: Abstract, right: Abstract) -> Any:
             return b.has_tag(value, types.NONE) if len(first) > 1 else TRUE
         if value.type == other.type == BOOL:
             return b.scalar(elementwise.equal, BOOL, value, other)
-    return b.emit(objects.IS, [b.box(left), b.box(right)], BOOL)
+    return b.emit(objects.IS, [b.identity(left), b.identity(right)], BOOL)
 
 
 entry(operator.is_not, unions=True)(lambda b, left, right: b.negate(identical(b, left, right)))
