@@ -16,17 +16,17 @@ OPTIONS = ("jit_syntax_level",)
 _FALSE, _TRUE = ("", "0", "false", "no", "off"), ("1", "true", "yes", "on")
 
 
+class RecompileWarning(RuntimeWarning):
+    """A function keeps being compiled again. It is given once for each such function."""
+
+
 def parse_level(value: Any, source: str = "jit_syntax_level") -> Level:
     """A level from its name, its number or itself."""
-    if isinstance(value, str) and (text := value.strip().upper()) in (
-        *Level.__members__,
-        "0",
-        "1",
-        "2",
-    ):
-        return Level(int(text)) if text.isdigit() else Level[text]
-    if isinstance(value, int) and not isinstance(value, bool) and 0 <= value < len(Level):
-        return Level(value)
+    for level in Level:
+        if isinstance(value, str) and value.strip().upper() in (level.name, str(level.value)):
+            return level
+        if isinstance(value, int) and not isinstance(value, bool) and value == level:
+            return level
     listed = ", ".join(f"{level.name} ({level.value})" for level in Level)
     raise ValueError(f"{source} must be one of {listed}, not {value!r}")
 
@@ -81,7 +81,7 @@ def set_context(**options: Any) -> None:
             _changed()
 
 
-def get_context(name: str) -> Level:
+def get_context(name: str = "jit_syntax_level") -> Level:
     """The value that an option has here and now."""
     level_option("get_context", {name: None})
     return current_level()

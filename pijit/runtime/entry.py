@@ -14,6 +14,7 @@ Whatever cannot be bound or compiled goes to the plain function, with no frame o
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import dataclasses
 import functools
@@ -21,10 +22,11 @@ import inspect
 import struct
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pijit.cpython import layouts
+from pijit.cpython import frames, layouts
+from pijit.cpython.debuggers import is_debugged
 from pijit.cpython.layouts import BYTES_DATA, OB_SIZE, OB_TYPE, TUPLE_ITEMS
 from pijit.ge.systems import (
     WORD,
@@ -35,6 +37,7 @@ from pijit.ge.systems import (
     keep_forever,
     load,
     routine,
+    static,
     store,
     unlikely,
 )
@@ -44,6 +47,11 @@ MISS: Any = type("Miss", (), {"__repr__": lambda self: "MISS"})()
 
 _MISSED = 1  # What a variant returns, and also the bit that marks a callable.
 _ARGUMENT_COUNT = (1 << 63) - 1  # The top bit of a vectorcall's count is a flag.
+
+_SWITCHES = static(3 * WORD)
+# How many `eagerly` blocks are open; whether a debugger was there when last looked for; and the
+# tracing tools, as one word, that were last found to hold no debugger.
+_FORCED, _SUSPECTED, _HARMLESS = (_SWITCHES + index * WORD for index in range(3))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -215,6 +223,17 @@ def set_eager(entry: Entry, eager: bool) -> None:
     ctypes.c_size_t.from_address(id(entry) + _VECTORCALL).value = target.address
 
 
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Send all calls in the process to the plain functions, to compare with them."""
+    forced = ctypes.c_int64.from_address(_FORCED)
+    forced.value += 1
+    try:
+        yield
+    finally:
+        forced.value -= 1
+
+
 def run_variant(address: int, function: object, args: tuple[Any, ...]) -> Any:
     """Call one variant on bound arguments, for its result, `MISS` or a `Later`."""
     return _run_variant.object(address, id(function), tuple(args))
@@ -237,16 +256,20 @@ def _adopt_new_code(entry: Entry) -> None:
 PyDict_GetItem = external("ptr PyDict_GetItem(ptr, ptr)")
 PyDict_New = external("ptr PyDict_New()")
 PyDict_SetItem = external("int PyDict_SetItem(ptr, ptr, ptr)")
+PyErr_Clear = external("void PyErr_Clear()")
 PyErr_Occurred = external("ptr PyErr_Occurred()")
 PyErr_SetString = external("void PyErr_SetString(ptr, ptr)")
 PyObject_CallNoArgs = external("ptr PyObject_CallNoArgs(ptr)")
 PyObject_CallOneArg = external("ptr PyObject_CallOneArg(ptr, ptr)")
 PyObject_Vectorcall = external("ptr PyObject_Vectorcall(ptr, ptr, long, ptr)")
+PyThreadState_EnterTracing = external("void PyThreadState_EnterTracing(ptr)")
+PyThreadState_Get = external("ptr PyThreadState_Get()")
+PyThreadState_LeaveTracing = external("void PyThreadState_LeaveTracing(ptr)")
 PyTuple_New = external("ptr PyTuple_New(long)")
 PyUnicode_Compare = external("int PyUnicode_Compare(ptr, ptr)")
 
-# What `_dispatch` returns besides a result, which is never odd.
-_RETRY, RUN_PLAIN = 3, 2  # A variant may return the second too.
+# What `dispatch` returns besides a result, which is never odd.
+RETRY, RUN_PLAIN = 3, 2  # A variant may return the second too.
 
 
 @routine
@@ -260,6 +283,8 @@ def _call_plain(entry: int, args: int, flagged_count: int, keywords: int) -> int
 def _call_compiled(entry: int, args: int, flagged_count: int, keywords: int) -> int:
     if _stack_is_full():
         return 0
+    if unlikely(must_run_eagerly()):
+        return PyObject_Vectorcall(load(entry + _FUNCTION), args, flagged_count, keywords)
     count = flagged_count & _ARGUMENT_COUNT
     while True:
         signature = load(entry + _SIGNATURE)
@@ -271,13 +296,41 @@ def _call_compiled(entry: int, args: int, flagged_count: int, keywords: int) -> 
             drop(nothing)
             continue
         if not keywords and count == load(_item(signature, 2) + _SIMPLE):
-            result = _dispatch(entry, args, count)
+            result = dispatch(entry, args, count)
         else:
             result = _bind_and_dispatch(entry, args, count, keywords)
         if result == RUN_PLAIN:
             return PyObject_Vectorcall(load(entry + _FUNCTION), args, flagged_count, keywords)
-        if result != _RETRY:
+        if result != RETRY:
             return result
+
+
+@routine
+def must_run_eagerly() -> int:
+    """Under a debugger, or inside `eagerly`. Python is asked only when the tracing tools change."""
+    thread = PyThreadState_Get()
+    monitoring = load(thread + frames.THREAD_MONITORING) & frames.MONITORING_MASK
+    tools = load(thread + frames.THREAD_TRACER) ^ monitoring
+    if not unlikely((tools ^ load(_HARMLESS)) | load(_FORCED) | load(_SUSPECTED)):
+        return False
+    if load(_FORCED) or _finds_debugger():
+        return True
+    store(_HARMLESS, tools)
+    return False
+
+
+@routine
+def _finds_debugger() -> int:
+    thread = PyThreadState_Get()
+    PyThreadState_EnterTracing(thread)  # so that the debugger does not step into the question
+    answer = PyObject_CallNoArgs(address(is_debugged))
+    PyThreadState_LeaveTracing(thread)
+    if not answer:
+        PyErr_Clear()
+        return True  # The plain function is always right.
+    drop(answer)
+    store(_SUSPECTED, answer == address(True))
+    return load(_SUSPECTED)
 
 
 @routine
@@ -296,7 +349,7 @@ def _item(items: int, index: int) -> int:
 
 
 @routine
-def _tuple_of(items: int, count: int) -> int:
+def tuple_of(items: int, count: int) -> int:
     result = PyTuple_New(count)
     if result:
         for at in range(0, count * WORD, WORD):
@@ -305,7 +358,7 @@ def _tuple_of(items: int, count: int) -> int:
 
 
 @routine
-def _dispatch(entry: int, bound: int, count: int) -> int:
+def dispatch(entry: int, bound: int, count: int) -> int:
     variants = hold(load(entry + _VARIANTS))
     addresses = _item(variants, 0)
     result = _MISSED
@@ -326,7 +379,9 @@ def _dispatch(entry: int, bound: int, count: int) -> int:
 
 @routine
 def _report_miss(entry: int, bound: int, count: int) -> int:
-    arguments = _tuple_of(bound, count)
+    if _finds_debugger():  # Not every debugger shows in the thread's state.
+        return RUN_PLAIN
+    arguments = tuple_of(bound, count)
     if not arguments:
         return 0
     answer = PyObject_CallOneArg(load(entry + _ON_MISS), arguments)
@@ -334,7 +389,7 @@ def _report_miss(entry: int, bound: int, count: int) -> int:
     if not answer:
         return 0
     drop(answer)
-    return _RETRY if answer == address(True) else RUN_PLAIN
+    return RETRY if answer == address(True) else RUN_PLAIN
 
 
 @routine
@@ -352,7 +407,7 @@ def _bind_and_dispatch(entry: int, args: int, count: int, keywords: int) -> int:
         and _bind_defaults(signature, bound, load(entry + _FUNCTION))
     ):
         # Allocating may have run a finaliser, which may have changed the function's code.
-        result = _dispatch(entry, bound, total) if load(entry + _SIGNATURE) == signature else _RETRY
+        result = dispatch(entry, bound, total) if load(entry + _SIGNATURE) == signature else RETRY
     else:
         result = 0 if PyErr_Occurred() else RUN_PLAIN
     release(bound, total)
@@ -367,7 +422,7 @@ def _bind_positional(counts: int, bound: int, args: int, count: int) -> int:
         store(bound + at, hold(load(args + at)))
     if not load(counts + _HAS_ARGS):
         return taken == count
-    rest = _tuple_of(args + taken * WORD, count - taken)
+    rest = tuple_of(args + taken * WORD, count - taken)
     store(bound + load(counts + _NAMED) * WORD, rest)
     return rest
 

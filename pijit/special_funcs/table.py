@@ -12,6 +12,7 @@ takes is inlined if it is Python, and otherwise left to Python.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -27,6 +28,9 @@ _by_identity: dict[int, tuple[Any, list[Handler]]] = {}
 _by_type: dict[type, list[Handler]] = {}
 _definitions: set[Handler] = set()
 _whole_unions: set[int] = set()
+_awaited: list[tuple[str, Callable[[Any], None]]] = []
+# What users have registered, by id. It is tried before pijit's own entries.
+USERS: dict[int, tuple[Any, Handler]] = {}
 
 
 def entry(*functions: Any, unions: bool = False) -> Callable[[H], H]:
@@ -72,13 +76,34 @@ def definition(*functions: Any, when: Handler | None = None) -> Callable[[H], H]
     return register
 
 
+def once_imported(name: str) -> Callable[[H], H]:
+    """Call `register(module)` after the user has imported a module, so that pijit never has to."""
+
+    def wait(register: H) -> H:
+        _awaited.append((name, register))
+        return register
+
+    return wait
+
+
+def _register_imported() -> None:
+    for row in [row for row in _awaited if row[0] in sys.modules]:
+        name, register = row
+        module = sys.modules[name]
+        if not getattr(getattr(module, "__spec__", None), "_initializing", False):
+            _awaited.remove(row)
+            register(module)
+
+
 def lookup(callee: Abstract) -> list[Handler]:
     if not isinstance(callee, Constant):
         return []
+    _register_imported()
     function = callee.value
     own = _by_identity[id(function)][1] if id(function) in _by_identity else []
     general = [_given(handler, function) for handler in _by_type.get(type(function), ())]
-    return sorted(own, key=_definitions.__contains__) + general
+    users = [USERS[id(function)][1]] if id(function) in USERS else []
+    return users + sorted(own, key=_definitions.__contains__) + general
 
 
 def _given(handler: Handler, function: Any) -> Handler:
@@ -104,4 +129,11 @@ def apply(b: Builder, handlers: list[Handler], args: Sequence[Any], kwargs: dict
 
 
 def known_functions() -> list[Any]:
+    """Every callable that has an entry of pijit's own."""
+    _register_imported()
     return [function for function, _ in _by_identity.values()]
+
+
+def known_types() -> list[type]:
+    """The classes whose instances all have an entry."""
+    return list(_by_type)
