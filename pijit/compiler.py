@@ -20,6 +20,7 @@ from pijit.ops import arrays, control, objects
 from pijit.rewrite import rewrite
 from pijit.rewrite.dead_code import remove_dead_code
 from pijit.rewrite.ownership import insert_releases
+from pijit.rewrite.pipeline import rewrite_fused
 from pijit.runtime import fpstate
 
 log = logging.getLogger("pijit.graph")
@@ -51,6 +52,7 @@ def build_graph(
     fuse(graph)
     remove_dead_code(graph)
     after("fuse", graph)
+    rewrite_fused(graph, after)
     return graph
 
 

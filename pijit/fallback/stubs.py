@@ -5,6 +5,7 @@ logging and `globals()` see the frame that they would have seen.
 """
 
 from __future__ import annotations
+import __future__
 
 import functools
 import warnings
@@ -16,6 +17,7 @@ import numpy as np
 
 from pijit.ir.graph import Place
 
+_FUTURE = __future__.annotations.compiler_flag
 MARK = "pijit stub"
 CALLERS = 2  # inlined callers that get a frame too, for `stacklevel`
 _ERRORS = {
@@ -41,14 +43,16 @@ def is_stub(code: CodeType) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _compiled(template: str, count: int) -> CodeType:
     names = ", ".join(f"a{position}" for position in range(count))
-    module = compile(f"def stub({names}): {template}", "<stub>", "exec")
+    module = compile(f"def stub({names}): {template}", "<stub>", "exec", dont_inherit=True)
     code = next(const for const in module.co_consts if isinstance(const, CodeType))
     return code.replace(co_varnames=(*code.co_varnames, MARK), co_nlocals=code.co_nlocals + 1)
 
 
 def stub(template: str, count: int, place: Place) -> FunctionType:
     user = place.code
-    code = _compiled(template, count).replace(
+    code = _compiled(template, count)
+    code = code.replace(
+        co_flags=code.co_flags | user.co_flags & _FUTURE,  # which `exec` and `compile` inherit
         co_filename=user.co_filename,
         co_name=user.co_name,
         co_qualname=user.co_qualname,
