@@ -57,7 +57,7 @@ def test_a_list_edited_in_place_is_noticed():
 @pytest.mark.skipif(fpstate._ALWAYS_ASK, reason="filters are kept in a context variable")
 def test_python_is_asked_only_when_the_filters_change(monkeypatch):
     assert quiet()
-    monkeypatch.setattr(fpstate, "_cannot_raise", lambda filters: False)
+    monkeypatch.setattr(fpstate, "_actions", lambda filters: {"error"})
     with np.errstate(divide="ignore"):
         assert quiet()
     warnings.simplefilter("ignore")

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pijit.ge import maths, toolchain
+from pijit.ge import flags, maths, toolchain
 from pijit.ge.llvm import Code, Reg, Variable, lanes_of, mangle, vector
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.values import Value
 from pijit.ops.elementwise import Dtype, Rule
+from pijit.ops.foreign import Loop
 
 Number = Any  # a register, or a pair of them for a complex number
 _PURE = "nounwind willreturn nobuiltin memory(none)"
@@ -74,7 +75,8 @@ def polynomial(code: Code, value: Sym, atom: Callable[[Value], Reg]) -> Reg:
                 else atom(each_atom)
             )
             term = part if term is None else term * part
-        total = term if total is None else total + term  # type: ignore[operator]
+        assert term is not None
+        total = term if total is None else total + term
     return total or code.const("i64", 0)
 
 
@@ -88,6 +90,39 @@ def _derived(code: Code, value: Derived, atom: Callable[[Value], Reg]) -> Reg:
         return code.binary("udiv", left, right)
     sign = left >> 63
     return code.binary("udiv", left ^ sign, right) ^ sign
+
+
+def call_loop(code: Code, loop: Loop, pointers: Reg, extents: Reg, strides: Reg) -> Reg:
+    """Call one of NumPy's loops on tables of words. The status is negative if it failed."""
+    record = Reg(code, "ptr", code.module.symbol(loop.address, loop))
+    function, context, data = (code.load("ptr", record, 8 * field) for field in range(3))
+    listed = ", ".join(map(str, (context, pointers, extents, strides, data)))
+    return code.emit("i32", f"call i32 {function.text}({listed})")
+
+
+def table(code: Code, words: Sequence[Reg | int]) -> Reg:
+    """The address of some words on the stack."""
+    memory = code.alloca("i64", len(words))
+    for position, word in enumerate(words):
+        code.store(word if isinstance(word, Reg) else code.word(word), memory, 8 * position)
+    return memory
+
+
+def _store_lanes(code: Code, dtype: Dtype, number: Number, pointer: Reg) -> None:
+    if dtype.kind == "c" and (lanes := lanes_of(number[0].type)) > 1:
+        picks = [position // 2 + lanes * (position % 2) for position in range(2 * lanes)]
+        number = code.shuffle(number[0], number[1], picks)
+    store(code, dtype, number, pointer)
+
+
+def _load_lanes(code: Code, dtype: Dtype, pointer: Reg, lanes: int) -> Number:
+    if lanes == 1:
+        return load(code, dtype, pointer)
+    if dtype.kind == "c":
+        both = code.load(vector(element(dtype), 2 * lanes), pointer)
+        return tuple(code.shuffle(both, both, range(part, 2 * lanes, 2)) for part in range(2))
+    found = code.load(vector(stored_element(dtype), lanes), pointer)
+    return code.compare("ne", found, 0) if dtype.kind == "b" else found
 
 
 class Emitter:
@@ -108,6 +143,20 @@ class Emitter:
         """Raise a floating-point flag for an integer operation, as NumPy does."""
         if self.flags is not None:
             self.flags.set(self.flags.get() | self.code.word(self.code.any(condition)) * flag)
+
+    def foreign(self, loop: Loop, *operands: Number) -> list[Number]:
+        """The results of one of NumPy's loops, which runs on a copy of the lanes on the stack."""
+        code, lanes = self.code, lanes_of(registers(operands[0])[0].type)
+        sizes = [dtype.itemsize for dtype in loop.dtypes]
+        # Some loops take another path if one operand ends exactly where the next begins.
+        buffers = [code.alloca("i8", (lanes + 1) * size) for size in sizes]
+        for dtype, operand, buffer in zip(loop.dtypes, operands, buffers, strict=False):
+            _store_lanes(code, dtype, operand, buffer)
+        if self.flags is not None:  # The loop may clear what earlier operations have raised.
+            self.flags.set(self.flags.get() | flags.read(code))
+        call_loop(code, loop, table(code, buffers), table(code, [lanes]), table(code, sizes))
+        outputs = list(zip(loop.dtypes, buffers, strict=True))[len(operands) :]
+        return [_load_lanes(code, dtype, buffer, lanes) for dtype, buffer in outputs]
 
     def overflows(self, name: str, dtype: Dtype, left: Reg, right: Reg) -> Reg:
         full = f"llvm.{'s' if dtype.kind == 'i' else 'u'}{name}.with.overflow.{mangle(left.type)}"
@@ -133,10 +182,9 @@ class Emitter:
         return each(lambda part: code.emit(args[0].type, f"extractelement {part}, i32 0"), result)
 
     def _libm(self, name: str, *args: Reg) -> Reg:
-        name = {"power": "pow"}.get(name, name.replace("arc", "a")) + "f" * (
-            args[0].type == "float"
-        )
-        return self.code.call(name, args[0].type, *args, attributes=_PURE)
+        symbol = "pow" if name == "power" else name.replace("arc", "a")
+        suffix = "f" if args[0].type == "float" else ""
+        return self.code.call(symbol + suffix, args[0].type, *args, attributes=_PURE)
 
     def _exact_power(self, x: Reg, y: Reg) -> Reg | None:
         """`pow` to the bit, mostly without calling it: wherever the exact result is not close to

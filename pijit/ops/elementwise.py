@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,9 @@ class Rule:
     cost: int = 1  # in additions
     # The operands that make the result infinite or NaN whenever they are.
     spreads: tuple[int, ...] = ()
+    integer_flags: int = 0  # the errors that it may report on integers
+    warns_of_nan: bool = False  # whether a NaN operand is an invalid value
+    ufunc: np.ufunc | None = None  # set if it calls this ufunc's own loop
 
 
 RULES: dict[str, Rule] = {}
@@ -51,21 +54,12 @@ def rule(kinds: str, name: str = "", **traits: Any) -> Callable[[ScalarRule], Ru
 
 def flags_of(applied: Rule, source: Dtype, result: Dtype) -> int:
     """The floating-point errors that NumPy may report for this operation on an array."""
-    if applied is cast:
-        narrows = (
-            np.finfo(result).bits < np.finfo(source).bits
-            if {source.kind, result.kind} <= {*"fc"}
-            else False
-        )
-        if narrows:
-            return OVERFLOW | UNDERFLOW
-        return INVALID if source.kind == "f" and result.kind in "iu" else 0
-    if source.kind in "fc":
-        return applied.flags
-    return applied.flags & (DIVIDE_BY_ZERO | OVERFLOW) if applied.name in _DIVISIONS else 0
+    if applied is not cast:
+        return applied.flags if source.kind in "fc" else applied.integer_flags
+    if source.kind in "fc" and result.kind in "fc":
+        return OVERFLOW | UNDERFLOW if np.finfo(result).bits < np.finfo(source).bits else 0
+    return INVALID if source.kind == "f" and result.kind in "iu" else 0
 
-
-_DIVISIONS = ("floor_divide", "remainder", "fmod")
 
 # Conversions
 
@@ -77,9 +71,9 @@ def cast(e: Any, t: Dtype, x: Any) -> Any:
         if target.kind == "b":
             return e.compare("une", x[0], 0) | e.compare("une", x[1], 0)
         real = _cast_real(e, np.finfo(t).dtype, x[0], target)
-        return (
-            (real, _cast_real(e, np.finfo(t).dtype, x[1], target)) if target.kind == "c" else real
-        )
+        if target.kind != "c":
+            return real
+        return real, _cast_real(e, np.finfo(t).dtype, x[1], target)
     real = _cast_real(e, t, x, target)
     return (real, e.const(real.type, 0)) if target.kind == "c" else real
 
@@ -106,6 +100,20 @@ def where(e: Any, t: Dtype, x: Any, y: Any, condition: Any) -> Any:
         return e.select(condition, x[0], y[0]), e.select(condition, x[1], y[1])
     return e.select(condition, x, y)
 
+
+def fenced(e: Any, condition: Any, x: Any, y: Any) -> Any:
+    """A choice of floats that LLVM cannot move arithmetic into, where it would raise flags."""
+    return e.intrinsic("arithmetic.fence", e.select(condition, x, y))
+
+
+def _where_fenced(e: Any, t: Dtype, x: Any, y: Any, condition: Any) -> Any:
+    if t.kind == "c":
+        return fenced(e, condition, x[0], y[0]), fenced(e, condition, x[1], y[1])
+    return fenced(e, condition, x, y) if t.kind == "f" else e.select(condition, x, y)
+
+
+# `where`, for putting a harmless operand in the place of one that must raise no flag.
+where_fenced = Rule("where", "biufc", _where_fenced)
 
 positive = rule("biufc", "positive", cost=0, spreads=(0,))(lambda e, t, x: x)
 real = rule("c", "real", cost=0)(lambda e, t, x: x[0])
@@ -142,9 +150,29 @@ def multiply_fused(e: Any, t: Dtype, x: Any, y: Any) -> Any:
     )
 
 
-@rule("f", flags=TROUBLE, cost=6, spreads=(0,))
+@rule("fc", flags=TROUBLE, cost=6, spreads=(0,))
 def divide(e: Any, t: Dtype, x: Any, y: Any) -> Any:
-    return x / y
+    return _divide_complex(e, x, y) if t.kind == "c" else x / y
+
+
+def _divide_complex(e: Any, x: Any, y: Any) -> Any:
+    """Smith's method, rounded as NumPy rounds it. Its two cases differ only in their operands."""
+    e.signal(e.compare("uno", y[0], y[1]), INVALID)
+    wide = e.compare("oge", e.intrinsic("fabs", y[0]), e.intrinsic("fabs", y[1]))
+    large, small = fenced(e, wide, y[0], y[1]), fenced(e, wide, y[1], y[0])
+    first, second = fenced(e, wide, x[0], x[1]), fenced(e, wide, x[1], x[0])
+    by_zero = wide & e.compare("oeq", large, 0)
+    ratio = small / fenced(e, by_zero, 1, large)
+    scale = 1.0 / fenced(e, by_zero, 1, large + small * ratio)
+    scaled = [fenced(e, by_zero, 0, part) * ratio for part in (first, second)]
+    real = (first + scaled[1]) * scale
+    imaginary = (e.select(wide, second, scaled[0]) - e.select(wide, scaled[0], second)) * scale
+    parts = [e.variable(real), e.variable(imaginary)]
+    with e.when(e.any(by_zero), likely=False):
+        zero = fenced(e, by_zero, e.const(large.type, 0), 1)
+        for part, top in zip(parts, x, strict=True):
+            part.set(e.select(by_zero, top / zero, part.get()))
+    return parts[0].get(), parts[1].get()
 
 
 @rule("iufc", spreads=(0,))
@@ -159,6 +187,10 @@ def absolute(e: Any, t: Dtype, x: Any) -> Any:
     if t.kind == "f":
         return e.intrinsic("fabs", x)
     return e.select(e.compare("slt", x, 0), -x, x) if t.kind == "i" else x
+
+
+# `absolute` of a complex number costs as much as a transcendental function.
+modulus = replace(absolute, kinds="c", cost=25)
 
 
 @rule("iuf")
@@ -209,7 +241,7 @@ def _float_remainder(e: Any, x: Any, y: Any) -> tuple[Any, Any]:
     return rest, e.compare("une", rest, 0) & differs
 
 
-@rule("iuf", flags=TROUBLE, cost=12)
+@rule("iuf", flags=TROUBLE, cost=12, integer_flags=DIVIDE_BY_ZERO | OVERFLOW)
 def floor_divide(e: Any, t: Dtype, x: Any, y: Any) -> Any:
     if t.kind != "f":
         quotient, _, adjust, zero = _integer_division(e, t, x, y)
@@ -227,7 +259,7 @@ def floor_divide(e: Any, t: Dtype, x: Any, y: Any) -> Any:
     return e.select(zero, ratio, e.select(e.compare("oeq", quotient, 0), signed_zero, floored))
 
 
-@rule("iuf", flags=DIVIDE_BY_ZERO | INVALID, cost=12, spreads=(0,))
+@rule("iuf", flags=DIVIDE_BY_ZERO | INVALID, cost=12, spreads=(0,), integer_flags=DIVIDE_BY_ZERO)
 def remainder(e: Any, t: Dtype, x: Any, y: Any) -> Any:
     if t.kind != "f":
         _, rest, adjust, _ = _integer_division(e, t, x, y)
@@ -237,7 +269,7 @@ def remainder(e: Any, t: Dtype, x: Any, y: Any) -> Any:
     return e.select(e.compare("oeq", rest, 0), signed_zero, rest + e.select(adjust, y, 0))
 
 
-@rule("iuf", flags=DIVIDE_BY_ZERO | INVALID, cost=12, spreads=(0,))
+@rule("iuf", flags=DIVIDE_BY_ZERO | INVALID, cost=12, spreads=(0,), integer_flags=DIVIDE_BY_ZERO)
 def fmod(e: Any, t: Dtype, x: Any, y: Any) -> Any:
     return e.math("fmod", x, y) if t.kind == "f" else _integer_division(e, t, x, y)[1]
 

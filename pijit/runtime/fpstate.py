@@ -27,6 +27,13 @@ from pijit.runtime.objects import drop
 # up. They are 0 to ignore and 1 to warn.
 _WARN_OF_ALL_BUT_UNDERFLOW = 0o1011
 
+_MODES = {1: "divide", 2: "over", 4: "under", 8: "invalid"}
+_SHOWN_AT_MOST_ONCE = {"ignore", "default", "module", "once"}
+_MAY_RAISE, _REPEATS_ARE_SHOWN, _REPEATS_ARE_HIDDEN = object(), object(), object()
+
+# What NumPy does about an error: something each time, something the first time, or nothing.
+EVERY_TIME, ONCE, NEVER = range(3)
+
 _FILTERS_NAME = sys.intern("filters")
 _WARNINGS = vars(warnings)
 _JUDGED = static(WORD)  # The last result of `_judge_filters`.
@@ -36,6 +43,7 @@ PyDict_GetItemWithError = external("ptr PyDict_GetItemWithError(ptr, ptr)")
 PyErr_Clear = external("void PyErr_Clear()")
 PyErr_ExceptionMatches = external("int PyErr_ExceptionMatches(ptr)")
 PyErr_SetInterrupt = external("void PyErr_SetInterrupt()")
+PyObject_CallFunction = external("ptr PyObject_CallFunction(ptr, ptr, ...)")
 PyObject_CallNoArgs = external("ptr PyObject_CallNoArgs(ptr)")
 
 
@@ -43,27 +51,35 @@ def _current_filters() -> Sequence[Any]:
     return warnings._get_filters() if layouts.CONTEXT_AWARE_WARNINGS else warnings.filters  # type: ignore[attr-defined]
 
 
-def _cannot_raise(filters: Sequence[Any]) -> bool:
+def _actions(filters: Sequence[Any]) -> set[str]:
+    """What the filters might do with a `RuntimeWarning`."""
+    found = set()
     for action, message, category, module, line in filters:
         if issubclass(RuntimeWarning, category):
-            if action == "error":
-                return False
+            found.add(action)
             if message is None and module is None and not line:
-                return True
-    return getattr(warnings, "defaultaction", None) != "error"
+                return found
+    return found | {getattr(warnings, "defaultaction", "default")}
 
 
 def _judge_filters() -> tuple[Any, ...]:
     """The verdict, and then the filters that it holds for."""
     filters = tuple(_current_filters())
-    return (_cannot_raise(filters), *filters)
+    actions = _actions(filters)
+    verdict = _REPEATS_ARE_SHOWN if actions - _SHOWN_AT_MOST_ONCE else _REPEATS_ARE_HIDDEN
+    return (_MAY_RAISE if "error" in actions else verdict, *filters)
 
 
 def _judge_everything() -> bool:
     modes = np.geterr()
     if modes["under"] != "ignore" or not set(modes.values()) <= {"ignore", "warn"}:
         return False
-    return "warn" not in modes.values() or _cannot_raise(_current_filters())
+    return "warn" not in modes.values() or "error" not in _actions(_current_filters())
+
+
+def _ignores(flags: int) -> bool:
+    modes: Any = np.geterr()
+    return all(modes[mode] == "ignore" for flag, mode in _MODES.items() if flag & flags)
 
 
 def _mask_is_readable() -> bool:
@@ -88,24 +104,55 @@ def quiet() -> int:
             return _give_up()
         drop(verdict)
         return verdict == address(True)
-    found = buffer(8)
-    if PyContextVar_Get(address(_extobj_contextvar), 0, found) or not load(found):
-        return _give_up()
-    mask = load32(load(load(found) + layouts.CAPSULE_POINTER))
-    drop(load(found))
+    mask = _mask()
     if mask & ~_WARN_OF_ALL_BUT_UNDERFLOW:
         return False
-    return not mask or _filters_are_quiet()
+    if not mask:
+        return True
+    verdict = _verdict_on_filters()
+    return verdict != 0 and verdict != address(_MAY_RAISE)
 
 
 @routine
-def _filters_are_quiet() -> int:
+def reports(flags: int) -> int:
+    """How often the user would hear of these errors if they came from one line again and again."""
+    if _ALWAYS_ASK:
+        verdict = PyObject_CallFunction(address(_ignores), b"L", flags)
+        if not verdict:
+            return _give_up()
+        drop(verdict)
+        return NEVER if verdict == address(True) else EVERY_TIME
+    # The lowest of the three bits that each flag has in the mask.
+    fields = (flags & 1) | (flags & 2) << 2 | (flags & 4) << 4 | (flags & 8) << 6
+    modes = _mask() & fields * 7
+    if not modes:
+        return NEVER
+    if modes & ~fields or _verdict_on_filters() != address(_REPEATS_ARE_HIDDEN):
+        return EVERY_TIME
+    return ONCE
+
+
+@routine
+def _mask() -> int:
+    """NumPy's mask, with every bit set if it cannot be had."""
+    found = buffer(8)
+    if PyContextVar_Get(address(_extobj_contextvar), 0, found) or not load(found):
+        _give_up()
+        return -1
+    mask = load32(load(load(found) + layouts.CAPSULE_POINTER))
+    drop(load(found))
+    return mask
+
+
+@routine
+def _verdict_on_filters() -> int:
+    """The address of a verdict, or 0."""
     filters = PyDict_GetItemWithError(address(_WARNINGS), address(_FILTERS_NAME))
     if not filters or load(filters + layouts.OB_TYPE) != address(list):
         return _give_up()
     judged = load(_JUDGED)
     if judged and _is_judged(filters, judged):
-        return load(judged + layouts.TUPLE_ITEMS) == address(True)
+        return load(judged + layouts.TUPLE_ITEMS)
     judged = PyObject_CallNoArgs(address(_judge_filters))
     if not judged:
         return _give_up()
@@ -113,7 +160,7 @@ def _filters_are_quiet() -> int:
     store(_JUDGED, judged)
     if previous:
         drop(previous)
-    return verdict == address(True)
+    return verdict
 
 
 @routine

@@ -1,6 +1,9 @@
 """Ufuncs and the operators that stand for them, on arrays and on NumPy's scalars.
 
-NumPy decides every dtype. On scalars, whatever would make NumPy warn is a check instead.
+NumPy decides every dtype. A ufunc is an inline rule if it has one for that dtype, and otherwise a
+call to its own compiled loop, so either way it fuses with its neighbours.
+
+    np.divide(a, b, out=c, where=m)  ->  assign c, divide(m ? a : 1, m ? b : 1) where m
 """
 
 from __future__ import annotations
@@ -13,20 +16,25 @@ from typing import Any
 
 import numpy as np
 
+from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
-from pijit.abstract.values import Abstract, Decline
+from pijit.abstract.values import Abstract, Decline, make_tuple
+from pijit.guards.hints import MISSING
 from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
-from pijit.ir.types import BOOL, Scalar
-from pijit.ir.values import NONE, Constant, Value
-from pijit.ops import control
+from pijit.ir.types import BOOL, Object
+from pijit.ir.values import NONE, TRUE, Constant, Value
+from pijit.ops import arrays as ops
+from pijit.ops import control, foreign, numerics, special
 from pijit.ops import elementwise as rules
 from pijit.ops.elementwise import RULES, Dtype, Rule
-from pijit.special_funcs import numbers, python
+from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import operands
 from pijit.special_funcs.numpy.operands import apply_rule, cast, dtype_of, operand
+from pijit.special_funcs.numpy.scalars import apply_to_scalars
 from pijit.special_funcs.table import entry, entry_for_type
 
+_BOOL = np.dtype(bool)
 _BINARY = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
     "floordiv": np.floor_divide, "mod": np.remainder, "lshift": np.left_shift,
@@ -36,14 +44,11 @@ _OTHERS = {
     operator.lt: np.less, operator.le: np.less_equal, operator.eq: np.equal,
     operator.ne: np.not_equal, operator.gt: np.greater, operator.ge: np.greater_equal,
     operator.neg: np.negative, operator.pos: np.positive, operator.invert: np.invert,
-    abs: np.absolute,
+    abs: np.absolute, pow: np.power,
 }  # fmt: skip
-_WRAPS = {
-    rules.add: "add_overflows",
-    rules.subtract: "sub_overflows",
-    rules.multiply: "mul_overflows",
-}
+_INLINE_IN_SCIPY = ("erf", "erfc", "expit", "ndtr")
 _POWER_SHORTCUTS = {2: rules.square, 0.5: rules.sqrt, -1: rules.reciprocal, 1: rules.positive}
+MAX_UNROLLED_EXPONENT = 16
 
 
 @functools.cache
@@ -53,193 +58,327 @@ def _fuses_complex_products() -> bool:
     return bool((np.full(8, complex(1 + tiny, 1)) * np.full(8, complex(1 - tiny, 1)))[0].real)
 
 
+@functools.cache
+def _fuses_complex_quotients() -> bool:
+    """The same for division, where the compiler of NumPy may have contracted the formula."""
+    tiny = 2.0**-30
+    return bool((np.full(8, complex(-0.5, 1 + tiny)) / np.full(8, complex(2, 1 - tiny)))[0].real)
+
+
 def rule_of(ufunc: Any) -> Rule | None:
-    owners = (np, sys.modules.get("scipy.special"))
-    known = any(
-        getattr(owner, ufunc.__name__, None) is ufunc
-        for owner in owners[: 1 + ufunc.__name__.startswith("erf")]
-    )
-    return RULES.get(ufunc.__name__) if known else None
+    """The inline rule of a ufunc, if it has one for any dtype."""
+    name = ufunc.__name__
+    if foreign.is_numpys(ufunc):
+        return RULES.get(name)
+    return RULES[name] if name in _INLINE_IN_SCIPY and foreign.is_scipys(ufunc) else None
 
 
-def _loop(ufunc: np.ufunc, values: Sequence[Value]) -> tuple[Dtype, Dtype]:
-    """The dtype that NumPy would compute in, and that of the result."""
+# Choosing the loop
+
+
+def _loop(
+    ufunc: np.ufunc, values: Sequence[Value], wanted: Dtype | None = None, casting: Any = None
+) -> tuple[Dtype, ...]:
+    """The dtypes that NumPy would compute in: those of the inputs, then of the outputs."""
+    if ufunc.__name__.startswith("logical_") and wanted is None and casting is None:
+        return (_BOOL,) * ufunc.nargs
     given = [v.type.cls if numbers.is_python(v) and v.type != BOOL else dtype_of(v) for v in values]
-    if ufunc.__name__.startswith("logical_"):
-        return np.dtype(bool), np.dtype(bool)
+    if all(isinstance(each, type) for each in given):  # With no dtype to adapt to, none is weak.
+        given = [dtype_of(value) for value in values]
+    options: dict[str, Any] = {} if casting is None else {"casting": casting}
+    if wanted is not None:
+        options["signature"] = (None,) * ufunc.nin + (wanted,) * ufunc.nout
     try:
-        *inputs, result = ufunc.resolve_dtypes((*given, None))
-    except TypeError:
+        found = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), **options)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
         raise Decline(f"`{ufunc.__name__}` has no loop for these types") from None
-    if len(set(inputs)) > 1:
-        raise Decline(f"`{ufunc.__name__}` mixes dtypes")
-    return operands.native_dtype(inputs[0]), operands.native_dtype(result)
+    return tuple(map(operands.native_dtype, found))
+
+
+def _rule(ufunc: np.ufunc, dtypes: tuple[Dtype, ...], is_loop: bool, output: int = 0) -> Rule:
+    """`is_loop` is false for an operator on scalars, which NumPy has separate code for."""
+    rule, dtype = rule_of(ufunc), dtypes[0]
+    if dtype.kind == "c":
+        if rule is rules.multiply and is_loop and _fuses_complex_products():
+            return rules.multiply_fused
+        if rule is rules.absolute:
+            return rules.modulus
+        if rule is rules.divide and _fuses_complex_quotients():
+            rule = None
+    if rule is None or dtype.kind not in rule.kinds or len(set(dtypes[: ufunc.nin])) > 1:
+        rule = foreign.rule_for(ufunc, dtypes, output)
+    if rule is None:
+        raise Decline(f"`{ufunc.__name__}` has no loop for {dtype} that native code may call")
+    return rule
+
+
+def _scipy_ignores_errors() -> bool:
+    modes = sys.modules["scipy.special"].geterr()
+    modes.pop("memory", None)
+    return set(modes.values()) == {"ignore"}
+
+
+def _require_silent_scipy(b: Builder) -> None:
+    site = b.session.feedback.site("scipy is silent", "scipy.special ignores errors")
+    if site.failures:
+        raise Decline("`scipy.special` is set to report errors")
+    silent = b.emit(numerics.ASK, [], BOOL, question=_scipy_ignores_errors)
+    b.emit(control.CHECK, [silent], site=site, guard=True)
+
+
+# Computing
 
 
 def compute(b: Builder, ufunc: np.ufunc, values: Sequence[Value], syntax: Any = None) -> Value:
-    """`ufunc(*values)`, or the operator `syntax` that stands for it."""
-    dtype, result = _loop(ufunc, values)
+    """`ufunc(*values)` for a ufunc of one output, or the operator `syntax` that stands for it."""
+    return _compute(b, ufunc, values, _loop(ufunc, values), syntax)[0]
+
+
+def _compute(
+    b: Builder,
+    ufunc: np.ufunc,
+    values: Sequence[Value],
+    dtypes: tuple[Dtype, ...],
+    syntax: Any = None,
+    mask: ArrayValue | None = None,
+) -> list[Value]:
+    """The outputs. Those outside a `mask` hold nothing of use, and have raised no flag."""
+    if not foreign.is_numpys(ufunc) and foreign.is_scipys(ufunc):
+        _require_silent_scipy(b)
     shape = operands.broadcast_shape(b, values)
     order = operands.result_order(values, len(shape))
-    rule = rule_of(ufunc)
-    if ufunc is np.power:
-        return _power(b, dtype, values, syntax)
-    if ufunc is np.square and dtype.kind == "c":
-        rule, values = rules.multiply, [values[0]] * 2
-    if rule is None or dtype.kind not in rule.kinds:
-        raise Decline(f"`{ufunc.__name__}` has no inline code for {dtype}")
-    converted = [cast(b, value, dtype) for value in values]
-    if (
-        rule is rules.multiply
-        and dtype.kind == "c"
-        and (shape or syntax is None)
-        and _fuses_complex_products()
-    ):
-        rule = rules.multiply_fused
-    if shape:
-        return apply_rule(b, rule, result, converted, order, shape, ufunc.__name__)
-    return _on_scalars(b, rule, result, converted, syntax or ufunc, values)
-
-
-def _power(b: Builder, dtype: Dtype, values: Sequence[Value], syntax: Any) -> Value:
-    base, exponent = values
-    number: Any = None
-    if not isinstance(exponent, ArrayValue) and (isinstance(base, ArrayValue) or dtype.kind != "f"):
-        try:
-            number = b.constant(exponent, "the exponent")
-        except Decline:
-            if dtype.kind == "f":  # NumPy takes a square root, which differs at -0.0 and -inf.
-                b.require(
-                    b.call(operator.truth, b.call(operator.ne, exponent, 0.5)), "is no square root"
-                )
-    if (
-        dtype.kind in "iu"
-        and number is not None
-        and 1 <= number <= 16
-        and dtype_of(base).kind != "b"
-    ):
-        cast(b, exponent, dtype)
-        factor = product = cast(b, base, dtype)
-        for rule in [rules.multiply] * (int(number) - 1) or [rules.positive]:
-            pair = [product, factor][: 1 + (rule is rules.multiply)]
-            product = (
-                apply_rule(b, rule, dtype, pair)
-                if isinstance(base, ArrayValue)
-                else b.scalar(rule, Scalar(dtype), *pair)
-            )
-        return product
-    if dtype.kind != "f" or (
-        number in _POWER_SHORTCUTS and dtype != dtype_of(base) and dtype_of(base).kind == "f"
-    ):
-        raise Decline("this power has no inline code")
-    if number in _POWER_SHORTCUTS:
-        return apply_rule(b, _POWER_SHORTCUTS[number], dtype, [cast(b, base, dtype)])
-    converted = [cast(b, value, dtype) for value in values]
-    if any(isinstance(value, ArrayValue) for value in values):
-        return apply_rule(b, RULES["power"], dtype, converted)
-    return _on_scalars(b, RULES["power"], dtype, converted, syntax or np.power, values)
-
-
-def _on_scalars(
-    b: Builder,
-    rule: Rule,
-    dtype: Dtype,
-    converted: list[Value],
-    function: Any,
-    given: Sequence[Value],
-) -> Value:
-    if all(isinstance(value, Constant) for value in given):
-        try:
-            with np.errstate(all="raise"):
-                return Constant(function(*(value.value for value in given)))  # type: ignore[attr-defined]
-        except FloatingPointError:
-            pass
-    result = b.scalar(rule, Scalar(dtype), *converted)
-    source = dtype_of(converted[0])
-    if source.kind in "fc":
-        if not rule.flags & ~rules.UNDERFLOW:
-            return result
-        # One site for the whole function: a later check often stands in for earlier ones.
-        site = b.session.feedback.site((id(b.frame.code), "finite"), "result is finite")
-        if not site.failures:
-            b.emit(control.FINITE, [result], site=site)
-            return result
-        fine = _is_explained(b, result, converted)
+    converted = [cast(b, *pair) for pair in zip(values, dtypes, strict=False)]
+    is_loop = bool(shape) or syntax is None
+    if ufunc is np.divmod:
+        steps = [_rule(part, dtypes[:3], is_loop) for part in (np.floor_divide, np.remainder)]
+    elif ufunc in (np.power, np.float_power) and dtypes[0].kind != "c":
+        rule, converted = _power(b, ufunc, values, converted, syntax)
+        steps = [rule]
+    elif dtypes[0].kind == "c" and _is_square(ufunc, values, syntax):
+        steps, converted = [_rule(np.multiply, dtypes[:1] * 3, True)], converted[:1] * 2
     else:
-        fine = _is_in_range(b, rule, converted, isinstance(function, np.ufunc))
-        if not b.failed("does not warn"):
-            b.check(fine, "does not warn")
-            return result
-    template, inputs = python.spell(Constant(function), given, {})
-    return b.branch(
-        fine, lambda: result, lambda: python.pure(b, template, inputs, returns=result.type)
-    )
+        _refuse_complex_shortcuts(b, ufunc, values, syntax)
+        steps = [_rule(ufunc, dtypes, is_loop, output) for output in range(ufunc.nout)]
+    pairs = list(zip(steps, dtypes[ufunc.nin :], strict=True))
+    if mask is not None and any(rules.flags_of(r, dtypes[0], dtype) for r, dtype in pairs):
+        converted = [_harmless(b, ufunc, value, mask) for value in converted]
+        shape, order = mask.shape, operands.result_order(converted, mask.ndim)
+    if shape:
+        name = ufunc.__name__
+        return [apply_rule(b, r, dtype, converted, order, shape, name) for r, dtype in pairs]
+    results = []
+    for output, (rule, dtype) in enumerate(pairs):
+        function = syntax or ufunc
+        if ufunc.nout > 1:
+            function = functools.partial(_one_output, function, output)
+        with b.detailed(output):
+            results.append(apply_to_scalars(b, rule, dtype, converted, function, values))
+    return results
 
 
-def _is_explained(b: Builder, result: Value, values: list[Value]) -> Value:
-    """Whether the result is finite, or is not only because an operand is not."""
-
-    def either(flags: list[Value]) -> Value:
-        return functools.reduce(lambda x, y: b.scalar(rules.bitwise_or, BOOL, x, y), flags)
-
-    was_nan = either([b.scalar(rules.isnan, BOOL, value) for value in values])
-    was_infinite = either([b.scalar(rules.isinf, BOOL, value) for value in values])
-    stays_infinite = b.both(was_infinite, b.negate(b.scalar(rules.isnan, BOOL, result)))
-    return either([b.scalar(rules.isfinite, BOOL, result), was_nan, stays_infinite])
+def _one_output(function: Any, output: int, *args: Any) -> Any:
+    with np.errstate(**({"all": "ignore"} if output else {})):  # The first has warned already.
+        return function(*args)[output]
 
 
-def _is_in_range(b: Builder, rule: Rule, values: list[Value], is_ufunc: bool) -> Value:
-    """Whether NumPy stays silent. Only its operators report that an integer wrapped."""
-    kind: Any = values[0].type
-    lowest = Constant(kind.cls(np.iinfo(kind.dtype).min if kind.kind != "b" else 0))
-    if rules.flags_of(rule, kind.dtype, kind.dtype):
-        fine = numbers.convert(b, values[1], BOOL)
-        return (
-            b.both(fine, b.scalar(rules.not_equal, BOOL, values[0], lowest))
-            if kind.kind == "i"
-            else fine
-        )
-    if is_ufunc or kind.kind == "b":
-        return Constant(True)
-    if rule in _WRAPS:
-        return b.negate(b.scalar(RULES[_WRAPS[rule]], BOOL, *values))
-    if rule is rules.negative or (rule is rules.absolute and kind.kind == "i"):
-        return b.scalar(
-            rules.not_equal if kind.kind == "i" else rules.equal, BOOL, values[0], lowest
-        )
-    return Constant(True)
+def _harmless(b: Builder, ufunc: np.ufunc, value: Value, mask: ArrayValue) -> ArrayValue:
+    dtype = dtype_of(value)
+    one = Constant(dtype.type(0.5 if ufunc is np.arctanh else 1))
+    return apply_rule(b, rules.where_fenced, dtype, [value, one, mask], shape=mask.shape)
 
 
-def _write(b: Builder, target: ArrayValue, result: Value) -> ArrayValue:
-    if not np.can_cast(dtype_of(result), target.dtype, "same_kind"):
-        raise Decline("the result cannot be cast to the output")
+# Powers
+
+
+def _is_square(ufunc: np.ufunc, values: Sequence[Value], syntax: Any) -> bool:
+    if ufunc is np.power and syntax is not None and isinstance(values[0], ArrayValue):
+        return values[1] == Constant(2)
+    return ufunc is np.square
+
+
+def _refuse_complex_shortcuts(
+    b: Builder, ufunc: np.ufunc, values: Sequence[Value], syntax: Any
+) -> None:
+    """`**` on an array has shortcuts for a few exponents, which differ between versions."""
+    if ufunc is np.power and syntax is not None and isinstance(values[0], ArrayValue):
+        if not isinstance(values[1], ArrayValue):
+            _require_other_than(b, values[1], (-1, 0, 0.5, 1, 2))
+
+
+def _require_other_than(b: Builder, exponent: Value, numbers_: Sequence[float]) -> None:
+    for number in numbers_:
+        differs = b.call(operator.truth, b.call(operator.ne, exponent, number))
+        if differs == Constant(False):
+            raise Decline("NumPy has a shortcut for this exponent")
+        b.require(differs, "exponent has no shortcut")
+
+
+def _known_exponent(b: Builder, exponent: Value) -> Any:
+    """The exponent, if it is a constant or worth making one."""
+    if isinstance(exponent, Constant):
+        return exponent.value
+    example = exponent.hint.example if exponent.hint else MISSING
+    if isinstance(exponent, ArrayValue) or example is MISSING:
+        return None
+    if example not in (*_POWER_SHORTCUTS, *range(special.MAX_WHOLE_EXPONENT + 1)):
+        return None
+    try:
+        return b.constant(exponent, "the exponent")
+    except Decline:
+        return None
+
+
+def _power(
+    b: Builder, ufunc: np.ufunc, values: Sequence[Value], converted: list[Value], syntax: Any
+) -> tuple[Rule, list[Value]]:
+    """The rule for a real power, and its operands."""
+    base, exponent = values
+    dtype = dtype_of(converted[0])
+    if dtype.kind == "f" and not isinstance(base, ArrayValue):
+        return RULES["power"], converted
+    number = _known_exponent(b, exponent)
+    root = None
+    if isinstance(base, ArrayValue) and not isinstance(exponent, ArrayValue):
+        sample = exponent.type.cls(2 if number is None else number)  # type: ignore[misc]
+        result, root = _try_power(syntax or ufunc, base.dtype, sample)
+        if result not in (dtype, None):
+            raise Decline("NumPy's shortcut for this exponent gives another dtype")
+    if dtype.kind != "f":
+        return _integer_power(b, number, converted)
+    if number is None and not isinstance(exponent, ArrayValue):
+        # A square is exact, and a square root differs from the power at -0.0 and -inf.
+        _require_other_than(b, exponent, (0.5, 2))
+    if number in _POWER_SHORTCUTS and (number != 0.5 or root):
+        return _POWER_SHORTCUTS[number], converted[:1]
+    if number in range(3, special.MAX_WHOLE_EXPONENT + 1) and _fuses_complex_products():
+        return special.whole_power(int(number)), converted
+    return RULES["power"], converted
+
+
+def _try_power(function: Any, dtype: Dtype, exponent: Any) -> tuple[Dtype | None, bool]:
+    """The dtype of a power of an array, and whether it keeps the sign of zero as `sqrt` does."""
+    try:
+        with np.errstate(all="ignore"):
+            result = function(np.full(4, -0.0).astype(dtype), exponent)
+    except (ArithmeticError, ValueError):
+        return None, False
+    return result.dtype, dtype.kind != "f" or bool(np.signbit(result[0]))
+
+
+def _integer_power(b: Builder, number: Any, converted: list[Value]) -> tuple[Rule, list[Value]]:
+    base, exponent = converted
+    if number == 2 and isinstance(base, ArrayValue):
+        return rules.square, [base]
+    if number is not None and 0 <= number <= MAX_UNROLLED_EXPONENT:
+        return special.unrolled_power(int(number)), converted
+    if dtype_of(exponent).kind == "i":
+        is_negative = b.call(np.less, exponent, 0)
+        if isinstance(is_negative, ArrayValue):
+            is_negative = b.call(np.any, is_negative)
+        b.check(b.negate(b.call(operator.truth, is_negative)), "raise")
+    return special.integer_power, converted
+
+
+# Calls
+
+
+def _write(
+    b: Builder, target: ArrayValue, result: Value, mask: ArrayValue | None = None
+) -> ArrayValue:
     if target.temporary and isinstance(result, ArrayValue) and result.ndim == target.ndim:
         return cast(b, operands.broadcast_to(b, result, target.shape), target.dtype)
-    operands.assign(b, target, cast(b, result, target.dtype))
+    operands.assign(b, target, cast(b, result, target.dtype), mask)
     return target
 
 
+def _require_castable(source: Dtype, target: ArrayValue, casting: Any = None) -> None:
+    if not np.can_cast(source, target.dtype, casting or "same_kind"):
+        raise Decline("the result cannot be cast to the output")
+
+
+def big_integer(b: Builder, value: Abstract) -> int | None:
+    """A Python int of more than 64 bits that is a constant, or can be guarded to be one."""
+    if not isinstance(value, Value) or value.type != Object(int):
+        return None
+    if isinstance(value, Constant):
+        return value.value
+    example, site = b.hint_of(value).example, b.site("same integer")
+    if example is MISSING or site.failures or site.misses:
+        return None
+    b.guard_identity(value, example, site)
+    return example
+
+
 def _operands(b: Builder, args: Sequence[Abstract]) -> list[Value] | None:
-    values = [operand(b, arg) for arg in args]
-    return None if any(value is None for value in values) else values  # type: ignore[return-value]
+    # The masks and multipliers of hashes lie between 2**63 and 2**64.
+    is_hash = any(getattr(b.type_of(arg), "dtype", None) == np.uint64 for arg in args)
+    values = []
+    for arg in args:
+        if is_hash and (big := big_integer(b, arg)) is not None and 0 <= big < 2**64:
+            arg = Constant(np.uint64(big))
+        if (value := operand(b, arg)) is None:
+            return None
+        values.append(value)
+    return values
+
+
+def _outputs(b: Builder, ufunc: np.ufunc, given: Sequence[Abstract], out: Abstract) -> list[Any]:
+    """An array or None for each output."""
+    if out != NONE:
+        parts = b.parts(out, kinds.TUPLE)
+        if given or len([out] if parts is None else parts.items) != ufunc.nout:
+            raise Decline("the outputs are not valid")
+        given = [out] if parts is None else [b.state.resolve(item) for item in parts.items]
+    if not all(each == NONE or isinstance(each, ArrayValue) for each in given):
+        raise Decline("an output is not a numeric array")
+    found = [None if each == NONE else each for each in given]
+    return found + [None] * (ufunc.nout - len(found))
+
+
+def _mask(b: Builder, where: Abstract, target: ArrayValue | None) -> ArrayValue:
+    mask = operand(b, where)
+    if target is None or not target.ndim or mask is None or dtype_of(mask) != _BOOL:
+        raise Decline("`where` needs a Boolean array and one output")
+    if isinstance(mask, ArrayValue):
+        return operands.broadcast_to(b, mask, target.shape)
+    return apply_rule(b, rules.positive, _BOOL, [cast(b, mask, _BOOL)], shape=target.shape)
 
 
 @entry_for_type(np.ufunc)
-def call_ufunc(b: Builder, ufunc: np.ufunc, *args: Abstract, out: Abstract = NONE) -> Any:
-    if (
-        ufunc.nout != 1
-        or ufunc.signature
-        or len(args) not in (ufunc.nin, ufunc.nin + (out == NONE))
-    ):
+def call_ufunc(
+    b: Builder,
+    ufunc: np.ufunc,
+    *args: Abstract,
+    out: Abstract = NONE,
+    where: Abstract = TRUE,
+    dtype: Abstract = NONE,
+    casting: Abstract | None = None,
+) -> Any:
+    if ufunc.signature or not ufunc.nin <= len(args) <= ufunc.nargs:
         return NotImplemented
-    out = args[-1] if len(args) > ufunc.nin else out
-    if (
-        not (out == NONE or isinstance(out, ArrayValue))
-        or (values := _operands(b, args[: ufunc.nin])) is None
-    ):
+    if (values := _operands(b, args[: ufunc.nin])) is None:
         return NotImplemented
-    result = compute(b, ufunc, values)
-    return _write(b, out, result) if isinstance(out, ArrayValue) else result
+    targets = _outputs(b, ufunc, args[ufunc.nin :], out)
+    if ufunc.nout > 1 and any(targets):
+        raise Decline("several outputs may overlap the inputs")
+    wanted = None if dtype == NONE else operands.native_dtype(b.constant(dtype, "the dtype"))
+    rule = None if casting is None else b.constant(casting, "casting")
+    if casting is not None and rule not in ("same_kind", "unsafe"):
+        raise Decline("this kind of casting has no native form")
+    dtypes, target = _loop(ufunc, values, wanted, rule), targets[0]
+    mask = None if where == TRUE else _mask(b, where, target)
+    if target is not None:
+        _require_castable(dtypes[-1], target, rule)
+    if mask is not None and rules.flags_of(rules.cast, dtypes[-1], target.dtype):
+        raise Decline("the cast to the output could warn of elements that are left out")
+    if wanted is not None and not any(isinstance(value, ArrayValue) for value in values):
+        values = [cast(b, *pair) for pair in zip(values, dtypes, strict=False)]
+        if _loop(ufunc, values) != dtypes:
+            raise Decline("the dtype selects another loop")
+    results = _compute(b, ufunc, values, dtypes, mask=mask)
+    if target is not None:
+        return _write(b, target, results[0], mask)
+    return results[0] if ufunc.nout == 1 else make_tuple(results)
 
 
 def _operator(function: Any, ufunc: np.ufunc, plain: Any = None) -> None:
@@ -248,14 +387,23 @@ def _operator(function: Any, ufunc: np.ufunc, plain: Any = None) -> None:
     @entry(function)
     def apply(b: Builder, *args: Abstract) -> Any:
         has_array = any(isinstance(arg, ArrayValue) for arg in args)
-        scalars = all(map(numbers.is_number, args)) and not all(map(numbers.is_python, args))
-        # A sequence on the left has its own `+=` and `*`.
-        if len(args) != ufunc.nin or not (has_array or scalars) or (plain and b.parts(args[0])):
+        has_scalar = any(numbers.is_number(arg) and not numbers.is_python(arg) for arg in args)
+        # A sequence has its own `*` for a scalar, and on the left its own `+=`.
+        sequences = args[:1] if has_array and plain else () if has_array else args
+        if len(args) != ufunc.nin or not (has_array or has_scalar) or any(map(b.parts, sequences)):
             return NotImplemented
         if (values := _operands(b, args)) is None:
             return NotImplemented
-        result = compute(b, ufunc, values, None if has_array else plain or function)
-        return _write(b, args[0], result) if plain and isinstance(args[0], ArrayValue) else result
+        dtypes = _loop(ufunc, values)
+        target = args[0] if plain and isinstance(args[0], ArrayValue) else None
+        if target is not None:
+            _require_castable(dtypes[-1], target)
+        # Arrays of no axes are loaded, but it is still the ufunc that works on them.
+        is_ufunc = has_array and not any(isinstance(value, ArrayValue) for value in values)
+        results = _compute(b, ufunc, values, dtypes, None if is_ufunc else plain or function)
+        if target is not None:
+            return _write(b, target, results[0])
+        return results[0] if ufunc.nout == 1 else make_tuple(results)
 
 
 for _name, _ufunc in _BINARY.items():
@@ -263,30 +411,34 @@ for _name, _ufunc in _BINARY.items():
     _operator(getattr(operator, f"i{_name.strip('_')}"), _ufunc, getattr(operator, _name))
 for _function, _ufunc in _OTHERS.items():
     _operator(_function, _ufunc)
-_operator(pow, np.power)
+_operator(divmod, np.divmod)
 
 
 @entry(np.where)
 def where(b: Builder, *args: Abstract) -> Any:
     if len(args) != 3 or (values := _operands(b, args)) is None:
         return NotImplemented
-    if not (shape := operands.broadcast_shape(b, values)):
-        return NotImplemented
-    weak = [v.type.cls() if numbers.is_python(v) else dtype_of(v) for v in values[1:]]  # type: ignore[misc]
+    shape = operands.broadcast_shape(b, values)
+    weak = [dtype_of(v).type().item() if numbers.is_python(v) else dtype_of(v) for v in values[1:]]
     dtype = operands.native_dtype(np.result_type(*weak))
-    order = operands.result_order(values, len(shape))
-    inputs = [
-        cast(b, values[1], dtype),
-        cast(b, values[2], dtype),
-        cast(b, values[0], np.dtype(bool)),
-    ]
-    return apply_rule(b, rules.where, dtype, inputs, order, shape)
+    inputs = [cast(b, values[1], dtype), cast(b, values[2], dtype), cast(b, values[0], _BOOL)]
+    if shape:
+        order = operands.result_order(values, len(shape))
+        return apply_rule(b, rules.where, dtype, inputs, order, shape)
+    result = operands.new_array(b, ops.ALLOCATE, [], dtype, ())
+    b.node(ops.STORE, [result, b.scalar(rules.where, types.Scalar(dtype), *inputs)])
+    return result
 
 
 def _scalar_type(cls: type) -> None:
     @entry(cls)
-    def construct(b: Builder, value: Abstract) -> Any:
-        return cast(b, value, np.dtype(cls)) if numbers.is_number(value) else NotImplemented
+    def construct(b: Builder, value: Abstract = Constant(0)) -> Any:  # noqa: B008
+        dtype = np.dtype(cls)
+        if isinstance(value, ArrayValue) and value.ndim:
+            return b.tail_call(np.asarray, value, dtype) if value.size != 1 else NotImplemented
+        if cls is np.uint64 and (big := big_integer(b, value)) is not None and 0 <= big < 2**64:
+            return Constant(np.uint64(big))
+        return cast(b, value, dtype) if numbers.is_number(value) else NotImplemented
 
 
 for _cls in types.NATIVE_DTYPES:

@@ -1,0 +1,125 @@
+"""Rules made of other functions, for the ufuncs that gain most from running on whole vectors.
+
+Each raises a floating-point flag only where the ufunc that it stands for would report one.
+
+    expit(x)  ->  t = exp(-|x|);  (x < 0 ? t : 1) / (1 + t)
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from pijit.ops.elementwise import (
+    ARITHMETIC,
+    INVALID,
+    OVERFLOW,
+    RULES,
+    UNDERFLOW,
+    Dtype,
+    Rule,
+    fenced,
+    rule,
+)
+
+MAX_WHOLE_EXPONENT = 8
+
+
+def _log_of_sum(e: Any, x: Any, y: Any, exponential: str, scale: float) -> Any:
+    e.signal(e.compare("uno", x, y), INVALID)
+    same = e.compare("oeq", x, y)  # Equal infinities must not be subtracted.
+    gap = fenced(e, same, 0, x) - fenced(e, same, 0, y)
+    larger = e.select(e.compare("ogt", gap, 0), x, y)
+    return larger + e.math("log1p", e.math(exponential, -e.intrinsic("fabs", gap))) * scale
+
+
+@rule("f", flags=ARITHMETIC, cost=50, warns_of_nan=True)
+def logaddexp(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    return _log_of_sum(e, x, y, "exp", 1.0)
+
+
+@rule("f", flags=ARITHMETIC, cost=50, warns_of_nan=True)
+def logaddexp2(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    return _log_of_sum(e, x, y, "exp2", math.log2(math.e))
+
+
+@rule("f", cost=3)
+def heaviside(e: Any, t: Dtype, x: Any, at_zero: Any) -> Any:
+    step = e.select(e.compare("olt", x, 0), e.const(x.type, 0), 1)
+    return e.select(e.compare("uno", x, x), x, e.select(e.compare("oeq", x, 0), at_zero, step))
+
+
+@rule("f", cost=30)
+def expit(e: Any, t: Dtype, x: Any) -> Any:
+    small = e.math("exp", -e.intrinsic("fabs", x))
+    return e.select(e.compare("olt", x, 0), small, 1) / (1.0 + small)
+
+
+@rule("f", cost=30)
+def ndtr(e: Any, t: Dtype, x: Any) -> Any:
+    # In single precision, rounding the argument would cost the tail most of its digits.
+    wide = e.cast("fpext", x, "double")
+    return e.cast("fptrunc", 0.5 * e.math("erfc", wide * -math.sqrt(0.5)), e.element(t))
+
+
+@rule("iu")
+def bitwise_count(e: Any, t: Dtype, x: Any) -> Any:
+    return e.resize(e.intrinsic("ctpop", RULES["absolute"].scalar(e, t, x)), "i8")
+
+
+def _by_squaring(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    """An exponent counts as unsigned, so whoever has a signed one checks it first."""
+    result, base, left = e.variable(e.const(x.type, 1)), e.variable(x), e.variable(y)
+    again, after = e.fresh(), e.fresh()
+    e.jump(again)
+    e.label(again)
+    is_odd = e.compare("ne", left.get() & 1, 0)
+    result.set(e.select(is_odd, result.get() * base.get(), result.get()))
+    base.set(base.get() * base.get())
+    left.set(e.binary("lshr", left.get(), 1))
+    e.branch(e.any(e.compare("ne", left.get(), 0)), again, after)
+    e.label(after)
+    return result.get()
+
+
+integer_power = Rule("power", "iu", _by_squaring, cost=15)
+
+
+def _product(x: Any, count: int) -> Any:
+    return functools.reduce(lambda product, _: product * x, range(count - 1), x)
+
+
+@functools.cache
+def whole_power(count: int) -> Rule:
+    """`x ** count` by multiplying in more precision, so it is as accurate as `pow`. Needs FMA."""
+
+    def scalar(e: Any, t: Dtype, x: Any, _: Any) -> Any:
+        if t.itemsize == 4:
+            return e.cast("fptrunc", _product(e.cast("fpext", x, "double"), count), "float")
+        # Near the ends of the range the low parts would overflow or underflow.
+        field, reach = e.binary("lshr", e.cast("bitcast", x, "i64") << 1, 53), 900 // count
+        is_extreme = e.compare("ugt", field - (1023 - reach), 2 * reach) & e.compare("une", x, 0)
+        base = fenced(e, is_extreme, 1, x)
+        high = base * base
+        low = e.intrinsic("fma", base, base, -high)
+        for _ in range(count - 2):
+            product = high * base
+            low = e.intrinsic("fma", low, base, e.intrinsic("fma", high, base, -product))
+            high = product
+        result = e.variable(e.intrinsic("copysign", high + low, high))
+        with e.when(e.any(is_extreme), likely=False):
+            result.set(e.select(is_extreme, _product(x, count), result.get()))
+        return result.get()
+
+    return Rule("power", "f", scalar, OVERFLOW | UNDERFLOW, 3 * count, (0,))
+
+
+@functools.cache
+def unrolled_power(count: int) -> Rule:
+    """An integer to a constant power. LLVM finds the squares in the product."""
+
+    def scalar(e: Any, t: Dtype, x: Any, _: Any) -> Any:
+        return _product(x, count) if count else e.const(x.type, 1)
+
+    return Rule("power", "iu", scalar, cost=count.bit_length())
