@@ -1,0 +1,1 @@
+"""Random programs, run decorated and undecorated: `python -m fuzz --help`, from `tests/`."""
