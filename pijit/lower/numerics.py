@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from pijit.ge.llvm import Reg
 from pijit.ir.graph import ERRSTATE, Node, conflict
 from pijit.ir.values import Constant
@@ -12,6 +14,7 @@ from pijit.ops import control, numerics
 from pijit.runtime import arrays, fpstate, objects
 
 _DESCR_FLAGS = 32
+_RECORD_DESCR = 32  # in a `np.void`
 _HOLDS_REFERENCES = 0x01
 
 
@@ -63,5 +66,7 @@ def ask(w: Writer, node: Node) -> Any:
 
 @adapter(numerics.HOLDS_NO_OBJECTS)
 def holds_no_objects(w: Writer, node: Node) -> Any:
-    descr = w.code.load("ptr", w.one(node.inputs[0]), arrays.ARRAY_DESCR)
+    (holder,) = node.inputs
+    field = arrays.ARRAY_DESCR if holder.type.cls is np.ndarray else _RECORD_DESCR
+    descr = w.code.load("ptr", w.one(holder), field)
     return w.code.compare("eq", w.code.load("i64", descr, _DESCR_FLAGS) & _HOLDS_REFERENCES, 0)

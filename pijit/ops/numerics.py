@@ -11,5 +11,5 @@ IGNORES = Op("ignores", reads=ERRSTATE, repeatable=True)
 MUTED = Op("muted", reads=ERRSTATE)
 # attrs: question, a Python function of nothing that only reads another library's error state.
 ASK = Op("ask", reads=ERRSTATE, repeatable=True)
-# inputs: an `ndarray` as an object. Whether its elements are free of Python objects.
+# inputs: an `ndarray` or a `void`, as an object. Whether its elements are free of Python objects.
 HOLDS_NO_OBJECTS = Op("holds_no_objects", reads=DEFINITIONS, repeatable=True)

@@ -1,12 +1,21 @@
-"""Which callables only compute, and which values cannot make them run the user's code."""
+"""Which callables only compute, and which values cannot make them run the user's code.
+
+A *numerical* function on *inert* operands can at most write to their elements. An array that has
+no native form, such as one of float16 or of records, is inert once a check has shown that it holds
+no objects.
+
+    np.argsort, on f64[?] or on a checked object<ndarray>  ->  a typed call
+"""
 
 from __future__ import annotations
 
+import builtins
 import cmath
 import functools
 import math
 import operator
 import types as python_types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,122 +25,128 @@ from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract
 from pijit.guards.hints import ITEM, Hint
 from pijit.ir import types
-from pijit.ir.types import Object, Type
-from pijit.ir.values import Constant
+from pijit.ir.types import BOOL, Object, Type
+from pijit.ir.values import Constant, Value
+from pijit.ops import numerics
 
 _TEXT = (str, bytes)
-_INERT_CLASSES = (*_TEXT, int, range, type(Ellipsis), np.float16, np.longdouble, np.longlong)
+_SCALAR_CLASSES = {cls for cls in np.sctypeDict.values() if cls not in (np.object_, np.void)}
+_INDEX_TRICKS = {type(each) for each in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)}
+_INERT_CLASSES = {*_TEXT, int, range, type(Ellipsis), *_SCALAR_CLASSES, *_INDEX_TRICKS}
+_HOLDERS = (Object(np.ndarray), Object(np.void))  # inert unless their dtype has objects in it
+_DISPATCHER = type(np.sum)
 _BUILTINS = (
     "abs ascii bin bool chr complex divmod float format hash hex int len max min oct ord pow "
     "repr round str sum"
 )
 _NUMPY = (
-    "arange array asanyarray asarray ascontiguousarray asfortranarray bartlett blackman dtype "
-    "empty eye full hamming hanning identity indices isscalar kaiser ndim ones promote_types tri "
-    "tril_indices triu_indices zeros diag_indices"
+    "arange array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray bartlett "
+    "blackman broadcast_shapes diag_indices dtype empty eye finfo frombuffer full hamming hanning "
+    "identity iinfo indices isdtype isfortran isscalar issubdtype kaiser ndim ones promote_types "
+    "require tri tril_indices triu_indices zeros"
 )
-# These touch files, or an array's header, or call what they are given.
-_NEVER = frozenset(
-    "save savez savez_compressed savetxt resize setflags tofile dump setfield "
-    "apply_along_axis apply_over_axes piecewise".split()
+# These touch files, or an array's header, or call what they are given or what the user has set.
+_NEVER_METHODS = frozenset("resize setflags tofile dump setfield".split())
+_NEVER_FUNCTIONS = frozenset(
+    "save savez savez_compressed savetxt apply_along_axis apply_over_axes piecewise "
+    "array2string array_repr array_str geterr seterr".split()
 )
+_PURE_MODULES = ("numpy.fft.", "numpy.polynomial.", "scipy.special.")
+_RANDOM_CLASSES = "Generator RandomState SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64".split()
 
 
 @functools.cache
 def _numerical() -> dict[int, Any]:
-    import builtins
-
     found = [getattr(builtins, name) for name in _BUILTINS.split()]
     found += [getattr(np, name) for name in _NUMPY.split()]
-    found += [*types.NATIVE_DTYPES, np.float16]
-    for owner in (
-        math,
-        cmath,
-        operator,
-        np.ndarray,
-        np.generic,
-        np.ufunc,
-        np.float64,
-        int,
-        float,
-        complex,
-        *_TEXT,
-    ):
+    found += _SCALAR_CLASSES
+    numpys = {np.ndarray, np.ufunc, np.dtype, *(c for s in _SCALAR_CLASSES for c in s.__mro__[:-1])}
+    for owner in (math, cmath, operator, int, float, complex, *_TEXT, *numpys):
         found += [
-            v
-            for name, v in vars(owner).items()
-            if name[0] != "_" and name not in _NEVER and callable(v)
+            member
+            for name, member in vars(owner).items()
+            if name[0] != "_" and name not in _NEVER_METHODS and callable(member)
         ]
     return {id(function): function for function in found if function is not operator.call}
 
 
 def is_numerical(function: Any) -> bool:
     """Whether, on inert operands, it does nothing but compute and maybe write to their elements."""
-    if (
-        id(function) in _numerical()
-        or type(function) is np.ufunc
-        and "O" * function.nin not in function.types[0]
-    ):
+    cls = type(function)
+    if id(function) in _numerical():
         return True
-    module = (
-        getattr(function, "__module__", None)
-        if isinstance(function, python_types.FunctionType | type(np.sum))
-        else None
-    )
-    if type(function) is type(np.sum):
-        return function.__name__ not in _NEVER
-    return module == "numpy.fft" or is_random(function)
+    if cls is np.ufunc:  # One that has only a loop for objects is made from Python code.
+        return not function.types or any("O" not in loop for loop in function.types)
+    if cls is _DISPATCHER:
+        return function.__name__ not in _NEVER_FUNCTIONS
+    if cls is python_types.FunctionType:
+        is_pure = f"{function.__globals__.get('__name__')}.".startswith(_PURE_MODULES)
+        return is_pure and function.__name__ not in _NEVER_FUNCTIONS
+    return is_random(function) or _makes_generator(function)
+
+
+def _is_from_numpy_random(function: Any) -> bool:
+    compiled = ("cython_function_or_method", "builtin_function_or_method", "method_descriptor")
+    if type(function) is python_types.MethodType:
+        owner, function = type(function.__self__), function.__func__
+        if not owner.__module__.startswith("numpy.random"):
+            return False
+    if type(function).__name__ not in compiled:
+        return False
+    owner = getattr(function, "__objclass__", function)
+    return str(owner.__module__).startswith("numpy.random")
 
 
 def is_random(function: Any) -> bool:
-    """Whether it draws from one of NumPy's generators: a method, or a legacy function."""
-    if type(function).__name__ not in (
-        "cython_function_or_method",
-        "method",
-        "builtin_function_or_method",
-        "method_descriptor",
-    ):
+    """Whether it changes one of NumPy's generators: a method, or a legacy function."""
+    if not _is_from_numpy_random(function):
         return False
-    name = getattr(function, "__qualname__", "")
-    owner = getattr(function, "__self__", None) or getattr(function, "__objclass__", None)
-    module = getattr(owner, "__module__", None) or getattr(function, "__module__", None) or ""
-    drawing = (
-        name.startswith(("Generator.", "RandomState.")) and "state" not in name.rpartition(".")[2]
-    )
-    return drawing and module.startswith("numpy.random") and not name.endswith(("spawn", "__"))
+    owner, _, name = function.__qualname__.rpartition(".")
+    if not owner:
+        return name in ("seed", "sample", "ranf")
+    return owner in _RANDOM_CLASSES[:2] and not name.endswith(("_state", "spawn", "__"))
+
+
+def _makes_generator(function: Any) -> bool:
+    if isinstance(function, type):
+        return _is_generator_class(function)
+    return _is_from_numpy_random(function) and function.__qualname__ == "default_rng"
+
+
+def _is_generator_class(cls: type) -> bool:
+    return cls.__module__.startswith("numpy.random") and cls.__name__ in _RANDOM_CLASSES
 
 
 def is_builtin(function: Any) -> bool:
     """Whether it belongs to Python itself."""
-    owner = (
-        getattr(function, "__objclass__", function)
-        if type(function).__module__ == "builtins"
-        else None
-    )
+    if type(function).__module__ != "builtins":
+        return False
+    owner = getattr(function, "__objclass__", function)
     if isinstance(owner, python_types.FunctionType):
         return is_definition_helper(owner)
     return getattr(owner, "__module__", None) in ("builtins", "_operator", "math", "cmath")
 
 
 def is_definition_helper(function: Any) -> bool:
-    return (
-        isinstance(function, python_types.FunctionType)
-        and function.__module__.startswith("pijit.special_funcs")
-        if getattr(function, "__module__", None)
-        else False
-    )
+    is_python = isinstance(function, python_types.FunctionType)
+    return is_python and str(function.__module__).startswith("pijit.special_funcs")
+
+
+def _is_inert_class(cls: type | None) -> bool:
+    if cls is None:
+        return False
+    # Another library's number, such as bfloat16, is a scalar that no Python code has subclassed.
+    is_number = issubclass(cls, np.generic) and cls.__module__ == "ml_dtypes"
+    is_dtype = issubclass(cls, np.dtype)
+    return cls in _INERT_CLASSES or is_number or is_dtype or _is_generator_class(cls)
 
 
 def _is_inert_type(kind: Type) -> bool:
     if isinstance(kind, Object):
-        return kind.cls in _INERT_CLASSES or (
-            kind.cls is not None and kind.cls.__module__.startswith("numpy.random")
-        )
-    if isinstance(kind, types.Tuple | types.Union):
-        return all(
-            map(_is_inert_type, kind.items if isinstance(kind, types.Tuple) else kind.members)
-        )
-    return True
+        return _is_inert_class(kind.cls)
+    if isinstance(kind, types.Tuple):
+        return all(map(_is_inert_type, kind.items))
+    return not isinstance(kind, types.Union) or all(map(_is_inert_type, kind.members))
 
 
 def is_inert(b: Builder, value: Abstract) -> bool:
@@ -139,25 +154,56 @@ def is_inert(b: Builder, value: Abstract) -> bool:
     if (parts := b.parts(value)) is not None:
         simple = parts.kind in (kinds.TUPLE, kinds.LIST, kinds.SLICE, kinds.RANGE)
         return simple and all(is_inert(b, item) for item in parts.items)
-    if isinstance(value, Constant) and isinstance(value.value, type | np.dtype):
-        return isinstance(value.value, np.dtype) or value.value.__module__ in ("builtins", "numpy")
-    return _is_inert_type(b.type_of(value))
+    if isinstance(value, Constant) and isinstance(value.value, type):
+        return value.value.__module__ in ("builtins", "numpy") or _is_inert_class(value.value)
+    if isinstance(value, Constant) and isinstance(value.value, np.ufunc):
+        return is_numerical(value.value)
+    return ("inert", value) in b.state.reads or _is_inert_type(b.type_of(value))
+
+
+def vouch_for(b: Builder, values: Sequence[Abstract]) -> None:
+    """Check that the arrays among these that have no native form hold no objects."""
+    for position, value in enumerate(map(b.state.resolve, values)):
+        with b.detailed(position):
+            if (parts := b.parts(value)) is not None:
+                vouch_for(b, parts.items if parts.kind in (kinds.TUPLE, kinds.LIST) else ())
+            elif isinstance(value, Value) and value.type in _HOLDERS and not is_inert(b, value):
+                _vouch_for_one(b, value)
+
+
+def _vouch_for_one(b: Builder, value: Value) -> None:
+    examples = [each for each in b.hint_of(value).examples if type(each) is value.type.cls]
+    if b.state.checkpoint is None or b.failed("holds no objects"):
+        return
+    if not any(example.dtype.hasobject for example in examples):
+        holds_none = b.emit(numerics.HOLDS_NO_OBJECTS, [value], BOOL)
+        b.check(holds_none, "holds no objects", guard=True)
+        b.state.reads["inert", value] = True, numerics.HOLDS_NO_OBJECTS.reads
 
 
 def is_numeric_data(b: Builder, value: Abstract) -> bool:
-    """Inert, or a real list or tuple that is expected to hold inert values."""
-    if (parts := b.parts(b.state.resolve(value))) is not None and parts.kind in (
-        kinds.TUPLE,
-        kinds.LIST,
-    ):
+    """Inert, or expected to be: a real list of numbers, or what a numerical function returned."""
+    value = b.state.resolve(value)
+    if (parts := b.parts(value)) is not None and parts.kind in (kinds.TUPLE, kinds.LIST):
         return all(is_numeric_data(b, item) for item in parts.items)
-    return is_inert(b, value) or _expects_inert(b.type_of(value), b.hint_of(value))
+    if is_inert(b, value) or is_untyped_result(b, value):
+        return True
+    return b.class_of(value) in (list, tuple) and _expects_inert(b.type_of(value), b.hint_of(value))
+
+
+def is_untyped_result(b: Builder, value: Abstract) -> bool:
+    """Whether a numerical function returned it, and no run has shown its type yet."""
+    return ("numeric", value) in b.state.known
 
 
 def _expects_inert(kind: Type | None, hint: Hint, depth: int = 0) -> bool:
     if kind in (Object(list), Object(tuple)) and depth < 4:
         item = hint.part(ITEM)
         return _expects_inert(item.consult(), item, depth + 1)
+    if kind in _HOLDERS:  # Arrays that differ in shape or layout join to this too.
+        return not any(getattr(each, "dtype", None) == "O" for each in hint.examples)
+    if isinstance(kind, types.Union):
+        return all(_expects_inert(member, hint, depth) for member in kind.members)
     return kind is None or _is_inert_type(kind)
 
 
@@ -166,7 +212,5 @@ def is_plain(b: Builder, value: Abstract) -> bool:
     value = b.state.resolve(value)
     if ("plain", value) in b.state.known or isinstance(value, Constant):
         return True
-    classes = [
-        member.cls for member in types.members(b.type_of(value)) if isinstance(member, Object)
-    ]
-    return all(cls is not None and cls.__module__ == "builtins" for cls in classes)
+    objects = [member for member in types.members(b.type_of(value)) if isinstance(member, Object)]
+    return all(each.cls is not None and each.cls.__module__ == "builtins" for each in objects)

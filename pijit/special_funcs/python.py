@@ -11,6 +11,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline, Parts
@@ -21,7 +23,7 @@ from pijit.ir.levels import Level
 from pijit.ir.types import OBJECT, Object, Type
 from pijit.ir.values import Constant, Value
 from pijit.ops import objects
-from pijit.special_funcs import purity, stand_ins
+from pijit.special_funcs import callbacks, purity, stand_ins
 
 _INFIX = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
@@ -51,6 +53,11 @@ RETURNS: dict[int, Type] = {
 }
 
 
+_TEXT = (Object(str), Object(bytes))
+# Attributes through which Python can go on to change an array's header, or reach any object.
+_HANDLES = ("flags", "ctypes", "data", "base", "flat", "metadata")
+
+
 def call(
     b: Builder,
     callee: Abstract,
@@ -68,37 +75,67 @@ def call(
     reason = reason or f"`{name}({shown})` has no native form"
     returns = RETURNS.get(id(function))
     given = [*args, *kwargs.values()]
-    if not purity.is_numerical(function):
-        plain = purity.is_builtin(function) and all(purity.is_plain(b, each) for each in given)
-        return execute(
-            b, template, operands, reason, Level.COMPATIBLE if plain else Level.LAX, returns
-        )
-    if not all(purity.is_numeric_data(b, each) for each in given):
-        plain = all(purity.is_plain(b, each) for each in given)
-        return execute(
-            b, template, operands, reason, Level.COMPATIBLE if plain else Level.LAX, returns
-        )
+    if purity.is_numerical(function) or _reads_numpy_attribute(b, function, args):
+        purity.vouch_for(b, given)
+        if all(purity.is_numeric_data(b, each) for each in given):
+            return _typed_call(b, function, args, kwargs, reason)
+        is_plain = True
+    elif purity.is_untyped_result(b, callee) and all(purity.is_numeric_data(b, x) for x in given):
+        return _numeric(b, execute(b, template, operands, reason, Level.STRICT))
+    else:
+        is_plain = purity.is_builtin(function)
+    is_plain = is_plain and all(purity.is_plain(b, each) for each in given)
+    return execute(b, template, operands, reason, Level.COMPATIBLE if is_plain else Level.LAX, returns)
+
+
+def _reads_numpy_attribute(b: Builder, function: Any, args: Sequence[Abstract]) -> bool:
+    if function is not getattr or len(args) != 2 or not isinstance(args[1], Constant):
+        return False
+    cls = b.class_of(args[0])
+    is_numpys = cls is not None and issubclass(cls, np.ndarray | np.generic | np.dtype)
+    return (is_numpys and args[1].value not in _HANDLES) or purity.is_untyped_result(b, args[0])
+
+
+def _typed_call(
+    b: Builder, function: Any, args: Sequence[Abstract], kwargs: dict[str, Abstract], reason: str
+) -> Abstract:
+    """A numerical function on operands that are inert, or are expected to be."""
+    template, operands = spell(Constant(function), args, kwargs)
+    given, returns = [*args, *kwargs.values()], RETURNS.get(id(function))
     outcome = stand_ins.try_call(b, function, args, kwargs)
-    builds_text = outcome.hint is not None and outcome.hint.type in (Object(str), Object(bytes))
-    level = Level.COMPATIBLE if builds_text and function is not operator.getitem else Level.STRICT
+    hint, level = outcome.hint, Level.STRICT
+    if hint is not None and hint.type in _TEXT and function not in (operator.getitem, getattr):
+        level = Level.COMPATIBLE
+    is_numpys = not purity.is_builtin(function) or any(_is_numpys(b, each) for each in given)
     if not all(purity.is_inert(b, each) for each in given):
-        builds = purity.is_builtin(function) and not any(
-            isinstance(each, ArrayValue) for each in given
-        )
-        return execute(
-            b,
-            template,
-            operands,
-            reason,
-            Level.COMPATIBLE if builds else level,
-            returns,
-            hint=outcome.hint,
-        )
-    if outcome.is_pure and b.state.checkpoint is not None:
-        return pure(b, template, operands, outcome.hint, returns, level, reason)
-    return execute(
-        b, template, operands, reason, level, returns, graph.MEMORY | graph.ITEMS, outcome.hint
-    )
+        level = level if is_numpys else Level.COMPATIBLE
+        result = execute(b, template, operands, reason, level, returns, hint=hint)
+    elif outcome.is_pure and b.state.checkpoint is not None:
+        if hint is None or _may_hold_operands(function, hint):
+            operands = [b.box(operand) for operand in operands]
+        result = pure(b, template, operands, hint, returns, level, reason)
+    else:
+        writes = graph.MEMORY | graph.ITEMS
+        result = execute(b, template, operands, reason, level, returns, writes, hint)
+    return _numeric(b, result) if is_numpys and hint is None else result
+
+
+def _is_numpys(b: Builder, value: Abstract) -> bool:
+    return b.class_of(value) in (np.ndarray, np.void) or purity.is_untyped_result(b, value)
+
+
+def _numeric(b: Builder, result: Abstract) -> Abstract:
+    """A missing guess costs one slow run, and must not raise the level that the function needs."""
+    if isinstance(result, Value) and result.type == OBJECT:
+        b.state.known["numeric", result] = True
+    return result
+
+
+def _may_hold_operands(function: Any, hint: Hint) -> bool:
+    """Whether a list among the operands could be part of the result, so no copy of it will do."""
+    if purity.is_builtin(function):
+        return not isinstance(hint.type, types.Scalar | types.Array) and hint.type not in _TEXT
+    return any(getattr(example, "dtype", None) == "O" for example in hint.examples)
 
 
 def spell(
@@ -106,20 +143,12 @@ def spell(
 ) -> tuple[str, list[Abstract]]:
     """The call as a line of Python over a0, a1, ..., and those operands."""
     function = callee.value if isinstance(callee, Constant) else None
-    if (
-        id(function) in SYNTAX
-        and not kwargs
-        and f"a{len(args) - 1}" in SYNTAX[id(function)]
-        and f"a{len(args)}" not in SYNTAX[id(function)]
-    ):
-        return SYNTAX[id(function)], list(args)
-    if (
-        function is getattr
-        and len(args) == 2
-        and isinstance(args[1], Constant)
-        and _is_name(args[1].value)
-    ):
-        return f"return a0.{args[1].value}", [args[0]]
+    syntax = "" if kwargs else SYNTAX.get(id(function), "")
+    if f"a{len(args) - 1}" in syntax and f"a{len(args)}" not in syntax:
+        return syntax, list(args)
+    if function is getattr and len(args) == 2 and isinstance(args[1], Constant) and not kwargs:
+        if _is_name(args[1].value):
+            return f"return a0.{args[1].value}", [args[0]]
     operands = [callee, *args]
     words = [f"a{position}" for position in range(1, len(operands))]
     for name, value in kwargs.items():
@@ -177,8 +206,10 @@ def execute(
     hint: Hint | None = None,
 ) -> Any:
     """Run a line of Python in the user's name."""
+    calls_back = writes is graph.EVERYTHING and callbacks.is_handed_user_code(b, operands)
     boxed = [b.box(operand) for operand in operands]
     node = b.node(objects.PY_EXECUTE, boxed, OBJECT, template=template, level=level, reason=reason)
+    node.attrs["calls_back"] = calls_back
     node.snapshot = b.throw_snapshot()
     b.wrote(node, writes)
     if writes is graph.EVERYTHING:
