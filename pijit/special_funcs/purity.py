@@ -31,7 +31,7 @@ from pijit.ops import numerics
 
 _TEXT = (str, bytes)
 _SCALAR_CLASSES = {cls for cls in np.sctypeDict.values() if cls not in (np.object_, np.void)}
-_INDEX_TRICKS = {type(each) for each in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)}
+_INDEX_TRICKS: set[Any] = {type(each) for each in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)}
 _INERT_CLASSES = {*_TEXT, int, range, type(Ellipsis), *_SCALAR_CLASSES, *_INDEX_TRICKS}
 _HOLDERS = (Object(np.ndarray), Object(np.void))  # inert unless their dtype has objects in it
 _DISPATCHER = type(np.sum)
@@ -59,7 +59,7 @@ _RANDOM_CLASSES = "Generator RandomState SeedSequence PCG64 PCG64DXSM MT19937 Ph
 def _numerical() -> dict[int, Any]:
     found = [getattr(builtins, name) for name in _BUILTINS.split()]
     found += [getattr(np, name) for name in _NUMPY.split()]
-    found += _SCALAR_CLASSES
+    found += [*_SCALAR_CLASSES, *(cls.__getitem__ for cls in _INDEX_TRICKS)]
     numpys = {np.ndarray, np.ufunc, np.dtype, *(c for s in _SCALAR_CLASSES for c in s.__mro__[:-1])}
     for owner in (math, cmath, operator, int, float, complex, *_TEXT, *numpys):
         found += [

@@ -85,7 +85,9 @@ def call(
     else:
         is_plain = purity.is_builtin(function)
     is_plain = is_plain and all(purity.is_plain(b, each) for each in given)
-    return execute(b, template, operands, reason, Level.COMPATIBLE if is_plain else Level.LAX, returns)
+    return execute(
+        b, template, operands, reason, Level.COMPATIBLE if is_plain else Level.LAX, returns
+    )
 
 
 def _reads_numpy_attribute(b: Builder, function: Any, args: Sequence[Abstract]) -> bool:

@@ -1,11 +1,12 @@
 """Questions about dtypes, which capture answers, and what scalars have in common with arrays.
 
-    np.finfo(x.dtype).eps          ->  a constant
-    x.dtype == np.float32          ->  a constant, so only one branch is captured
+np.finfo(x.dtype).eps          ->  a constant
+x.dtype == np.float32          ->  a constant, so only one branch is captured
 """
 
 from __future__ import annotations
 
+import functools
 import operator
 import warnings
 from typing import Any
@@ -40,9 +41,8 @@ def _sample(value: Abstract) -> Any:
     if isinstance(value, ArrayValue):
         return np.empty((0,) * value.ndim, value.dtype)
     if numbers.is_number(value):
-        return operands.dtype_of(value).type().item() if numbers.is_python(value) else (
-            operands.dtype_of(value).type()
-        )
+        zero = operands.dtype_of(value).type()
+        return zero.item() if numbers.is_python(value) else zero
     return value.value if isinstance(value, Constant) and _is_description(value.value) else None
 
 
@@ -78,6 +78,12 @@ def fact(b: Builder, owner: Abstract, name: Abstract) -> Any:
     if not isinstance(owner.value, _DESCRIPTIONS) or name.value not in _FACTS:
         return NotImplemented
     return lift(getattr(owner.value, name.value)) if hasattr(owner.value, name.value) else b.exit()
+
+
+for _owner in np.finfo, np.iinfo:
+    for _name in _FACTS:
+        if type(_found := vars(_owner).get(_name)) is property:
+            entry(_found.fget)(functools.partial(fact, name=Constant(_name)))
 
 
 def _comparison(function: Any) -> None:
