@@ -1,15 +1,34 @@
 """`@pijit.jit` runs unchanged Python and NumPy as fused, vectorised, threaded machine code."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from pijit.cpython.version import check_version
 
 check_version()
 
 from pijit.api import jit  # noqa: E402
-from pijit.config import context, get_context, set_context  # noqa: E402
+from pijit.config import RecompileWarning, context, get_context, set_context  # noqa: E402
 from pijit.fallback.levels import CompileError  # noqa: E402
 from pijit.ir.levels import Level  # noqa: E402
 
+if TYPE_CHECKING:
+    from pijit.hot import enable as enable
+    from pijit.registry import ArrayType as ArrayType
+    from pijit.registry import constexpr as constexpr
+    from pijit.registry import forbidden as forbidden
+    from pijit.registry import inline_modules as inline_modules
+    from pijit.registry import register as register
+    from pijit.registry import unregister as unregister
+
 STRICT, COMPATIBLE, LAX = Level.STRICT, Level.COMPATIBLE, Level.LAX
+
+# These need the compiler, so their modules are imported when they are first asked for.
+_LAZY = {
+    "pijit.hot": "enable",
+    "pijit.registry": "ArrayType constexpr forbidden inline_modules register unregister",
+}
+_HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
 
 __all__ = [
     "COMPATIBLE",
@@ -17,8 +36,25 @@ __all__ = [
     "STRICT",
     "CompileError",
     "Level",
+    "RecompileWarning",
     "context",
     "get_context",
     "jit",
     "set_context",
 ]
+__all__ += _HOMES
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("pijit")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'pijit' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+        return value

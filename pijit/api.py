@@ -1,8 +1,9 @@
-"""The decorator."""
+"""The decorator. Whatever it is given comes down to a Python function behind a native entry."""
 
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
@@ -35,55 +36,100 @@ def jit(function: Any = None, /, **options: Any) -> Any:
     if isinstance(function, staticmethod | classmethod):
         return type(function)(jit(function.__func__, **options))
     if isinstance(function, type) or not callable(function):
-        hint = f"; for a level, write jit(jit_syntax_level={function!r})" * isinstance(
-            function, str | int
-        )
-        raise TypeError(
-            f"jit() takes a function, method or callable object, not {function!r}{hint}"
-        )
+        message = f"jit() takes a function, method or callable object, not {function!r}"
+        if isinstance(function, str | int):
+            message += f"; for a level, write jit(jit_syntax_level={function!r})"
+        elif isinstance(function, type | property):
+            message += "; put it directly above each `def`"
+        raise TypeError(message)
     return function if config.switch("PIJIT_DISABLE") else _decorate(function, level)
 
 
 def _decorate(function: Any, level: Level | None) -> Any:
-    from pijit.dispatch import Dispatcher  # LLVM is loaded only once it is needed.
+    # LLVM is loaded only once it is needed. `hot` gives the frame hook its policy.
+    from pijit import hot  # noqa: F401
+    from pijit.dispatch import Dispatcher
     from pijit.runtime.entry import Entry
 
-    if isinstance(function, Entry):
+    if isinstance(function, Entry | CallableObject):
+        level = level_of(function) if level is None else level
         function = function.__wrapped__
     if isinstance(function, MethodType):
         return MethodType(_decorate(function.__func__, level), function.__self__)
     if isinstance(function, FunctionType):
         return Dispatcher(function, level, (_decorate, (function, level))).entry
-    if isinstance(call := getattr(type(function), "__call__", None), FunctionType | Entry):  # noqa: B004
+    calls = (vars(base)["__call__"] for base in type(function).__mro__ if "__call__" in vars(base))
+    if isinstance(call := next(calls), FunctionType | Entry):
         return CallableObject(function, _decorate(call, level))
-    return CallableObject(function, _decorate(_forward, level))
+    return CallableObject(function, _decorate(_forwarder(function), level))
 
 
-def _forward(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
+def _forwarder(target: Any) -> Any:
+    """A Python function that calls what is written in C, such as a ufunc or a partial."""
+
+    def forward(_: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return target(*args, **kwargs)
+
+    name = getattr(target, "__name__", None) or type(target).__name__
+    forward.__code__ = forward.__code__.replace(co_name=name, co_qualname=name)
+    return forward
+
+
+def entry_of(function: Any) -> Any:
+    """The native entry behind something that `jit` has returned, or None."""
+    from pijit.runtime.entry import Entry
+
+    if isinstance(function, MethodType):
+        function = function.__func__
+    if isinstance(function, CallableObject):
+        function = _parts(function)[1]
+    return function if isinstance(function, Entry) else None
+
+
+def level_of(function: Any) -> Level | None:
+    """The level that a jit function was decorated with."""
+    return entry_of(function)._on_miss.__self__.fixed_level
+
+
+def _parts(wrapper: CallableObject) -> tuple[Any, Any]:
+    read = functools.partial.__getattribute__
+    return read(wrapper, "args")[0], read(wrapper, "func")
 
 
 class CallableObject(functools.partial):  # type: ignore[type-arg]
-    """A callable object whose calls are compiled. Its attributes are those of the original."""
+    """A callable object whose calls are compiled. Its attributes are those of the original.
+
+    It is a `partial` only so that a call reaches the entry without running Python.
+    """
 
     def __new__(cls, original: Any, entry: Any) -> CallableObject:
         return super().__new__(cls, entry, original)
 
-    def __getattr__(self, name: str) -> Any:
-        return self.args[0] if name == "__wrapped__" else getattr(self.args[0], name)
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__wrapped__":
+            return _parts(self)[0]
+        if name in ("__call__", "__class__", "__reduce__", "__reduce_ex__", "__deepcopy__"):
+            return super().__getattribute__(name)
+        return getattr(_parts(self)[0], name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.args[0], name, value)
+        setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return (
-            self
-            if instance is None or not hasattr(type(self.args[0]), "__get__")
-            else MethodType(self, instance)
-        )
+        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        if not binds or isinstance(self.__wrapped__, functools.partial):
+            return self
+        return MethodType(self, instance)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.args[0], self.func)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(getattr(self, "__module__", ""))
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (_decorate, (self.__wrapped__, level_of(self)))
 
     def __repr__(self) -> str:
-        return f"<jit {self.args[0]!r}>"
+        return f"<jit {self.__wrapped__!r}>"

@@ -19,6 +19,7 @@ from pijit.capture import Start
 from pijit.fallback import levels, profit
 from pijit.fallback.levels import CompileError
 from pijit.guards.feedback import Feedback
+from pijit.history import History
 from pijit.ir.graph import Graph, Place
 from pijit.ir.levels import Level
 from pijit.lower.variants import Gate
@@ -36,7 +37,7 @@ EXIT_SHARE, ENOUGH_EXITS = 8, 200
 # Learning types may cost this many recompiles, or graph nodes, in a row. Then calls get a turn.
 EAGER_RECOMPILES, EAGER_NODES, PAUSE = 3, 1500, 8
 
-log = logging.getLogger("pijit")
+log = logging.getLogger("pijit.dispatch")
 _lock = threading.RLock()
 _eager: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
@@ -59,6 +60,7 @@ class Dispatcher:
     def __init__(self, function: FunctionType, level: Level | None, reduce: Any) -> None:
         self.function, self.fixed_level = function, level
         self.entry: Entry = make_entry(function, self.on_miss, reduce)
+        self.history = History(self)
         self.reset()
 
     def reset(self) -> None:
@@ -107,6 +109,7 @@ class Dispatcher:
 
     def on_miss(self, args: tuple[Any, ...] | None) -> bool:
         if args is None:
+            self.history.note("the function was given other code")
             self.reset()
             return True
         return self.extend(self.variants, self.start(), args)
@@ -117,6 +120,7 @@ class Dispatcher:
         with _lock:
             if variants != before:
                 return True  # Another thread has just done it.
+            self.history.missed([each.missed() for each in before if not each.is_spent])
             for variant in before:
                 if variant.is_spent:
                     variants.remove(variant)
@@ -156,6 +160,7 @@ class Dispatcher:
             if not start.is_call:
                 raise Unsupported("its loop is mostly Python")
             profit.leave_to_python(graph)
+        self.prepare(graph, start)
         gated = needs > Level.STRICT and self.fixed_level is None
         gate = Gate(needs, config.lowest, _allows) if gated else None
         self.compiles += 1
@@ -163,10 +168,14 @@ class Dispatcher:
         if on_trial:
             self.has_news = False
             variant.outdate(PAUSE)
-        log.info(
-            "compiled %s in %.0f ms", start.code.co_qualname, 1e3 * (time.perf_counter() - began)
-        )
+        seconds = time.perf_counter() - began
+        self.history.compiled(start, args, seconds)
+        reason = self.history.compiles[-1].reason
+        log.info("compiled %s in %.0f ms: %s", start.code.co_qualname, 1e3 * seconds, reason)
         return variant
+
+    def prepare(self, graph: Graph, start: Start) -> None:
+        """A subclass may add to the graph that is about to be lowered, or raise `Unsupported`."""
 
     def admit(self, graph: Graph, start: Start, args: Sequence[Any]) -> Level:
         """The level that the function needs. Raises if that is more than it may have."""
@@ -208,6 +217,7 @@ class Dispatcher:
     def blame(self, variant: Variant, taken: Exit, raised: bool) -> None:
         """Learn from a check that failed. If CPython then raised, the check was right to."""
         site = taken.site
+        self.history.exited(taken, raised)
         if site is not None and not raised and (taken.moved or site.name not in _INHERENT):
             log.info("%s exits: its check `%s` failed", self.function.__qualname__, site.name)
             site.pinned |= taken.moved and (

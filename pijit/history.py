@@ -128,5 +128,5 @@ def where(place: Place) -> str:
 
 
 def _describe(taken: Exit, noun: str) -> str:
-    name = f"type is {taken.expected}" if taken.expected else taken.site and taken.site.name
+    name = f"type is {spell(taken.expected)}" if taken.expected else taken.site and taken.site.name
     return f"the {noun} `{name}`" + (f" at {where(taken.place)}" if taken.place else "")

@@ -12,7 +12,7 @@ from pijit.fallback.exits import Objects, Unwind
 from pijit.ge import toolchain
 from pijit.guards.feedback import Site
 from pijit.ir import types
-from pijit.ir.graph import Graph, Node, Snapshot
+from pijit.ir.graph import Graph, Node, Place, Snapshot
 from pijit.lower import layout
 from pijit.lower.variants import ENTRY, Gate, Hooks, Progress
 from pijit.ops import arrays, control, objects
@@ -33,6 +33,8 @@ class Exit:
     moved: bool
     redoes: bool  # CPython runs the failed call again, and raises its own exception
     unboxes: bool
+    place: Place | None
+    expected: types.Type | None  # what it unboxes to
 
     @staticmethod
     def of(node: Node, kinds: dict[Snapshot, list[types.Type]]) -> Exit:
@@ -49,6 +51,8 @@ class Exit:
             moved,
             node.op is objects.PURE_CALL,
             node.op is objects.UNBOX,
+            node.place,
+            node.result.type if node.op is objects.UNBOX else None,
         )
 
 
@@ -85,6 +89,7 @@ class Variant:
     def observe(self, site: Site, value: Any) -> None:
         if site.observe(value) and _is_useful(site.seen.type):
             self.owner.has_news = True
+            self.owner.history.learnt()
             self.outdate(
                 self.progress.calls - 1 if self.has_learnt else self.owner.calls_to_wait(self)
             )

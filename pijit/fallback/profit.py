@@ -51,7 +51,7 @@ def _grows(node: Node) -> bool:
     """Whether its gain grows with the data, while what is lost around it does not."""
     if node.op is control.LOOP:
         return _gain(node.body) > 0
-    return node.op in (arrays.KERNEL, control.CALL)
+    return node.op in (arrays.KERNEL, control.CALL) or bool(node.attrs.get("calls_back"))
 
 
 def leave_to_python(graph: Graph) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Function, Graph, Node, Region
+from pijit.ir.levels import Level
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.types import UNBOUND
 from pijit.ir.values import Constant, Value
@@ -50,6 +51,8 @@ class Printer:
     def attribute(self, attribute: Any) -> str | None:
         if isinstance(attribute, Node):
             return self.name(attribute, attribute.op.name)
+        if isinstance(attribute, Level):
+            return attribute.name
         if isinstance(attribute, str | int | tuple):
             return str(attribute)
         return getattr(attribute, "name", None)

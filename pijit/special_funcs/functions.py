@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -13,15 +12,16 @@ from typing import Any
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import JITTED, Builder
 from pijit.abstract.values import Abstract, Decline, lift
-from pijit.guards.hints import Hint
+from pijit.guards.hints import MISSING, Hint
 from pijit.ir import graph
+from pijit.ir.levels import Level
 from pijit.ir.types import OBJECT, Object
 from pijit.ir.values import Constant, Value
-from pijit.ops import objects
-from pijit.special_funcs import attributes, classes, purity
+from pijit.ops import control, objects
+from pijit.special_funcs import attributes, classes, origins, purity, table
 
-INLINED_MODULES: set[str] = set()  # installed packages whose functions may be inlined
-FORBIDDEN: set[CodeType] = set()
+MAX_CALLEES = 4  # variants that may differ in the function that one instruction calls
+_PARTIAL_FIELD = functools.partial.__getattribute__
 
 
 @dataclass
@@ -40,23 +40,13 @@ def is_definition(scope: dict[str, Any]) -> bool:
     return str(scope.get("__name__")).startswith("pijit.special_funcs.")
 
 
-@functools.cache
-def _installed() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    return ("<frozen ", *(paths[key] for key in ("stdlib", "platstdlib", "purelib", "platlib")))
-
-
-def _may_inline(b: Builder, function: FunctionType) -> bool:
-    """The user's own code is inlined. A library's is large, and gains little."""
-    file, module = function.__code__.co_filename, str(function.__globals__.get("__name__"))
-    package = module.partition(".")[0]
-    if function.__code__ in FORBIDDEN or package == "pijit":
-        return is_definition(function.__globals__)
-    if package == b.session.memory["home"] or any(
-        f"{module}.".startswith(f"{m}.") for m in INLINED_MODULES
-    ):
-        return True
-    return not file.startswith(_installed()) and "site-packages" not in file
+def _check_may_inline(b: Builder, function: FunctionType) -> None:
+    code, scope = function.__code__, function.__globals__
+    name = f"{function.__module__}.{function.__qualname__}"
+    if origins.is_forbidden(code):
+        raise Decline(f"`{function.__qualname__}` is marked with pijit.forbidden")
+    if not is_definition(scope) and not origins.is_users(code, scope, b.session.memory["home"]):
+        raise Decline(f"`{name}` is library code, which is not inlined")
 
 
 def python_function(b: Builder, callee: Abstract) -> Callee | None:
@@ -77,10 +67,9 @@ def python_function(b: Builder, callee: Abstract) -> Callee | None:
     if not hint.examples:
         raise Decline("it is not known which function is called")
     example = hint.examples[0]
-    if not _may_inline(b, example):
-        raise Decline(
-            f"`{example.__module__}.{example.__qualname__}` is library code, which is not inlined"
-        )
+    if _registered(b, callee) is not MISSING:
+        return None
+    _check_may_inline(b, example)
     trusted = is_definition(example.__globals__)
 
     def field(name: str) -> Value:
@@ -115,7 +104,7 @@ def python_function(b: Builder, callee: Abstract) -> Callee | None:
 
     if not trusted:
         site = b.site("same function")
-        if site.failures > 1 or site.misses > 4:
+        if site.failures > 1 or site.misses > MAX_CALLEES:
             raise Decline("many different functions are called here")
         b.guard_identity(field("__code__"), example.__code__, site)
         if not isinstance(callee, Constant):
@@ -136,10 +125,18 @@ def call_other(
     b: Builder, callee: Abstract, args: list[Abstract], kwargs: dict[str, Abstract]
 ) -> Any:
     """A call to something that is no plain function: a class, a method or an object."""
+    if (known := _registered(b, callee)) is not MISSING:
+        assert isinstance(callee, Value)
+        b.guard_identity(callee, known, b.site("same function"))
+        return b.tail_call(known, *args, **kwargs)
     if isinstance(callee, Constant):
         function = callee.value
         if isinstance(function, JITTED):
-            return b.tail_call(function.__wrapped__, *args, **kwargs)  # type: ignore[attr-defined]
+            return _call_jitted(b, function, args, kwargs)
+        if _is_jitted_object(function):
+            entry, (original,) = (_PARTIAL_FIELD(function, name) for name in ("func", "args"))
+            owner = b.refine(Constant(original), b.session.hint_for(original))
+            return b.tail_call(entry, owner, *args, **kwargs)
         if isinstance(function, type):
             return classes.instantiate(b, function, args, kwargs)
         if type(function) is BuiltinFunctionType and not isinstance(
@@ -162,6 +159,41 @@ def call_other(
         function, owner = (method_part(b, callee, name) for name in ("__func__", "__self__"))
         return b.tail_call(function, owner, *args, **kwargs)
     return classes.call_special(b, "__call__", callee, *args, **kwargs)
+
+
+def _registered(b: Builder, callee: Abstract) -> Any:
+    """The callable to expect, if capture has to know it as a constant, or else `MISSING`."""
+    if not isinstance(callee, Value) or isinstance(callee, Constant):
+        return MISSING
+    example = b.hint_of(callee).example
+    if id(example) not in table.USERS and not _is_jitted_object(example):
+        return MISSING
+    site = b.site("same function")
+    return MISSING if site.failures or site.misses > MAX_CALLEES else example
+
+
+def _is_jitted_object(value: Any) -> bool:
+    return (type(value).__module__, type(value).__name__) == ("pijit.api", "CallableObject")
+
+
+def _call_jitted(b: Builder, entry: Any, args: list[Abstract], kwargs: dict[str, Abstract]) -> Any:
+    """Inline a jit function. What it leaves to Python answers to its own level, if it has one."""
+    level = entry._on_miss.__self__.fixed_level
+    region, start = b.region, len(b.region.nodes)
+    try:
+        return b.tail_call(entry.__wrapped__, *args, **kwargs)
+    finally:
+        if level is not None:
+            _allow(graph.Region(nodes=region.nodes[start:]), level, set())
+
+
+def _allow(region: graph.Region, level: Level, seen: set[graph.Function]) -> None:
+    for node in region.walk():
+        if "level" in node.attrs:
+            node.attrs.setdefault("allowed", level)
+        elif node.op is control.CALL and node.attrs["function"] not in seen:
+            seen.add(node.attrs["function"])
+            _allow(node.attrs["function"].body, level, seen)
 
 
 def method_part(b: Builder, method: Value, name: str) -> Abstract:

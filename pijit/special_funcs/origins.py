@@ -30,7 +30,7 @@ def is_users(code: CodeType, scope: dict[str, Any], home: str | None = None) -> 
         return RULINGS[id(code)][1]
     package, module = package_of(scope), f"{scope.get('__name__')}."
     if package == "pijit":
-        return False
+        return module == "pijit.api." and "target" in code.co_freevars  # It forwards a call.
     if package == home or any(module.startswith(f"{name}.") for name in INLINED_MODULES):
         return True
     file = code.co_filename

@@ -1,0 +1,246 @@
+"""Decides when a function that has no decorator is worth compiling, for the frame hook.
+
+A function's *heat* estimates the instructions that CPython has run for it. It is counted and
+never timed, so a program takes the same path on every run. The first calls of a function with a
+loop run with a countdown in each loop, so one long call is compiled while it runs.
+
+    with pijit.enable():
+        simulate(1_000_000)
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from pijit import config
+from pijit.abstract.values import Unsupported
+from pijit.capture import Start
+from pijit.capture.calls import program_of
+from pijit.cpython import Suspended, frames, is_resume_code
+from pijit.cpython.cache import per_code
+from pijit.dispatch import Dispatcher
+from pijit.fallback import exits, stubs
+from pijit.fallback.levels import CompileError
+from pijit.ir.graph import Graph, Place
+from pijit.ir.levels import Level
+from pijit.ir.recipes import Fixed, FrameRecipe
+from pijit.ops.variants import RUN_PLAIN
+from pijit.reentry import Driver
+from pijit.runtime import hook
+from pijit.special_funcs import origins
+
+HOT = 1_000_000  # instructions: about a tenth of the time that a compile takes
+ARRAY_COST = 16  # how much more an instruction takes where there are arrays, before their size
+LONGEST_PASS = 64  # instructions that one pass of a loop is taken to run at most
+WATCHED_CALLS = 8  # calls in a row whose loops may be short, before calls are only counted
+FIRST_PASSES = 8
+MAX_FUNCTIONS = 512  # whose compiled code is kept
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# Code that names one of these cares about its own frame or its caller's.
+_FRAME_NAMES = frozenset({"locals", "vars", "dir", "exec", "eval", "breakpoint", "warn"})
+
+# By the id of the code, oldest first. A code object's state may point to the record inside.
+dispatchers: dict[int, HotDispatcher] = {}
+# What `pijit run --explain` does to each graph before it is lowered.
+graph_watchers: list[Callable[[Dispatcher, Graph], None]] = []
+
+
+@contextlib.contextmanager
+def enable() -> Iterator[None]:
+    """Compile the user's functions that become hot inside this block, with no decorator."""
+    if config.switch("PIJIT_DISABLE"):
+        yield
+        return
+    hook.enter()
+    try:
+        yield
+    finally:
+        hook.leave()
+
+
+class _Heat:
+    def __init__(self, code: CodeType) -> None:
+        self.size, self.has_loop = frames.instruction_count(code), frames.has_loop(code)
+        self.total = 0
+        self.watched = 0
+
+
+_heat_of = per_code(_Heat)
+
+
+def _weight(values: Iterable[Any]) -> int:
+    """What an instruction costs among these values, if one on numbers costs 1."""
+    sizes = [value.size for value in values if type(value) is np.ndarray]
+    return ARRAY_COST + max(sizes) // 64 if sizes else 1
+
+
+def _parameters(code: CodeType) -> tuple[str, ...]:
+    stars = [flag for flag in (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS) if code.co_flags & flag]
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + len(stars)]
+
+
+def _leave_alone(code: CodeType) -> None:
+    hook.set_state(code, hook.PLAIN_WITH_LOOP if frames.has_loop(code) else hook.PLAIN)
+
+
+def classify(code: CodeType, scope: dict[str, Any]) -> None:
+    if stubs.is_stub(code) or not (origins.is_users(code, scope) or origins.is_forbidden(code)):
+        return
+    count = len(_parameters(code))
+    if not code.co_flags & inspect.CO_OPTIMIZED:  # the body of a module or a class
+        hook.set_state(code, hook.PLAIN_WITH_LOOP)
+    elif code.co_flags & _SUSPENDS:
+        hook.set_state(code, hook.PLAIN)
+    elif (
+        origins.is_forbidden(code)
+        or is_resume_code(code)
+        or count > hook.MAX_PARAMETERS
+        or not _FRAME_NAMES.isdisjoint(code.co_names)
+    ):
+        _leave_alone(code)
+    else:
+        hook.set_state(code, hook.counting(count, 0))
+
+
+def visit(function: FunctionType, args: tuple[Any, ...]) -> Callable[[], Any] | None:
+    """Weigh one call, and say when the next is to be looked at."""
+    code = function.__code__
+    if len(args) != len(_parameters(code)):
+        return None  # Another thread has just given the function other code.
+    if origins.is_forbidden(code):
+        _leave_alone(code)
+        return None
+    heat = _heat_of(code)
+    cost = heat.size * _weight(args)
+    watches = heat.has_loop and heat.watched < WATCHED_CALLS
+    try:
+        if heat.total >= HOT:
+            _dispatcher_of(function).take_calls()
+        elif watches:
+            heat.watched += 1
+            heat.total += cost
+            return _watch(function, args, heat)
+    except Unsupported:
+        _leave_alone(code)
+        return None
+    if heat.total < HOT:
+        # Doubling the wait keeps visits rare, and still notices when the arguments grow.
+        calls = min(max(heat.total // cost, 64), (HOT - heat.total) // cost)
+        heat.total += cost * (calls + 1)
+        heat.watched = min(heat.watched, WATCHED_CALLS - 1)
+        hook.set_state(code, hook.counting(len(args), calls))
+    return None
+
+
+def _watch(function: FunctionType, args: tuple[Any, ...], heat: _Heat) -> Callable[[], Any]:
+    """A callable that runs the call in CPython, and offers its loops to compiled code."""
+    code = function.__code__
+    cells = program_of(code).cells
+    variables = {
+        name: Fixed(CellType(value) if name in cells else value)
+        for name, value in zip(_parameters(code), args, strict=True)
+    }
+    variables |= zip(code.co_freevars, map(Fixed, function.__closure__ or ()), strict=True)
+    place = Place(code, function.__globals__, 0, code.co_firstlineno)
+    frame = FrameRecipe(place, 0, variables, [], [], (id(code),))
+    unwind = exits.Unwind([(frame, exits.Objects([]))])
+    return exits.as_callable(unwind, _Watcher(function, heat))
+
+
+class _Watcher:
+    """Drives a call whose loops are not known to be long, and hands it to a `Driver` if so."""
+
+    def __init__(self, function: FunctionType, heat: _Heat) -> None:
+        self.function, self.heat = function, heat
+        self.passes = FIRST_PASSES
+        self.driver: Driver | None = None
+
+    def budget(self, frame: FrameRecipe) -> int | None:
+        return self.passes if self.driver is None else self.driver.budget(frame)
+
+    def settle(self, unwind: exits.Unwind, raised: bool) -> None:
+        if self.driver is not None:
+            self.driver.settle(unwind, raised)
+
+    def reenter(self, frame: FrameRecipe, state: Suspended) -> Any:
+        if self.driver is None:
+            heat = self.heat
+            cost = min(heat.size, LONGEST_PASS) * _weight(state.variables.values())
+            heat.total += cost * self.passes
+            if self.passes > FIRST_PASSES:
+                heat.watched = 0
+            if heat.total < HOT:
+                self.passes = min(16 * self.passes, (HOT - heat.total) // cost + 1)
+                return state
+            self.driver = _dispatcher_of(self.function).driver()
+        return self.driver.reenter(frame, state)
+
+
+class HotDispatcher(Dispatcher):
+    """Serves every function with one code object, so a closure's cells are arguments."""
+
+    def __init__(self, code: CodeType, scope: dict[str, Any]) -> None:
+        self.takes_calls = False
+        cells = tuple(CellType() for _ in code.co_freevars)
+        super().__init__(FunctionType(code, scope, closure=cells), Level.LAX, None)
+        self.record = hook.record(self.entry, scope, _parameters(code))
+        self.history.may_warn = False
+
+    def take_calls(self) -> None:
+        self.takes_calls = True
+        self.publish()
+
+    def publish(self) -> None:
+        super().publish()
+        if not self.takes_calls:
+            return
+        if self.unsupported is not None or self.is_slower or self.is_exhausted:
+            _leave_alone(self.function.__code__)
+        else:
+            hook.set_state(self.function.__code__, self.record)
+
+    def start(self) -> Start:
+        code = self.function.__code__
+        names = _parameters(code) + code.co_freevars
+        return Start(code, self.function.__globals__, names, path=(id(code),))
+
+    def extend(self, variants: Any, start: Start, args: Any) -> bool:
+        try:
+            return super().extend(variants, start, args)
+        except CompileError as error:  # It calls a jit function, which will refuse by itself.
+            return self.give_up(start, error.reason)
+
+    def prepare(self, graph: Graph, start: Start) -> None:
+        if any(node.op is RUN_PLAIN for node in graph.walk()):
+            raise Unsupported("it is mostly Python")
+        for watcher in graph_watchers:
+            watcher(self, graph)
+
+    def discard(self) -> None:
+        self.takes_calls = False
+        hook.set_state(self.function.__code__, 0)
+
+
+def _dispatcher_of(function: FunctionType) -> HotDispatcher:
+    code = function.__code__
+    if id(code) not in dispatchers:
+        if len(dispatchers) >= MAX_FUNCTIONS:
+            dispatchers.pop(next(iter(dispatchers))).discard()
+        dispatchers.setdefault(id(code), HotDispatcher(code, function.__globals__))
+    return dispatchers[id(code)]
+
+
+def forget() -> None:
+    """Look at every compiled function afresh, since the infer table has changed."""
+    while dispatchers:
+        dispatchers.popitem()[1].discard()
+
+
+hook.set_policy(classify, visit)
