@@ -112,7 +112,10 @@ class Dispatcher:
             self.history.note("the function was given other code")
             self.reset()
             return True
-        return self.extend(self.variants, self.start(), args)
+        try:
+            return self.extend(self.variants, self.start(), args)
+        except CompileError as error:
+            raise error.with_traceback(None) from None  # pijit's own frames tell the user nothing.
 
     def extend(self, variants: list[Variant], start: Start, args: Sequence[Any]) -> bool:
         """Compile for a call that all of `variants` have missed. False: CPython is to run it."""
@@ -153,7 +156,7 @@ class Dispatcher:
         began = time.perf_counter()
         graph = compiler.build_graph(start, args, self.feedback)
         needs = self.admit(graph, start, args) if start.is_call else Level.STRICT
-        is_poor = not profit.is_worthwhile(graph)
+        is_poor = not self.is_worthwhile(graph)
         # The types that a run shows may make it worthwhile, so it gets a short trial.
         on_trial = is_poor and self.has_news and any(n.op is objects.OBSERVE for n in graph.walk())
         if is_poor and not on_trial:
@@ -173,6 +176,12 @@ class Dispatcher:
         reason = self.history.compiles[-1].reason
         log.info("compiled %s in %.0f ms: %s", start.code.co_qualname, 1e3 * seconds, reason)
         return variant
+
+    def is_worthwhile(self, graph: Graph) -> bool:
+        return profit.is_worthwhile(graph)
+
+    def on_leave(self) -> None:
+        """Called when compiled code exits, before CPython carries on."""
 
     def prepare(self, graph: Graph, start: Start) -> None:
         """A subclass may add to the graph that is about to be lowered, or raise `Unsupported`."""

@@ -48,8 +48,6 @@ _FRAME_NAMES = frozenset({"locals", "vars", "dir", "exec", "eval", "breakpoint",
 
 # By the id of the code, oldest first. A code object's state may point to the record inside.
 dispatchers: dict[int, HotDispatcher] = {}
-# What `pijit run --explain` does to each graph before it is lowered.
-graph_watchers: list[Callable[[Dispatcher, Graph], None]] = []
 
 
 @contextlib.contextmanager
@@ -220,12 +218,13 @@ class HotDispatcher(Dispatcher):
     def prepare(self, graph: Graph, start: Start) -> None:
         if any(node.op is RUN_PLAIN for node in graph.walk()):
             raise Unsupported("it is mostly Python")
-        for watcher in graph_watchers:
-            watcher(self, graph)
 
     def discard(self) -> None:
         self.takes_calls = False
         hook.set_state(self.function.__code__, 0)
+
+
+dispatcher_class = HotDispatcher  # `pijit run --explain` puts one here that takes notes.
 
 
 def _dispatcher_of(function: FunctionType) -> HotDispatcher:
@@ -233,7 +232,7 @@ def _dispatcher_of(function: FunctionType) -> HotDispatcher:
     if id(code) not in dispatchers:
         if len(dispatchers) >= MAX_FUNCTIONS:
             dispatchers.pop(next(iter(dispatchers))).discard()
-        dispatchers.setdefault(id(code), HotDispatcher(code, function.__globals__))
+        dispatchers.setdefault(id(code), dispatcher_class(code, function.__globals__))
     return dispatchers[id(code)]
 
 

@@ -101,6 +101,7 @@ class Variant:
 
     def on_exit(self, number: int, words: int, culprit: Any, pending: Any, is_last: int) -> Any:
         taken = self.exits[number]
+        self.owner.on_leave()
         if isinstance(pending, Unwind):
             unwind = pending
         else:

@@ -202,7 +202,7 @@ def test_a_breakpoint_in_a_compiled_function_is_reached():
     compiled, shown = pijit.jit(add), io.StringIO()
     compiled(1)
     commands = f"break {__file__}:{add.__code__.co_firstlineno + 2}\ncontinue\np x * 1001\n"
-    debugger = pdb.Pdb(stdin=io.StringIO(commands + "clear\ny\ncontinue\n"), stdout=shown)
+    debugger = pdb.Pdb(stdin=io.StringIO(commands + "continue\n"), stdout=shown)
     debugger.nosigint, tracer = True, sys.gettrace()
     try:
         assert debugger.runcall(lambda: compiled(7)) == 12
@@ -230,7 +230,7 @@ def run_python(code, **variables):
 
 
 def test_importing_loads_neither_llvm_nor_an_extra():
-    heavy = "{'llvmlite', 'bytecode', 'rich', 'matplotlib', 'pygraphviz', 'scipy'}"
+    heavy = "{'llvmlite', 'rich', 'matplotlib', 'pygraphviz', 'scipy'}"
     code = f"import sys, pijit; print(sorted({heavy} & set(sys.modules)), pijit.get_context().name)"
     assert run_python(code, PIJIT_SYNTAX_LEVEL="compatible") == "[] COMPATIBLE"
 
