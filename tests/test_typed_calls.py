@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import numpy.polynomial
 import pytest
 from support import assert_native, check, data, graph_text
 

@@ -42,6 +42,8 @@ def test_several_outputs():
 
     check(f, (data(50) / 8, data(50, int)), (np.float32(-2.75), np.int16(1)))
     assert_native(f, data(50), data(50, int))
+    odd = np.r_[SPECIAL, 5e-324, 1e-310, 1e-42]
+    check(lambda x: (np.modf(x), np.frexp(x)), (odd,), (complexes(odd, 0, "F").real,))
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])

@@ -7,6 +7,7 @@ dtype and registers; a complex number is a pair of registers.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -59,6 +60,22 @@ def flags_of(applied: Rule, source: Dtype, result: Dtype) -> int:
     if source.kind in "fc" and result.kind in "fc":
         return OVERFLOW | UNDERFLOW if np.finfo(result).bits < np.finfo(source).bits else 0
     return INVALID if source.kind == "f" and result.kind in "iu" else 0
+
+
+@functools.cache
+def _reports_nan(ufunc: np.ufunc, dtype: Dtype) -> bool:
+    try:
+        with np.errstate(invalid="raise"):
+            ufunc(np.ones(2, dtype), np.full(2, np.nan, dtype))
+    except FloatingPointError:
+        return True
+    return False
+
+
+def signal_nan(e: Any, ufunc: np.ufunc, t: Dtype, x: Any, y: Any) -> None:
+    """Some versions of a loop compare a NaN, and so call it an invalid value."""
+    if _reports_nan(ufunc, t):
+        e.signal(e.compare("uno", x, y), INVALID)
 
 
 # Conversions
@@ -152,12 +169,14 @@ def multiply_fused(e: Any, t: Dtype, x: Any, y: Any) -> Any:
 
 @rule("fc", flags=TROUBLE, cost=6, spreads=(0,))
 def divide(e: Any, t: Dtype, x: Any, y: Any) -> Any:
-    return _divide_complex(e, x, y) if t.kind == "c" else x / y
+    if t.kind != "c":
+        return x / y
+    signal_nan(e, np.divide, t, *y)
+    return _divide_complex(e, x, y)
 
 
 def _divide_complex(e: Any, x: Any, y: Any) -> Any:
     """Smith's method, rounded as NumPy rounds it. Its two cases differ only in their operands."""
-    e.signal(e.compare("uno", y[0], y[1]), INVALID)
     wide = e.compare("oge", e.intrinsic("fabs", y[0]), e.intrinsic("fabs", y[1]))
     large, small = fenced(e, wide, y[0], y[1]), fenced(e, wide, y[1], y[0])
     first, second = fenced(e, wide, x[0], x[1]), fenced(e, wide, x[1], x[0])

@@ -11,9 +11,10 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from pijit.ops.elementwise import (
     ARITHMETIC,
-    INVALID,
     OVERFLOW,
     RULES,
     UNDERFLOW,
@@ -21,13 +22,13 @@ from pijit.ops.elementwise import (
     Rule,
     fenced,
     rule,
+    signal_nan,
 )
 
 MAX_WHOLE_EXPONENT = 8
 
 
 def _log_of_sum(e: Any, x: Any, y: Any, exponential: str, scale: float) -> Any:
-    e.signal(e.compare("uno", x, y), INVALID)
     same = e.compare("oeq", x, y)  # Equal infinities must not be subtracted.
     gap = fenced(e, same, 0, x) - fenced(e, same, 0, y)
     larger = e.select(e.compare("ogt", gap, 0), x, y)
@@ -36,11 +37,13 @@ def _log_of_sum(e: Any, x: Any, y: Any, exponential: str, scale: float) -> Any:
 
 @rule("f", flags=ARITHMETIC, cost=50, warns_of_nan=True)
 def logaddexp(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    signal_nan(e, np.logaddexp, t, x, y)
     return _log_of_sum(e, x, y, "exp", 1.0)
 
 
 @rule("f", flags=ARITHMETIC, cost=50, warns_of_nan=True)
 def logaddexp2(e: Any, t: Dtype, x: Any, y: Any) -> Any:
+    signal_nan(e, np.logaddexp2, t, x, y)
     return _log_of_sum(e, x, y, "exp2", math.log2(math.e))
 
 
@@ -61,6 +64,34 @@ def ndtr(e: Any, t: Dtype, x: Any) -> Any:
     # In single precision, rounding the argument would cost the tail most of its digits.
     wide = e.cast("fpext", x, "double")
     return e.cast("fptrunc", 0.5 * e.math("erfc", wide * -math.sqrt(0.5)), e.element(t))
+
+
+# A ufunc of several outputs has a rule for each.
+
+
+@rule("f", cost=3)
+def modf_0(e: Any, t: Dtype, x: Any) -> Any:
+    finite = fenced(e, RULES["isinf"].scalar(e, t, x), 0, x)
+    return e.intrinsic("copysign", finite - e.intrinsic("trunc", finite), x)
+
+
+rule("f", "modf_1")(lambda e, t, x: e.intrinsic("trunc", x))
+
+
+def _frexp(e: Any, t: Dtype, x: Any) -> tuple[Any, Any]:
+    facts, whole = np.finfo(t), f"i{8 * t.itemsize}"
+    digits, half, ones = facts.nmant, facts.maxexp - 2, 2 * facts.maxexp - 1
+    is_tiny = e.compare("eq", e.cast("bitcast", x, whole) & ones << digits, 0)
+    bits = e.cast("bitcast", e.select(is_tiny, fenced(e, is_tiny, x, 0) * 2.0**digits, x), whole)
+    field = bits >> digits & ones
+    is_ordinary = e.compare("ult", field - 1, ones - 1)
+    fraction = e.cast("bitcast", bits & ~(ones << digits) | half << digits, e.element(t))
+    exponent = field - e.select(is_tiny, e.const(bits.type, half + digits), half)
+    return e.select(is_ordinary, fraction, x), e.resize(e.select(is_ordinary, exponent, 0), "i32")
+
+
+rule("f", "frexp_0", cost=4)(lambda e, t, x: _frexp(e, t, x)[0])
+rule("f", "frexp_1", cost=4)(lambda e, t, x: _frexp(e, t, x)[1])
 
 
 @rule("iu")

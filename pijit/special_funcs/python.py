@@ -66,6 +66,8 @@ def call(
     reason: str | None,
 ) -> Abstract:
     """A call that no entry took."""
+    if (pinned := _pinned(b, callee)) is not None:
+        return b.dispatch(pinned, args, kwargs)
     function = callee.value if isinstance(callee, Constant) else None
     if b.frame.is_definition and function is not None and purity.is_definition_helper(function):
         raise Decline(reason or "a definition does not apply")
@@ -88,6 +90,19 @@ def call(
     return execute(
         b, template, operands, reason, Level.COMPATIBLE if is_plain else Level.LAX, returns
     )
+
+
+def _pinned(b: Builder, callee: Abstract) -> Constant | None:
+    """A function that Cython has compiled, as a constant, if that makes the call a typed one."""
+    if not isinstance(callee, Value) or isinstance(callee, Constant) or callee.hint is None:
+        return None
+    example, site = callee.hint.example, b.site("same function")
+    if type(example).__name__ != "cython_function_or_method" or not purity.is_numerical(example):
+        return None
+    if site.failures or b.state.checkpoint is None:
+        return None
+    b.guard_identity(callee, example, site)
+    return Constant(example)
 
 
 def _reads_numpy_attribute(b: Builder, function: Any, args: Sequence[Abstract]) -> bool:

@@ -65,11 +65,11 @@ def _fuses_complex_quotients() -> bool:
     return bool((np.full(8, complex(-0.5, 1 + tiny)) / np.full(8, complex(2, 1 - tiny)))[0].real)
 
 
-def rule_of(ufunc: Any) -> Rule | None:
+def rule_of(ufunc: Any, output: int = 0) -> Rule | None:
     """The inline rule of a ufunc, if it has one for any dtype."""
     name = ufunc.__name__
     if foreign.is_numpys(ufunc):
-        return RULES.get(name)
+        return RULES.get(name if ufunc.nout == 1 else f"{name}_{output}")
     return RULES[name] if name in _INLINE_IN_SCIPY and foreign.is_scipys(ufunc) else None
 
 
@@ -97,7 +97,7 @@ def _loop(
 
 def _rule(ufunc: np.ufunc, dtypes: tuple[Dtype, ...], is_loop: bool, output: int = 0) -> Rule:
     """`is_loop` is false for an operator on scalars, which NumPy has separate code for."""
-    rule, dtype = rule_of(ufunc), dtypes[0]
+    rule, dtype = rule_of(ufunc, output), dtypes[0]
     if dtype.kind == "c":
         if rule is rules.multiply and is_loop and _fuses_complex_products():
             return rules.multiply_fused
