@@ -131,7 +131,7 @@ class Walker(Builder):
         nested, rest = leave, stay
         if self.size(stay) < self.size(leave):
             nested, rest, jumps = stay, leave, self.negate(jumps)
-        if nested.doomed and self.is_inline(nested):
+        if nested.doomed:
             self.check(self.negate(jumps), "raise")
             return follow(rest)
         with self.when(jumps):
@@ -139,7 +139,7 @@ class Walker(Builder):
         return follow(rest)
 
     def size(self, block: Block) -> int:
-        return 0 if not self.is_inline(block) else -1 if block.doomed else block.weight
+        return -1 if block.doomed else block.weight if self.is_inline(block) else 0
 
     def loop(self, header: Block) -> None:
         instrs, blocks = self.frame.program.instrs, self.walk.flow.blocks

@@ -117,11 +117,13 @@ class _Host:
             yield parsed
 
     def quick_passes(self) -> Any:
-        """Enough for code that is already vectorised, or that mostly makes calls."""
+        """Enough for code that is already vectorised, or that mostly makes calls.
+
+        NewGVN is left out: on some loops it fails an assertion, which ends the process.
+        """
         passes = self.binding.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
-        passes.add_new_gvn_pass()
         passes.add_instruction_combine_pass()
         passes.add_loop_rotate_pass()
         passes.add_simplify_cfg_pass()

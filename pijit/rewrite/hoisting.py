@@ -116,6 +116,7 @@ class _Hoister:
     def visit_nested(self, node: Node) -> None:
         if node.op is control.LOOP:
             inside = list(node.body.walk())
+            self.bypass_constant_params(node, inside)
             waits = not node.body.params
             self.note_writes(
                 EVERYTHING if waits else NOTHING.union(*(each.writes for each in inside))
@@ -145,6 +146,13 @@ class _Hoister:
             self.loops[-1].tests, self.barrier = 1, barrier  # the loop's own test
         else:
             self.barrier = self.clock
+
+    def bypass_constant_params(self, loop: Node, inside: list[Node]) -> None:
+        """A number that every pass hands on unchanged is its first value."""
+        jumps = [node for node in inside if node.attrs.get("target") is loop]
+        for position, (phi, first) in enumerate(zip(loop.body.params, loop.inputs, strict=True)):
+            if isinstance(phi.type, types.Scalar) and all(j.inputs[position] is phi for j in jumps):
+                self.replaced[phi] = first
 
     def place(self, node: Node, region: Region) -> None:
         earliest = self.clock
