@@ -141,7 +141,7 @@ class Builder(Joiner):
             objects.UNBOX, [value], result, site=site, guard=guard, limits=result.limits
         )
         result.hint = hint
-        if isinstance(kind, Scalar) and value.node is None:
+        if isinstance(kind, Scalar):
             self.state.known["box", result] = value
         return self.pin_definitions(self.unpack(result, value), site)
 

@@ -3,21 +3,37 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from pijit.abstract import natives
 from pijit.abstract import values as kinds
 from pijit.abstract.emitter import Emitter
 from pijit.abstract.values import Abstract, Decline, Parts, Ref, make_tuple
 from pijit.guards.hints import ITEM, KEY, MAX_TUPLE, Hint
-from pijit.ir import types
-from pijit.ir.graph import NOTHING
-from pijit.ir.types import Object, Tuple, Type, Unit
+from pijit.ir import families, types
+from pijit.ir.graph import NOTHING, Node, Op
+from pijit.ir.symbolic import Index
+from pijit.ir.types import Native, Object, Tuple, Type, Unit
 from pijit.ir.values import NONE, UNBOUND, Constant, Value
 from pijit.ops import control, objects
+from pijit.ops import natives as native_ops
+
+# The ops that may be given a native object. Any other would take it for a Python object.
+_TAKE_NATIVES = {op for ops in (control, native_ops) for op in vars(ops).values() if type(op) is Op}
+_TAKE_NATIVES |= {objects.BOX, objects.IS}
 
 
 class Converter(Emitter):
+    exporting = False  # whether what is boxed is the result of the whole call
+
+    def node(self, op: Op, inputs: Sequence[Index], *results: Type | Value, **attrs: Any) -> Node:
+        if op not in _TAKE_NATIVES:
+            for value in inputs:
+                if isinstance(value, Value) and isinstance(value.type, Native):
+                    value.type.family.escape()
+        return super().node(op, inputs, *results, **attrs)
+
     # Virtual objects
 
     def new(self, kind: Any, static: Any, items: Any = ()) -> Ref:
@@ -31,6 +47,9 @@ class Converter(Emitter):
             if value not in self.state.heap:
                 raise Decline("an object changed in different ways on two paths")
             value = self.state.heap[value]
+        if kind is kinds.FUNCTION and isinstance(value, Value):
+            if isinstance(value.type, Native) and value.type.cls is kind.python_class:
+                return natives.closure_parts(self, value)  # type: ignore[arg-type]
         return value if isinstance(value, Parts) and kind in (None, value.kind) else None
 
     def type_of(self, value: Abstract) -> Type:
@@ -42,19 +61,28 @@ class Converter(Emitter):
         assert parts is not None
         if parts.kind is kinds.TUPLE and len(parts.items) <= MAX_TUPLE:
             return Tuple(tuple(map(self.type_of, parts.items)), parts.static)
+        if isinstance(value, Ref) and (family := natives.family_for(self, value, parts)):
+            return Native(family)
         return Object(parts.kind.cls(parts.static))
 
     def class_of(self, value: Abstract) -> type | None:
-        return self.type_of(value).cls
+        value = self.state.resolve(value)
+        if isinstance(value, Value):
+            return value.type.cls
+        parts = self.parts(value)
+        assert parts is not None
+        return parts.kind.cls(parts.static)
 
     def hint_of(self, value: Abstract) -> Hint:
         """What a later reader should expect. Call it after `box` or `pack`."""
         value = self.state.resolve(value)
         if isinstance(value, Constant) and isinstance(value.type, Object):
             return self.session.hint_for(value.value)
+        if (family := natives.family_of(value)) is not None:
+            return family.hint
         if isinstance(value, Value) and value.hint is not None:
             return value.hint
-        hint = Hint(self.type_of(value))
+        hint = Hint(types.erased(self.type_of(value)))
         if (parts := self.parts(value, kinds.TUPLE)) is not None:
             for position, item in enumerate(parts.items):
                 self.expect(hint, item, ITEM, ("at", position))
@@ -75,7 +103,7 @@ class Converter(Emitter):
 
     def box(self, value: Abstract) -> Value:
         value = self.state.resolve(value)
-        if isinstance(value, Value) and isinstance(value.type, Object):
+        if isinstance(value, Value) and type(value.type) is Object:
             return value
         if isinstance(value, Constant):
             return Constant(value.value, Object(type(value.value)))
@@ -88,6 +116,7 @@ class Converter(Emitter):
             if isinstance(value, Parts):
                 boxed = self._make(value, [self.box(item) for item in value.items])
             else:
+                self._let_out(value.type)
                 boxed = self.emit(objects.BOX, [value], Object(value.type.cls))
             boxed.hint = self.hint_of(value)
             self.state.known["box", value] = boxed
@@ -95,10 +124,28 @@ class Converter(Emitter):
 
     def export(self, value: Abstract) -> Value:
         """`box`, for the result of the whole call: no compiled code sees it afterwards."""
-        return self.box(value)
+        self.exporting = True
+        try:
+            return self.box(value)
+        finally:
+            self.exporting = False
+
+    def _let_out(self, kind: Type) -> None:
+        """Native objects are copied out at the end. Any sooner, and they must never be native."""
+        for family in families.families(kind):
+            for held in family.reachable():
+                # The order of a set depends on what was removed from it, which a copy forgets.
+                is_exact = natives.UNORDERED not in held.marks
+                is_idle = natives.IMPORTED in held.marks and ITEM not in held.consulted
+                if not self.exporting or not is_exact or is_idle:
+                    held.escape()
 
     def identity(self, value: Abstract) -> Value:
         """An operand for `IS`."""
+        value = self.state.resolve(value)
+        if isinstance(value, Value) and families.families(value.type):
+            if all(isinstance(kind, Object | Unit) for kind in types.members(value.type)):
+                return value
         return self.box(value)
 
     def _make(self, parts: Parts, items: list[Value]) -> Value:
@@ -131,7 +178,7 @@ class Converter(Emitter):
             if isinstance(done := self.state.heap[ref], Value):
                 return done
             made = self.state.heap[ref] = self._make(parts, items)
-            made.hint = hint
+            made.hint, made.epoch = hint, self.state.checkpoint
         for position, item in enumerate(parts.items):
             if parts.kind is kinds.DICT:
                 self.expect(hint, parts.static[position], KEY)
@@ -163,10 +210,14 @@ class Converter(Emitter):
         value = self.state.resolve(value)
         if isinstance(value, Value):
             return value
+        if isinstance(value, Ref) and (parts := self.parts(value)) is not None:
+            if (family := natives.family_for(self, value, parts, commit=True)) is not None:
+                return natives.realise(self, value, parts, family)
         if not isinstance(kind := self.type_of(value), Tuple):
             return self.box(value)
         assert isinstance(value, Parts)
-        return self.emit(control.TUPLE, [self.pack(item) for item in value.items], kind)
+        items = [self.pack(item) for item in value.items]
+        return self.emit(control.TUPLE, items, Tuple(tuple(v.type for v in items), kind.exact))
 
     def unpack(self, value: Value, origin: Value | None = None) -> Abstract:
         if isinstance(value.type, Unit):

@@ -65,7 +65,7 @@ class _Pass:
             self.phis, self.first = [], []
             for ref in self.refs:
                 if ref.site in self.plan.escaped:
-                    b.box(ref)
+                    b.pack(ref)
             self.header = [self.broaden(*root) for root in _roots(state, self.names, self.refs)]
             if before == state.heap:
                 break

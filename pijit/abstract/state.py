@@ -12,9 +12,10 @@ from pijit.abstract.values import Abstract, Parts, Ref
 from pijit.cpython import Program
 from pijit.ir import recipes
 from pijit.ir.arrays import ArrayValue
+from pijit.ir.families import is_opaque
 from pijit.ir.graph import Effects, Place, Snapshot, conflict
 from pijit.ir.symbolic import Equalities
-from pijit.ir.types import Object, Type, members
+from pijit.ir.types import Scalar
 from pijit.ir.values import Constant, Value
 
 # What a frame's caller does with its result, if CPython has to finish the call: it pushes these
@@ -23,7 +24,6 @@ Delivery = tuple[Any, ...] | None
 PUSH: Delivery = (recipes.RESULT,)
 DROP: Delivery = ()
 MAX_FACTS = 2000  # keeps copying cheap in very long functions
-_INERT = (str, bytes, int, float, complex, type, range, slice)
 
 
 @dataclass(eq=False)
@@ -105,10 +105,14 @@ class State:
         return value
 
     def reachable(self, extra: Iterable[Abstract] = ()) -> set[Ref]:
-        found: set[Ref] = set()
-        pending = list(extra)
+        roots = list(extra)
         for frame in self.frames:
-            pending += [*frame.variables.values(), *frame.stack]
+            roots += [*frame.variables.values(), *frame.stack]
+        return self.reachable_from(roots)
+
+    def reachable_from(self, roots: Iterable[Abstract]) -> set[Ref]:
+        found: set[Ref] = set()
+        pending = list(roots)
         while pending:
             value = pending.pop()
             if isinstance(value, Parts):
@@ -125,8 +129,6 @@ def lingers(value: Abstract) -> bool:
         return value.root.exposed
     if isinstance(value, Parts):
         return any(map(lingers, value.items))
-    return isinstance(value, Value) and not isinstance(value, Constant) and _is_opaque(value.type)
-
-
-def _is_opaque(kind: Type) -> bool:
-    return any(isinstance(m, Object) and m.cls not in _INERT for m in members(kind))
+    if not isinstance(value, Value) or isinstance(value, Constant):
+        return False
+    return not isinstance(value.type, Scalar) and is_opaque(value.type)

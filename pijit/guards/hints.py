@@ -8,6 +8,7 @@ sketch of an object that a run has seen, or from what the captured code itself s
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
 import functools
@@ -18,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.ir import types
+from pijit.ir import families, types
 from pijit.ir.arrays import max_extent
 from pijit.ir.types import ANY, DENSE, ZERO, Array, Object, Tuple, Type
 from pijit.ir.values import Constant
@@ -27,7 +28,8 @@ STATIC_EXTENT = 9  # axes up to this long start out as constants
 MAX_TUPLE = 16
 SAMPLES = 12
 MISSING = object()
-ITEM, KEY = "item", "key"  # other parts: ("attr", name) and ("at", key or position)
+DICTS = (dict, collections.defaultdict, collections.Counter)
+ITEM, KEY = families.ITEM, families.KEY  # other parts: ("attr", name) and ("at", key or position)
 
 # What decides the structure of a graph, and is guarded by identity.
 DEFINITIONS = (
@@ -57,7 +59,7 @@ def type_of(value: Any, depth: int = 0) -> Type:
         return _array_type(value) or Object(cls)
     if issubclass(cls, tuple) and is_plain_tuple(cls) and len(value) <= MAX_TUPLE and depth < 3:
         return Tuple(tuple(type_of(item, depth + 1) for item in value), cls)
-    return Constant(value).type
+    return types.WIDE if cls is int and 2**63 <= value < 2**64 else Constant(value).type
 
 
 def _array_type(array: np.ndarray[Any, Any]) -> Array | None:
@@ -190,10 +192,10 @@ def _keys(value: Any) -> list[Hashable]:
     cls = type(value)
     if issubclass(cls, tuple):
         return [ITEM, *(("at", i) for i in range(min(tuple.__len__(value), MAX_TUPLE)))]
-    if cls is dict:
+    if cls in DICTS:
         named = [("at", key) for key in itertools.islice(value, 2 * SAMPLES) if type(key) is str]
-        return [ITEM, KEY, *named]
-    if cls in (list, set, frozenset):
+        return [ITEM, KEY, ("attr", "default_factory"), *named]
+    if cls in (list, set, frozenset, collections.deque):
         return [ITEM]
     return [("attr", name) for name in itertools.islice(_instance_dict(value), 4 * SAMPLES)]
 
@@ -214,14 +216,14 @@ def _parts(value: Any, key: Any) -> Iterable[Any]:
     if key == ITEM:
         if issubclass(cls, dict):
             return list(itertools.islice(dict.values(value), SAMPLES))
-        if cls in (set, frozenset):
+        if cls in (set, frozenset, collections.deque):
             return list(itertools.islice(value, SAMPLES))
         if cls is list or is_plain_tuple(cls):
             return [*value[-1:], *value[:: len(value) // SAMPLES + 1]]
         return ()
     kind, name = key
     if kind == "at":
-        if cls is dict:
+        if cls in DICTS:
             return [value[name]] if name in value else ()
         is_sequence = (cls is list or is_plain_tuple(cls)) and type(name) is int
         return [value[name]] if is_sequence and -len(value) <= name < len(value) else ()

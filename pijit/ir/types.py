@@ -8,9 +8,12 @@ Joins climb from one type, through a tagged union of a few, to any Python object
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from pijit.ir.families import Family
 
 MAX_UNION = 5
 NATIVE_DTYPES = {np.dtype(code).type: np.dtype(code) for code in "?bBhHiIlLfdFD"}
@@ -49,6 +52,18 @@ class Scalar(Type):
 
     def __str__(self) -> str:
         return self.cls.__name__ if self.python else short_name(self.dtype)
+
+
+@dataclass(frozen=True)
+class Wide(Type):
+    """A Python int from -2**63 to 2**64 - 1: its low 64 bits, and whether it is negative."""
+
+    @property
+    def cls(self) -> type:
+        return int
+
+    def __str__(self) -> str:
+        return "int65"
 
 
 @dataclass(frozen=True)
@@ -98,6 +113,29 @@ class Object(Type):
         return f"object<{self.exact.__name__}>" if self.exact else "object"
 
 
+class Native(Object):
+    """An object that Python never sees. It has a `PyObject` header, and its family's layout."""
+
+    _family: Family
+
+    def __init__(self, family: Family) -> None:
+        super().__init__(family.cls)
+        object.__setattr__(self, "_family", family)
+
+    @property
+    def family(self) -> Family:
+        return self._family.root
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Native) and self.family is other.family
+
+    def __hash__(self) -> int:
+        return hash(self.exact)  # It has to stay the same when families merge.
+
+    def __str__(self) -> str:
+        return f"native<{self.family.cls.__name__}>"
+
+
 @dataclass(frozen=True)
 class Unit(Type):
     """A type with one value, which takes no storage."""
@@ -141,6 +179,7 @@ BOOL = Scalar(np.dtype(np.bool_), True)
 INT = Scalar(np.dtype(np.int64), True)
 FLOAT = Scalar(np.dtype(np.float64), True)
 COMPLEX = Scalar(np.dtype(np.complex128), True)
+WIDE = Wide()
 OBJECT = Object()
 NONE = Unit("None")
 UNBOUND = Unit("unbound")
@@ -183,8 +222,12 @@ def _merge(old: Type, new: Type) -> Type | None:
         return old
     if old.cls is not new.cls or old.cls is None:
         return None
+    if isinstance(old, Native) and isinstance(new, Native) and old.family.absorb(new.family):
+        return old
     if isinstance(old, Object) or isinstance(new, Object):
         return Object(old.cls)
+    if {old, new} == {INT, WIDE}:
+        return WIDE
     if isinstance(old, Array) and isinstance(new, Array):
         return _merge_arrays(old, new)
     if isinstance(old, Tuple) and isinstance(new, Tuple):
@@ -216,8 +259,11 @@ def _merge_arrays(old: Array, new: Array) -> Array | None:
 
 
 def fits(source: Type, target: Type) -> bool:
-    """Whether a `source` can be passed as a `target` without making a Python object."""
-    if source == target:
+    """Whether a `source` can be passed as a `target` without making a Python object.
+
+    Like `join`, it merges the families of native objects that meet.
+    """
+    if source == target or (source == INT and target == WIDE):
         return True
     if isinstance(source, Union):
         return all(fits(member, target) for member in source.members)
@@ -228,7 +274,19 @@ def fits(source: Type, target: Type) -> bool:
     if isinstance(source, Tuple) and isinstance(target, Tuple):
         alike = source.exact is target.exact and len(source.items) == len(target.items)
         return alike and all(map(fits, source.items, target.items))
+    if isinstance(source, Native):
+        alike = isinstance(target, Native) and source.cls is target.cls
+        return alike and source.family.absorb(target.family)  # type: ignore[attr-defined]
     return isinstance(source, Object) and target == OBJECT
+
+
+def erased(kind: Type) -> Type:
+    """The type with Python objects in place of native ones."""
+    if isinstance(kind, Tuple):
+        return Tuple(tuple(map(erased, kind.items)), kind.exact)
+    if isinstance(kind, Union):
+        return Union(tuple(map(erased, kind.members)))
+    return Object(kind.cls) if isinstance(kind, Native) else kind
 
 
 def holds_references(kind: Type) -> bool:
@@ -237,4 +295,4 @@ def holds_references(kind: Type) -> bool:
         return any(map(holds_references, kind.items))
     if isinstance(kind, Union):
         return any(map(holds_references, kind.members))
-    return not isinstance(kind, Scalar | Unit)
+    return not isinstance(kind, Scalar | Unit | Wide)

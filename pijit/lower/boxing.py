@@ -13,13 +13,14 @@ from pijit.ge.llvm import Reg
 from pijit.ir import types
 from pijit.ir.arrays import MAX_STRIDE, ArrayValue
 from pijit.ir.graph import Node
-from pijit.ir.types import ANY, DENSE, Array, Scalar, Tuple, Type, Union, Unit
+from pijit.ir.types import ANY, DENSE, Array, Native, Scalar, Tuple, Type, Union, Unit
 from pijit.ir.values import UNBOUND, Value
 from pijit.lower import layout
 from pijit.lower.layout import DATA, EXTENTS, OWNER, WHOLE
+from pijit.lower.packing import plans_of
 from pijit.lower.writer import Parts, Writer, adapter
 from pijit.ops import objects as ops
-from pijit.runtime import arrays, objects
+from pijit.runtime import arrays, exports, objects
 
 Require = Callable[[Reg], None]
 _WARNS_ON_WRITE = 0x80000000
@@ -32,6 +33,11 @@ def box(w: Writer, kind: Type, parts: Parts) -> Reg:
         return _box_scalar(w, kind, parts)
     if isinstance(kind, Unit):
         return w.new_reference(code.object(None if kind == types.NONE else UNBOUND.value))[0]
+    if kind == types.WIDE:
+        return _box_wide(w, *parts)
+    if isinstance(kind, Native):
+        given = parts[0], w.plan(plans_of(kind.family)), code.object(UNBOUND.value)
+        return w.or_fail(code.routine(exports.export, *given, result="ptr"))
     if isinstance(kind, Tuple):
         made = w.or_fail(
             code.call(
@@ -80,6 +86,25 @@ def describe(w: Writer, kind: Array, sizes: Parts) -> list[Any]:
     return [w.code.object(np.dtype(kind.dtype.type)), ndim, words, w.code.offset(words, 8 * ndim)]
 
 
+def _box_wide(w: Writer, bits: Reg, is_negative: Reg) -> Reg:
+    made = w.code.variable(w.code.const("ptr", 0))
+    for chosen, name in (is_negative, "LongLong"), (~is_negative, "UnsignedLongLong"):
+        with w.code.when(chosen):
+            made.set(w.code.call(f"PyLong_From{name}", "ptr", bits))
+    return w.or_fail(made.get())
+
+
+def _unbox_wide(w: Writer, obj: Reg, require: Require) -> Parts:
+    code = w.code
+    number, fits = objects.unbox_int(code, obj)
+    bits = code.variable(number)
+    with code.when(~fits):
+        bits.set(code.call("PyLong_AsUnsignedLongLongMask", "i64", obj))
+        is_short = code.compare("eq", code.call("_PyLong_NumBits", "i64", obj), 64)
+        require(is_short & code.compare("sgt", code.call("_PyLong_Sign", "i32", obj), 0))
+    return [bits.get(), fits & code.compare("slt", number, 0)]
+
+
 def _box_scalar(w: Writer, kind: Scalar, parts: Parts) -> Reg:
     code = w.code
     if kind.kind == "b":
@@ -117,6 +142,8 @@ def unbox(w: Writer, kind: Type, obj: Reg, require: Require, value: Value | None
             for item, held in zip(kind.items, items, strict=True)
             for part in unbox(w, item, held, require)
         ]
+    if kind == types.WIDE:
+        return _unbox_wide(w, obj, require)
     if not isinstance(kind, Scalar):
         return [obj]
     if kind.kind == "b":

@@ -16,7 +16,7 @@ import numpy as np
 
 from pijit.ge import scalars
 from pijit.ir import types
-from pijit.ir.types import Array, Scalar, Tuple, Type, Union, Unit
+from pijit.ir.types import Array, Native, Scalar, Tuple, Type, Union, Unit
 from pijit.ir.values import UNBOUND
 from pijit.runtime import arrays
 
@@ -28,6 +28,8 @@ OWNER, DATA, WHOLE, EXTENTS = range(4)
 def slots(kind: Type) -> tuple[str, ...]:
     if isinstance(kind, Scalar):
         return (scalars.element(kind.dtype),) * (1 + (kind.kind == "c"))
+    if kind == types.WIDE:
+        return ("i64", "i1")
     if isinstance(kind, Array):
         return (REFERENCE, "ptr", "i1", *["i64"] * (2 * len(kind.shape)))
     if isinstance(kind, Tuple):
@@ -83,6 +85,12 @@ def _value(kind: Type, words: list[int]) -> Any:
         return _value(member, [words[position] for position in positions(kind, member)])
     if isinstance(kind, Unit):
         return None if kind == types.NONE else UNBOUND.value
+    if kind == types.WIDE:
+        return words[0] if words[1] & 1 else words[0] % 2**64
+    if isinstance(kind, Native):
+        from pijit.lower import packing  # It is built on this module.
+
+        return packing.export(kind.family, words[0])
     if isinstance(kind, Array) and not words[WHOLE]:
         ndim = len(kind.shape)
         sizes = words[EXTENTS : EXTENTS + ndim] + [

@@ -6,15 +6,17 @@ import ctypes
 import functools
 from typing import Any
 
+from pijit.cpython import containers as collections_layout
 from pijit.cpython import layouts
 from pijit.fallback import stubs
 from pijit.ge.llvm import Reg
 from pijit.ir import types
 from pijit.ir.graph import EVERYTHING, Node
-from pijit.ir.values import UNBOUND
+from pijit.ir.values import UNBOUND, Value
+from pijit.lower import layout
 from pijit.lower.writer import Writer, adapter
 from pijit.ops import objects as ops
-from pijit.runtime import arrays, calls, fpstate, objects
+from pijit.runtime import arrays, calls, fpstate, hook, objects
 
 _FIELDS = {
     "cell_contents": layouts.CELL_CONTENTS,
@@ -25,8 +27,8 @@ _FIELDS = {
     "__closure__": layouts.FUNCTION_CLOSURE,
     "__func__": layouts.METHOD_FUNCTION,
     "__self__": layouts.METHOD_SELF,
+    "default_factory": dict.__basicsize__,
 }
-_SET_USED = 24
 
 
 def _found(w: Writer, node: Node, borrowed: Reg) -> Any:
@@ -38,7 +40,16 @@ def _operands(w: Writer, node: Node) -> list[Reg]:
     return [w.one(value) for value in node.inputs]
 
 
-adapter(ops.IS)(lambda w, node: w.code.compare("eq", *_operands(w, node)))
+def _address(w: Writer, value: Value) -> Reg:
+    """Of an object, or of a union of objects and `None`."""
+    code, kind, parts = w.code, value.type, w.parts(value)
+    if not isinstance(kind, types.Union):
+        return parts[0]
+    is_null = code.compare("eq", parts[1], 0)
+    return code.select(is_null, code.object(None), parts[1])
+
+
+adapter(ops.IS)(lambda w, node: w.code.compare("eq", *(_address(w, v) for v in node.inputs)))
 adapter(ops.QUIET)(lambda w, node: w.code.routine(fpstate.quiet, result="i1"))
 
 
@@ -143,13 +154,13 @@ def length(w: Writer, node: Node) -> Any:
     return w.code.load(
         "i64",
         w.one(node.inputs[0]),
-        _SET_USED if node.attrs["cls"] in (set, frozenset) else layouts.OB_SIZE,
+        collections_layout.SET_USED if node.attrs["cls"] in (set, frozenset) else layouts.OB_SIZE,
     )
 
 
-def _slot(w: Writer, node: Node, cls: type) -> Reg:
+def _slot(w: Writer, node: Node, cls: type, operand: int = 1) -> Reg:
     """Where an item is. A finaliser or another thread may have shortened the list meanwhile."""
-    sequence, index = _operands(w, node)[:2]
+    sequence, index = w.one(node.inputs[0]), w.one(node.inputs[operand])
     w.check(w.code.compare("ult", index, w.code.load("i64", sequence, layouts.OB_SIZE)), node)
     return w.code.offset(_items(w, cls, sequence), index, "ptr")
 
@@ -167,6 +178,14 @@ def list_set(w: Writer, node: Node) -> None:
     objects.decref(w.code, old)
 
 
+@adapter(ops.LIST_SWAP)
+def list_swap(w: Writer, node: Node) -> None:
+    first, second = _slot(w, node, list), _slot(w, node, list, 2)
+    left, right = w.code.load("ptr", first), w.code.load("ptr", second)
+    w.code.store(right, first)
+    w.code.store(left, second)
+
+
 @adapter(ops.LIST_APPEND)
 def list_append(w: Writer, node: Node) -> None:
     w.or_fail(w.code.call("PyList_Append", "i32", *_operands(w, node)))
@@ -177,9 +196,11 @@ def dict_set(w: Writer, node: Node) -> None:
     w.or_fail(w.code.call("PyDict_SetItem", "i32", *_operands(w, node)))
 
 
-adapter(ops.DICT_GET)(
-    lambda w, node: _found(w, node, w.code.call("PyDict_GetItem", "ptr", *_operands(w, node)))
-)
+@adapter(ops.DICT_FIND)
+def dict_find(w: Writer, node: Node) -> Any:
+    code = w.code
+    found = code.call("PyDict_GetItem", "ptr", *_operands(w, node))
+    return w.take(node, [code.select(code.compare("ne", found, 0), found, code.object(UNBOUND.value))])
 
 
 @adapter(ops.DICT_NEXT)
@@ -200,12 +221,28 @@ def dict_next(w: Writer, node: Node) -> None:
 @adapter(ops.C_CALL, ops.C_UPDATE)
 def c_call(w: Writer, node: Node) -> Any:
     code, name, operands = w.code, node.attrs["function"], _operands(w, node)
-    if hasattr(calls, name) and name[:2] != "Py":
-        return code.routine(getattr(calls, name), *operands, result="i1")
+    if name[:2] != "Py":
+        kind = layout.registers(node.result.type)[0] if node.results else "i64"
+        result = code.routine(getattr(calls, name), *operands, result=kind)
+        if kind == "ptr" or not node.results:
+            w.or_fail(result)
+        return result if node.results else None
     if node.results and node.result.type != types.BOOL:
         return w.or_fail(code.call(name, "ptr", *operands))
     status = w.or_fail(code.call(name, "i32", *operands))
     return code.compare("ne", status, 0) if node.results else None
+
+
+@adapter(ops.METHOD_UPDATE)
+def method_update(w: Writer, node: Node) -> None:
+    objects.decref(w.code, w.or_fail(call_python(w, node.attrs["method"], _operands(w, node))))
+
+
+@adapter(ops.THROW)
+def throw(w: Writer, node: Node) -> None:
+    w.code.call("PyErr_SetObject", "void", *_operands(w, node))
+    w.check_call(w.code.const("i1", False), node)
+    w.code.emit("void", "unreachable")
 
 
 # Python
@@ -230,7 +267,11 @@ def py_execute(w: Writer, node: Node) -> Any:
     opaque = node.writes == EVERYTHING
     stub = stubs.callable_for(template, len(node.inputs), node.place, opaque and "a0(" in template)
     before = opaque and code.routine(arrays.fingerprint, w.slots, w.slot_count)
+    if node.attrs.get("calls_back"):
+        code.routine(hook.enter)
     result = call_python(w, stub, _operands(w, node))
+    if node.attrs.get("calls_back"):
+        code.routine(hook.leave)
     w.check_call(code.compare("ne", result, 0), node)
     if before:
         kept = w.shared["headers"]

@@ -17,7 +17,7 @@ from pijit.ge.scalars import Number
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Function, Node, Op, Region, Snapshot
 from pijit.ir.symbolic import Derived, Sym
-from pijit.ir.types import Object, Scalar, Tuple, Type, Union, Unit, fits, members
+from pijit.ir.types import INT, WIDE, Object, Scalar, Tuple, Type, Union, Unit, fits, members
 from pijit.ir.values import Constant, Value
 from pijit.lower import layout
 from pijit.lower.layout import DATA, EXTENTS, REFERENCE
@@ -47,6 +47,7 @@ class Shared:
     module: Module = field(default_factory=Module)
     exits: list[Node] = field(default_factory=list)
     names: dict[Function, str] = field(default_factory=dict)
+    packings: dict[Any, Any] = field(default_factory=dict)  # by family
     on_exit: Any = None
     observer: Any = None
 
@@ -106,11 +107,9 @@ class Writer:
     def convert(self, parts: Parts, source: Type, target: Type) -> Parts:
         """The parts of a value under a type that it fits, or that its tag is known to allow."""
         code = self.code
-        if (
-            source == target
-            or not isinstance(source, Union | Tuple)
-            and not isinstance(target, Union)
-        ):
+        if source == INT and target == WIDE:
+            return [parts[0], code.compare("slt", parts[0], 0)]
+        if source == target or not (isinstance(source, Union | Tuple) or isinstance(target, Union)):
             return parts
         if isinstance(source, Union):
             result: Parts | None = None
@@ -170,6 +169,13 @@ class Writer:
     def hold(self, kind: Type, parts: Parts) -> Parts:
         self._count(objects.incref, kind, parts)
         return parts
+
+    def drop(self, kind: Type, parts: Parts) -> None:
+        self._count(objects.decref, kind, parts)
+
+    def take(self, node: Node, parts: Parts) -> Parts:
+        """What a node has read, with references of its own unless it may borrow them."""
+        return self.hold(node.result.type, parts) if owns(node.result) else parts
 
     def new_reference(self, reference: Reg) -> Parts:
         return self.hold(Object(), [reference])
@@ -281,6 +287,9 @@ class Writer:
             made = ADAPTERS[node.op](self, node)
             if made is not None:
                 self.define(node.result, scalars.registers(made))
+
+    def plan(self, plans: Any) -> Reg:
+        return Reg(self.code, "ptr", self.unit.module.symbol(plans.address, plans))
 
     def spread(self, parts: Sequence[Reg]) -> Reg:
         """The address of some words on the stack, for a call that is about to be made."""

@@ -22,13 +22,16 @@ MAKE = Op("make")  # a list, tuple, dict, set, slice or cell of its inputs; attr
 LENGTH = Op("length", reads=ITEMS, repeatable=True)
 SEQUENCE_GET = Op("sequence_get", reads=ITEMS, exits=True, kept=True, repeatable=True)
 LIST_SET = Op("list_set", writes=ITEMS, exits=True, kept=True)
+LIST_SWAP = Op("list_swap", writes=ITEMS, exits=True, kept=True)
 LIST_APPEND = Op("list_append", writes=ITEMS, kept=True)
 # Keys are numbers, strings or tuples of them, so hashing runs no Python code.
-DICT_GET = Op("dict_get", reads=ITEMS, exits=True, kept=True, repeatable=True)
+DICT_FIND = Op("dict_find", reads=ITEMS, repeatable=True)  # the value, or `UNBOUND`'s object
 DICT_NEXT = Op("dict_next", reads=ITEMS)  # results: next position or -1, key, value
 # A function of the C API that runs no Python code. attrs: function.
 C_CALL = Op("c_call", reads=ITEMS)
 C_UPDATE = Op("c_update", writes=ITEMS, kept=True)
+METHOD_UPDATE = Op("method_update", writes=ITEMS, kept=True)  # the same for attrs: method
+THROW = Op("throw", kept=True, terminates=True)  # inputs: an exception's class and its message
 
 # attrs: template, a line of Python over a0, a1, ...; level and reason, for a refusal.
 # Its snapshot is where an exception is thrown.

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from pijit.cpython import layouts
+import numpy as np
+
+from pijit.cpython import containers, layouts
 from pijit.ge.systems import WORD, address, external, load, routine
 from pijit.runtime.objects import drop, hold, take_exception
 
 _STR, _METHOD_TYPE = str, type((lambda: None).__get__(0))
 _EXCEPTION_FLAG = 1 << 30
 
+PyList_SetSlice = external("int PyList_SetSlice(ptr, long, long, ptr)")
 PyDict_New = external("ptr PyDict_New()")
 PyDict_SetItem = external("int PyDict_SetItem(ptr, ptr, ptr)")
 PyErr_Clear = external("void PyErr_Clear()")
@@ -72,6 +75,12 @@ def str_equal(left: int, right: int) -> int:
 
 
 @routine
+def text_equal(left: int, right: int) -> int:
+    """Of two exact strings, or two exact bytes."""
+    return PyObject_RichCompareBool(left, right, 2) == 1
+
+
+@routine
 def own_attribute(owner: int, name: int) -> int:
     """An attribute that no descriptor computes, or null with no exception set."""
     found = PyObject_GenericGetAttr(owner, name)
@@ -104,3 +113,77 @@ def make_dict(items: int, count: int) -> int:
             drop(made)
             made = 0
     return made
+
+
+@routine
+def cut_list(items: int, start: int, stop: int) -> int:
+    return PyList_SetSlice(items, start, stop, 0)
+
+
+@routine
+def is_plain_key(key: int) -> int:
+    """Whether hashing and comparing it is sure to run no Python code, and not to fail."""
+    kind = load(key + layouts.OB_TYPE)
+    if kind == address(tuple):
+        for position in range(load(key + layouts.OB_SIZE)):
+            item = load(key + layouts.TUPLE_ITEMS + position * WORD)
+            if load(item + layouts.OB_TYPE) == kind:
+                for inner in range(load(item + layouts.OB_SIZE)):
+                    if not _is_atom(load(item + layouts.TUPLE_ITEMS + inner * WORD)):
+                        return 0
+            elif not _is_atom(item):
+                return 0
+        return 1
+    position = set_next(key, 0)
+    while position >= 0:
+        item = load(load(key + containers.SET_TABLE) + position * containers.SET_ENTRY)
+        if not (is_plain_key(item) if load(item + layouts.OB_TYPE) == address(tuple) else _is_atom(item)):
+            return 0
+        position = set_next(key, position + 1)
+    return 1
+
+
+@routine
+def _is_atom(value: int) -> int:
+    kind = load(value + layouts.OB_TYPE)
+    if kind == address(int) or kind == address(str) or kind == address(float):
+        return 1
+    if kind == address(np.int64) or kind == address(np.float64):
+        return 1
+    return kind == address(bool) or kind == address(bytes) or value == address(None)
+
+
+@routine
+def set_next(keys: int, start: int) -> int:
+    """The first slot of a set from `start` on that holds a key, or -1."""
+    for position in range(start, load(keys + containers.SET_MASK) + 1):
+        entry = load(keys + containers.SET_TABLE) + position * containers.SET_ENTRY
+        if load(entry) and load(entry + WORD) != -1:
+            return position
+    return -1
+
+
+@routine
+def set_key(keys: int, position: int) -> int:
+    return hold(load(load(keys + containers.SET_TABLE) + position * containers.SET_ENTRY))
+
+
+@routine
+def deque_stamp(queue: int) -> int:
+    return load(queue + containers.DEQUE_STATE)
+
+
+@routine
+def deque_block(queue: int, block: int, position: int) -> int:
+    """The block that holds an item, given the one that holds the item before."""
+    if not position:
+        return load(queue + containers.DEQUE_LEFT_BLOCK)
+    if (load(queue + containers.DEQUE_LEFT_INDEX) + position) % containers.BLOCK_LENGTH:
+        return block
+    return load(block + containers.BLOCK_RIGHT_LINK)
+
+
+@routine
+def deque_item(queue: int, block: int, position: int) -> int:
+    index = (load(queue + containers.DEQUE_LEFT_INDEX) + position) % containers.BLOCK_LENGTH
+    return hold(load(block + containers.BLOCK_ITEMS + index * WORD))

@@ -57,18 +57,41 @@ if ctypes.CDLL(None).pthread_key_create(ctypes.c_void_p(_STACK_KEY), None):
     raise RuntimeError("the process has no thread-local storage left")
 
 
+def _tag(code: Code, name: str) -> str:
+    """LLVM takes accesses under different names never to overlap."""
+    declared = code.module.declarations
+    declared.setdefault("tbaa", '!99 = !{!"pijit"}')
+    if (key := f"tbaa {name}") not in declared:
+        number = 100 + 2 * len(declared)
+        declared[key] = (
+            f"!{number} = !{{!{number + 1}, !{number + 1}, i64 0}}\n"
+            f'!{number + 1} = !{{!"{name}", !99, i64 0}}'
+        )
+    return f"!tbaa {declared[key].partition(' ')[0]}"
+
+
+def load_from(code: Code, name: str, kind: str, pointer: Reg, offset: int = 0) -> Reg:
+    """Read memory that this code only ever touches under `name`, or under no name."""
+    at = code.offset(pointer, offset)
+    return code.emit(kind, f"load {kind}, {at}, align 1, {_tag(code, name)}")
+
+
+def store_in(code: Code, name: str, value: Reg, pointer: Reg, offset: int = 0) -> None:
+    code.emit("void", f"store {value}, {code.offset(pointer, offset)}, align 1, {_tag(code, name)}")
+
+
 def incref(code: Code, obj: Reg) -> None:
     """Add a reference to an object, which is not null."""
     count, mortal = _count(code, obj)
     with code.when(mortal):
-        code.store(count + 1, obj, layouts.OB_REFCNT)
+        store_in(code, "count", count + 1, obj)
 
 
 def decref(code: Code, obj: Reg) -> None:
     """Drop a reference to an object, which is not null. A finaliser may run any Python code."""
     count, mortal = _count(code, obj)
     with code.when(mortal):
-        code.store(count - 1, obj, layouts.OB_REFCNT)
+        store_in(code, "count", count - 1, obj)
         with code.when(code.compare("eq", count, 1)):
             code.call("_Py_Dealloc", "void", obj)
 
@@ -76,9 +99,9 @@ def decref(code: Code, obj: Reg) -> None:
 def _count(code: Code, obj: Reg) -> tuple[Reg, Reg]:
     """The reference count, and whether it may be changed."""
     if not layouts.HAS_IMMORTALS:
-        return code.load("i64", obj, layouts.OB_REFCNT), code.const("i1", True)
+        return load_from(code, "count", "i64", obj), code.const("i1", True)
     # CPython writes the count at both widths. A narrow load and a wide store never stall on it.
-    low = code.load("i32", obj, layouts.OB_REFCNT)
+    low = load_from(code, "count", "i32", obj)
     return code.resize(low, f"i{layouts.REFCNT_BITS}"), code.compare("sge", low, 0)
 
 

@@ -6,6 +6,7 @@ an instance holds is read when the code runs.
 
 from __future__ import annotations
 
+import collections
 import inspect
 from types import (
     ClassMethodDescriptorType,
@@ -20,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit.abstract import natives
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import JITTED, Builder
 from pijit.abstract.values import Abstract, Decline, Kind, Parts, Ref, lift
@@ -84,7 +86,7 @@ def stable_class(b: Builder, value: Abstract) -> type:
 
 def _real(b: Builder, value: Abstract) -> Value | None:
     value = b.state.resolve(value)
-    return value if isinstance(value, Value) else None
+    return value if isinstance(value, Value) and not natives.family_of(value) else None
 
 
 def _is_method(found: Any) -> bool:
@@ -108,6 +110,8 @@ def _has_plain_lookup(cls: type) -> bool:
         SimpleNamespace,
         range,
         frozenset,
+        collections.deque,
+        collections.defaultdict,
     )
     return getattr(found, "__objclass__", None) in owners
 
@@ -185,8 +189,14 @@ def get_attribute(b: Builder, owner: Abstract, name_value: Abstract) -> Any:
             return NotImplemented
         return _bind(b, found, owner, cls)
     assert isinstance(owner, Value)
+    if (family := natives.family_of(owner)) is not None:
+        if name in natives.attribute_names(b, family):
+            return natives.load(b, owner, ("attr", name))
+        return NotImplemented if found is MISSING or is_slot else _bind(b, found, owner, cls)
     if _is_method(found) and type(found) is not FunctionType and not isinstance(found, JITTED):
-        return _bind(b, found, owner, cls) if isinstance(owner, Constant) else NotImplemented
+        if isinstance(owner, Constant) or cls is collections.Counter:
+            return _bind(b, found, owner, cls)
+        return NotImplemented
     return _of_instance(b, owner, cls, name, MISSING if is_slot else found)
 
 
@@ -271,6 +281,11 @@ def plain_set_attribute(b: Builder, owner: Abstract, name_value: Abstract, value
         return NONE
     if not isinstance(owner, Value):
         return NotImplemented
+    if (family := natives.family_of(owner)) is not None:
+        if name in natives.attribute_names(b, family):
+            natives.store(b, owner, ("attr", name), value)
+            return NONE
+        owner = b.box(owner)
     b.rely_on("has attribute")
     inputs = [guard_class(b, cls, owner), Constant(name), boxed := b.box(value)]
     b.wrote(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
+from pijit.abstract import natives
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline, lift
@@ -13,7 +14,7 @@ from pijit.ir.types import OBJECT
 from pijit.ir.values import UNBOUND, Constant, Value
 from pijit.ops import objects
 
-_CONTENTS = ("attr", "cell_contents")
+_CONTENTS = natives.CONTENTS
 
 
 def bound(b: Builder, value: Abstract) -> Abstract:
@@ -31,6 +32,8 @@ def read_cell(b: Builder, cell: Abstract) -> Abstract:
     if (parts := b.parts(cell)) is not None:
         return bound(b, parts.items[0])
     assert isinstance(cell, Value)
+    if natives.family_of(cell):
+        return bound(b, natives.load(b, cell, _CONTENTS))
     site = b.site("raise")
     value = b.emit(objects.GET_FIELD, [cell], OBJECT, graph.CELLS, field="cell_contents", site=site)
     return b.refine(value, b.hint_of(cell).part(_CONTENTS))
@@ -40,6 +43,8 @@ def write_cell(b: Builder, cell: Abstract, value: Abstract) -> None:
     cell = b.state.resolve(cell)
     if (parts := b.parts(cell, kinds.CELL)) is not None:
         b.state.heap[cell] = parts.holding([value])  # type: ignore[index]
+    elif isinstance(cell, Value) and natives.family_of(cell):
+        natives.store(b, cell, _CONTENTS, value)
     else:
         assert isinstance(cell, Value)
         b.wrote(b.node(objects.SET_CELL, [cell, b.box(value)]))

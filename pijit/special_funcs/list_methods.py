@@ -1,0 +1,152 @@
+"""Searching, comparing and rearranging sequences, in plain Python over the primitives of `lists`."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from typing import Any
+
+from pijit.abstract import natives
+from pijit.abstract.builder import Builder
+from pijit.abstract.values import Abstract
+from pijit.guards.hints import is_plain_tuple
+from pijit.special_funcs import iterators, lists, numbers
+from pijit.special_funcs.lists import cut, span, swap
+from pijit.special_funcs.table import definition, entry
+
+deque = collections.deque
+_END = 2**62
+
+
+def _is_list(b: Builder, items: Abstract, /, *rest: Abstract) -> bool:
+    return b.class_of(items) is list
+
+
+def _is_searched(b: Builder, items: Abstract, /, *rest: Abstract) -> bool:
+    if family := natives.family_of(items):
+        natives.keep_nan_out(family)
+    return lists.is_sequence(b, items) or b.class_of(items) is deque
+
+
+def matches(item: Any, wanted: Any) -> bool:
+    """How containers compare their items."""
+    return item is wanted or bool(item == wanted)
+
+
+def _match_numbers(item: Any, wanted: Any) -> bool:
+    return bool(item == wanted) or (bool(item != item) and item is wanted)
+
+
+@entry(matches)
+def _matches(b: Builder, item: Abstract, wanted: Abstract) -> Any:
+    """Values that are held unboxed are not boxed just to be compared."""
+    if numbers.is_number(item) or numbers.is_number(wanted):
+        return b.call(_match_numbers, item, wanted)
+    classes = b.class_of(item), b.class_of(wanted)
+    if any(cls is not None and (cls in (str, bytes, int) or is_plain_tuple(cls)) for cls in classes):
+        return b.call(operator.truth, b.call(operator.eq, item, wanted))
+    return NotImplemented
+
+
+@definition(operator.contains, when=_is_searched)
+def holds(items: Any, wanted: Any, /) -> bool:
+    for item in items:
+        if matches(item, wanted):
+            return True
+    return False
+
+
+@definition(list.count, tuple.count, deque.count, when=_is_searched)
+def count(items: Any, wanted: Any, /) -> int:
+    total = 0
+    for item in items:
+        total += matches(item, wanted)
+    return total
+
+
+@definition(list.index, tuple.index, deque.index, when=_is_searched)
+def index(items: Any, wanted: Any, start: int = 0, stop: int = _END, /) -> int:
+    if start is None or stop is None:
+        raise TypeError
+    first, number, _ = span(items, slice(start, stop))
+    for position in range(first, first + number):
+        if matches(items[position], wanted):
+            return position
+    raise ValueError
+
+
+@definition(list.remove, deque.remove, when=_is_searched)
+def remove(items: Any, wanted: Any, /) -> None:
+    del items[items.index(wanted)]
+
+
+@definition(list.clear, when=_is_list)
+def clear(items: list[Any], /) -> None:
+    cut(items, 0, len(items))
+
+
+@definition(list.reverse, deque.reverse, when=lists.is_indexed)
+def reverse(items: Any, /) -> None:
+    last = len(items) - 1
+    for position in range(len(items) // 2):
+        swap(items, position, last - position)
+
+
+def _takes_items(b: Builder, items: Abstract, source: Abstract) -> bool:
+    # An array would rather be added to the list elementwise.
+    is_array = hasattr(b.class_of(source), "__radd__")
+    return _is_list(b, items) and not is_array and iterators.is_native_iterable(b, source)
+
+
+@definition(operator.iadd, when=_takes_items)
+def extend_in_place(items: list[Any], source: Any, /) -> list[Any]:
+    items.extend(source)
+    return items
+
+
+@definition(operator.imul, when=lambda b, items, n: _is_list(b, items) and b.class_of(n) is int)
+def repeat_in_place(items: list[Any], times: int, /) -> list[Any]:
+    items[:] = items * times
+    return items
+
+
+def _sets_slice(b: Builder, items: Abstract, where: Abstract, source: Abstract) -> bool:
+    is_slice = b.class_of(where) is slice
+    return is_slice and _is_list(b, items) and iterators.is_native_iterable(b, source)
+
+
+@definition(operator.setitem, when=_sets_slice)
+def assign_slice(items: list[Any], where: slice, source: Any, /) -> None:
+    new = list(source)
+    start, number, step = span(items, where)
+    if len(new) == number:
+        for done in range(number):
+            items[start + done * step] = new[done]
+    elif step == 1:
+        new.extend(items[start + number :])
+        cut(items, start, len(items))
+        items.extend(new)
+    else:
+        raise ValueError
+
+
+def _are_alike(b: Builder, left: Abstract, right: Abstract) -> bool:
+    if lists.is_tuple(b, left):
+        return lists.is_tuple(b, right)
+    return b.class_of(left) is b.class_of(right) and _is_searched(b, left) and _is_searched(b, right)
+
+
+def _comparison(function: Any) -> None:
+    @definition(function, when=_are_alike)
+    def compare(left: Any, right: Any, /, function: Any = function) -> Any:
+        tests_equality = function is operator.eq or function is operator.ne
+        if tests_equality and not isinstance(left, tuple) and len(left) != len(right):
+            return function is operator.ne
+        for x, y in zip(left, right):  # noqa: B905
+            if not matches(x, y):
+                return function is operator.ne if tests_equality else function(x, y)
+        return function(len(left), len(right))
+
+
+for _function in operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge:
+    _comparison(_function)

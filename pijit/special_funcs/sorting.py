@@ -1,0 +1,204 @@
+"""`sorted` and `list.sort`, `heapq` and `bisect`.
+
+Keys that are numbers, text or tuples of them have one total order, so any stable sort gives
+CPython's result. The heap functions compare the same pairs in the same order as CPython's, since
+the layout of a heap can be seen.
+"""
+
+from __future__ import annotations
+
+import bisect
+import heapq
+import operator
+from typing import Any
+
+from pijit.abstract import natives
+from pijit.abstract.builder import Builder
+from pijit.abstract.values import Abstract, Decline
+from pijit.ir import families, graph, types
+from pijit.ir.families import ITEM, SHAPE
+from pijit.ir.values import NONE, Value
+from pijit.ops import natives as ops
+from pijit.special_funcs import iterators, lists
+from pijit.special_funcs.lists import swap
+from pijit.special_funcs.table import definition, entry
+from pijit.special_funcs.walks import any_order
+
+
+def _is_list(b: Builder, items: Abstract, /, *rest: Abstract, **options: Abstract) -> bool:
+    return b.class_of(items) is list
+
+
+def _iterates(b: Builder, source: Abstract, /, **options: Abstract) -> bool:
+    return iterators.is_native_iterable(b, source)
+
+
+def arrange(items: list[Any], keys: list[Any], reverse: bool) -> None:
+    """Sort `items` by `keys`, which may be the same list."""
+    if len(items) != len(keys):
+        raise ValueError("list modified during sort")
+    given = iter(list(keys))
+    items.sort(key=lambda _: next(given), reverse=reverse)
+
+
+def _is_ordered(form: Any) -> bool:
+    return all(map(_is_ordered, form)) if isinstance(form, tuple) else form in ("int", "float", "str")
+
+
+@entry(arrange)
+def _arrange(b: Builder, items: Abstract, keys: Abstract, reverse: Value) -> Any:
+    held, ranks = b.pack(items), b.pack(keys)
+    if (family := natives.family_of(ranks)) is None:
+        # Its items may still be unboxed, in a copy.
+        ranks = b.pack(b.call(list, ranks))
+        if (family := natives.family_of(ranks)) is None:
+            raise Decline("the keys of the sort are Python objects")
+    kind = family.consult(ITEM)
+    if kind is not None and not _is_ordered(families.key_form(kind)):
+        raise Decline(f"keys of type {kind} are compared by Python")
+    b.rely_on(natives.NOT_NAN)
+    node = b.node(ops.ARRANGE, [held, ranks, reverse], site=b.site(natives.NOT_NAN))
+    owner = natives.family_of(held)
+    writes = graph.ITEMS if owner is None else natives.effects(owner, ITEM)
+    node.reads = writes | natives.effects(family, SHAPE, ITEM)
+    b.wrote(node, writes, held.epoch)
+    return NONE
+
+
+def _has_flag(b: Builder, reverse: Abstract | None) -> bool:
+    return reverse is None or b.type_of(reverse) in (types.BOOL, types.INT)
+
+
+@definition(
+    list.sort, when=lambda b, items, /, key=None, reverse=None: _is_list(b, items) and _has_flag(b, reverse)
+)
+def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
+    keys = items
+    if key is not None:
+        keys = []
+        for item in items:
+            keys.append(key(item))
+    arrange(items, keys, bool(reverse))
+
+
+@definition(sorted, when=lambda b, source, /, key=None, reverse=None: _iterates(b, source) and _has_flag(b, reverse))
+def sorted_list(source: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    items = list(any_order(source) if key is None else source)
+    sort(items, key=key, reverse=reverse)
+    return items
+
+
+# heapq
+
+
+def _rise(heap: list[Any], top: int, position: int) -> None:
+    item = heap[position]
+    while position > top:
+        parent = (position - 1) >> 1
+        if not item < heap[parent]:
+            break
+        swap(heap, position, parent)
+        position = parent
+
+
+def _sink(heap: list[Any], top: int) -> None:
+    """Down to a leaf along the lesser children, then back up as far as it has to."""
+    position, size = top, len(heap)
+    while position < size >> 1:
+        child = 2 * position + 1
+        if child + 1 < size:
+            child += not heap[child] < heap[child + 1]
+        swap(heap, position, child)
+        position = child
+    _rise(heap, top, position)
+
+
+@definition(heapq.heappush, when=_is_list)
+def heappush(heap: list[Any], item: Any, /) -> None:
+    heap.append(item)
+    _rise(heap, 0, len(heap) - 1)
+
+
+@definition(heapq.heapreplace, when=_is_list)
+def heapreplace(heap: list[Any], item: Any, /) -> Any:
+    least = heap[0]
+    heap[0] = item
+    _sink(heap, 0)
+    return least
+
+
+@definition(heapq.heappop, when=_is_list)
+def heappop(heap: list[Any], /) -> Any:
+    least = heap[0]
+    swap(heap, 0, -1)
+    heap.pop()
+    if heap:
+        _sink(heap, 0)
+    return least
+
+
+@definition(heapq.heappushpop, when=_is_list)
+def heappushpop(heap: list[Any], item: Any, /) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+@definition(heapq.heapify, when=_is_list)
+def heapify(heap: list[Any], /) -> None:
+    for top in range(len(heap) // 2 - 1, -1, -1):
+        _sink(heap, top)
+
+
+def _selects(b: Builder, n: Abstract, iterable: Abstract, key: Abstract = NONE) -> bool:
+    # With none to take, the iterable is not even read.
+    return b.type_of(n) == types.INT and _iterates(b, iterable)
+
+
+@definition(heapq.nsmallest, when=_selects)
+def nsmallest(n: int, iterable: Any, key: Any = None) -> list[Any]:
+    return sorted(iterable, key=key)[:n] if n > 0 else []
+
+
+@definition(heapq.nlargest, when=_selects)
+def nlargest(n: int, iterable: Any, key: Any = None) -> list[Any]:
+    return sorted(iterable, key=key, reverse=True)[:n] if n > 0 else []
+
+
+# bisect
+
+
+def _is_indexed(b: Builder, a: Abstract, /, *rest: Abstract, **options: Abstract) -> bool:
+    return lists.is_sequence(b, a) or isinstance(b.type_of(a), types.Array)
+
+
+def _search(a: Any, x: Any, lo: Any, hi: Any, key: Any, right: bool) -> int:
+    if lo < 0:
+        raise ValueError
+    low, high = operator.index(lo), len(a) if hi is None or hi == -1 else operator.index(hi)
+    while low < high:
+        middle = (low + high) >> 1
+        item = a[middle] if key is None else key(a[middle])
+        if not x < item if right else item < x:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@definition(bisect.bisect_left, when=_is_indexed)
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    return _search(a, x, lo, hi, key, False)
+
+
+@definition(bisect.bisect_right, when=_is_indexed)
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    return _search(a, x, lo, hi, key, True)
+
+
+@definition(bisect.insort_left, when=_is_list)
+def insort_left(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(_search(a, x if key is None else key(x), lo, hi, key, False), x)
+
+
+@definition(bisect.insort_right, when=_is_list)
+def insort_right(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(_search(a, x if key is None else key(x), lo, hi, key, True), x)
