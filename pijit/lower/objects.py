@@ -234,8 +234,9 @@ def c_call(w: Writer, node: Node) -> Any:
 
 
 @adapter(ops.METHOD_UPDATE)
-def method_update(w: Writer, node: Node) -> None:
-    objects.decref(w.code, w.or_fail(call_python(w, node.attrs["method"], _operands(w, node))))
+def method_update(w: Writer, node: Node) -> Any:
+    result = w.or_fail(call_python(w, node.attrs["method"], _operands(w, node)))
+    return result if node.results else objects.decref(w.code, result)
 
 
 @adapter(ops.THROW)

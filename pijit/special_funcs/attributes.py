@@ -35,6 +35,8 @@ from pijit.special_funcs import python, scopes, table
 from pijit.special_funcs.table import entry
 
 _IMMUTABLE_TYPE = 1 << 8
+_LAZY_MODULES = ("fft", "linalg", "polynomial", "random", "strings", "char", "rec")
+FROM_KEYS = dict.fromkeys  # Each read makes a new object, so this one stands for all.
 _TUPLE_FIELD = type(inspect.Attribute.name)  # what a named tuple's fields are
 
 
@@ -148,6 +150,10 @@ def get_attribute(b: Builder, owner: Abstract, name_value: Abstract) -> Any:
     if type(name) is not str:
         return NotImplemented
     if isinstance(owner, Constant):
+        if owner.value is np and name in _LAZY_MODULES:
+            getattr(np, name)  # NumPy imports these on first use, which changes nothing else.
+        if owner.value is dict and name == "fromkeys":
+            return Constant(FROM_KEYS)
         if type(owner.value) is ModuleType and name in vars(owner.value):
             return scopes.read_global(b, vars(owner.value), name, with_builtins=False)
         if isinstance(owner.value, type):

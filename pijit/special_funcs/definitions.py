@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract
 from pijit.special_funcs import iterators, numbers
@@ -16,10 +15,6 @@ _NOTHING: Any = object()
 
 def _iterates(b: Builder, iterable: Abstract, /, *rest: Abstract, **options: Abstract) -> bool:
     return iterators.is_native_iterable(b, iterable)
-
-
-def _is_dict(b: Builder, table: Abstract, /, *rest: Abstract) -> bool:
-    return b.class_of(table) is dict
 
 
 def _into(cls: type) -> Any:
@@ -39,54 +34,10 @@ def make_tuple(iterable: Any, /) -> tuple[Any, ...]:
     return tuple(list(iterable))  # noqa: C414
 
 
-@definition(set, when=_iterates)
-def make_set(iterable: Any, /) -> set[Any]:
-    items = set()
-    for item in iterable:
-        items.add(item)
-    return items
-
-
-@definition(dict, when=lambda b, pairs: iterators.is_iterator(b, pairs))
-def make_dict(pairs: Any, /) -> dict[Any, Any]:
-    table = {}
-    for key, value in pairs:
-        table[key] = value
-    return table
-
-
 @definition(list.extend, when=_into(list))
 def extend(items: list[Any], iterable: Any, /) -> None:
     for item in iterable:
         items.append(item)
-
-
-@definition(set.update, when=_into(set))
-def update(items: set[Any], iterable: Any, /) -> None:
-    for item in iterable:
-        items.add(item)
-
-
-@definition(dict.get, when=_is_dict)
-def get(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
-    return table[key] if key in table else default  # noqa: SIM401
-
-
-@definition(dict.setdefault, when=_is_dict)
-def setdefault(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
-    if key in table:
-        return table[key]
-    table[key] = default
-    return default
-
-
-@definition(dict.pop, when=_is_dict)
-def pop(table: dict[Any, Any], key: Any, default: Any = _NOTHING, /) -> Any:
-    if default is not _NOTHING and key not in table:
-        return default
-    value = table[key]
-    del table[key]
-    return value
 
 
 @definition(next, when=lambda b, iterator, *rest: iterators.is_iterator(b, iterator))
@@ -181,30 +132,3 @@ def quotient_and_remainder(x: Any, y: Any, /) -> tuple[Any, Any]:
     if not y:
         raise ZeroDivisionError
     return x // y, x % y
-
-
-@definition(operator.contains, when=lambda b, items, _: b.class_of(items) in (list, tuple))
-def holds(items: Any, wanted: Any, /) -> bool:
-    for item in items:
-        if item == wanted or (item != item and item is wanted):
-            return True
-    return False
-
-
-def _are_tuples(b: Builder, left: Abstract, right: Abstract) -> bool:
-    return all(b.class_of(each) is tuple and b.parts(each, kinds.TUPLE) for each in (left, right))
-
-
-def _compare_tuples(function: Any) -> None:
-    @definition(function, when=_are_tuples)
-    def compare(left: tuple[Any, ...], right: tuple[Any, ...], /, function: Any = function) -> Any:
-        for x, y in zip(left, right):  # noqa: B905
-            if not (x == y or (x != x and x is y)):
-                if function is operator.eq or function is operator.ne:
-                    return function is operator.ne
-                return function(x, y)
-        return function(len(left), len(right))
-
-
-for _function in operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge:
-    _compare_tuples(_function)

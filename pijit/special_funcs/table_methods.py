@@ -6,11 +6,11 @@ import collections
 import operator
 from typing import Any
 
-from pijit.abstract import natives
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract
 from pijit.guards.hints import DICTS
 from pijit.special_funcs import iterators
+from pijit.special_funcs.attributes import FROM_KEYS
 from pijit.special_funcs.list_methods import matches
 from pijit.special_funcs.table import definition, entry
 from pijit.special_funcs.tables import discard, is_dict, stored
@@ -61,16 +61,12 @@ def pop(table: Any, key: Any, default: Any = _NOTHING, /) -> Any:
     return default
 
 
-@definition(dict.popitem, when=lambda b, table: is_dict(b, table) and _is_native(b, table))
+@definition(dict.popitem, when=is_dict)
 def popitem(table: Any, /) -> Any:
     for key, value in reversed(table.items()):
         discard(table, key)
         return key, value
     raise KeyError
-
-
-def _is_native(b: Builder, table: Abstract) -> bool:
-    return natives.family_of(b.pack(table)) is not None
 
 
 @definition(dict.update, when=_updates)
@@ -93,21 +89,12 @@ def copy(table: dict[Any, Any], /) -> dict[Any, Any]:
     return dict(table)
 
 
+@definition(FROM_KEYS, when=lambda b, keys, *rest: iterators.is_native_iterable(b, keys))
 def from_keys(keys: Any, value: Any = None, /) -> dict[Any, Any]:
     table = {}
     for key in keys:
         table[key] = value
     return table
-
-
-@entry(getattr)
-def class_method(b: Builder, owner: Any, name: Any) -> Any:
-    is_it = getattr(owner, "value", None) is dict and getattr(name, "value", None) == "fromkeys"
-    return type(owner)(_FROM_KEYS) if is_it else NotImplemented
-
-
-_FROM_KEYS = dict.fromkeys
-definition(_FROM_KEYS, when=lambda b, keys, *rest: iterators.is_native_iterable(b, keys))(from_keys)
 
 
 @definition(operator.or_, when=lambda b, left, right: b.class_of(left) is b.class_of(right) is dict)

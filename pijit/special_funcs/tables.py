@@ -250,6 +250,20 @@ def clear(b: Builder, table: Abstract) -> Any:
     return NONE
 
 
+@entry(dict.popitem)
+def pop_last(b: Builder, table: Abstract) -> Any:
+    """Of a real dict. A native one is walked backwards."""
+    if not is_dict(b, table) or natives.family_of(held := b.pack(table)):
+        return NotImplemented
+    b.check(b.call(operator.truth, held), "raise")
+    node = b.node(objects.METHOD_UPDATE, [held], OBJECT, method=dict.popitem)
+    b.wrote(node, graph.ITEMS | graph.NAMESPACES)
+    pair = b.unpack(b.emit(objects.ASSUME, [node.result], types.Tuple((OBJECT, OBJECT))))
+    assert isinstance(pair, Parts)
+    parts = zip(pair.items, (KEY, ITEM), strict=True)
+    return pair.holding([b.defer(item, b.hint_of(held).part(key), key) for item, key in parts])
+
+
 # Making them
 
 
@@ -288,9 +302,9 @@ def empty_defaultdict(b: Builder, factory: Abstract = NONE) -> Any:
     return made
 
 
-@entry(getattr)
-def default_factory(b: Builder, table: Abstract, name: Abstract) -> Any:
-    if b.class_of(table) is not defaultdict or name != Constant(_FACTORY[1]):
+@entry(vars(defaultdict)["default_factory"])
+def default_factory(b: Builder, table: Abstract) -> Any:
+    if b.class_of(table) is not defaultdict:
         return NotImplemented
     if (family := natives.family_of(table)) is not None:
         return family.static

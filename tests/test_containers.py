@@ -1,0 +1,173 @@
+"""Lists, dicts, sets and their relatives, made here and passed in, against CPython."""
+
+import bisect
+import heapq
+from collections import Counter, defaultdict, deque, namedtuple
+
+import numpy as np
+import pytest
+from support import check, graph_text
+
+Point = namedtuple("Point", "x y")
+
+
+def assert_unboxed(function, *args):
+    """Its containers are native, and no Python is called."""
+    text = graph_text(function, *args)
+    assert "native_new" in text, text
+    for name in ("py_execute", "pure_call", "list_append", "list_set", "dict_set", "set_attr"):
+        assert name not in text, text
+
+
+def grows(n):
+    rows, flags = [], [True] * n
+    for i in range(n):
+        rows.append((i, i / 2, None if i % 3 else "x"))
+        flags[i] = i % 2 == 0
+    grid = [[0] * n for _ in range(n)]
+    for i, half, _ in rows:
+        grid[i][-1 - i] += half
+    return rows, flags, grid, rows[1:-1], grid[::-2], rows + rows
+
+
+def shifts(n):
+    items = list(range(n))
+    items.insert(2, 70)
+    items.insert(-100, 80)
+    items.remove(3)
+    last, first, inner = items.pop(), items.pop(0), items.pop(2)
+    del items[1], items[3:5]
+    items.reverse()
+    items += (5, 5)
+    return items, last, first, inner, items.index(5), items.count(5), 70 in items
+
+
+def slices(items, n):
+    copy = items[1:]
+    copy[::2] = [n] * len(copy[::2])
+    items[1:3] = range(n)
+    return copy, items[n::-1], copy == items, copy < items, tuple(copy)
+
+
+def tallies(n):
+    table, pairs = {}, {}
+    for i in range(n):
+        table[i * i % 17] = table.get(i * i % 17, 0) + 1
+        pairs.setdefault((i % 3, "ab"[0]), []).append(i)
+        if i % 7 == 0:
+            table.pop(i % 17, None)
+    return table, pairs, len(table), [k for k, v in table.items() if v > 2], table.popitem()
+
+
+def dict_methods(given):
+    table = dict(given, extra=1)
+    table.update([("a", 5), ("z", 6)])
+    merged = table | given
+    del table["z"]
+    given["new"] = len(table.keys())
+    return table, merged, table == merged, 5 in table.values(), given.popitem(), dict.fromkeys(table)
+
+
+def visits(n):
+    seen, other = set(), {i * 3 for i in range(n)}
+    for i in range(n):
+        seen.add(i * i % 23)
+        seen.discard(i % 5)
+    both = seen & other
+    return sorted(both), len(seen | other), both <= seen, sorted(seen ^ other), len(seen - both)
+
+
+def ordered_sets(given, n):
+    made = {i * 37 for i in range(n)}
+    made.remove(37)
+    given |= made
+    return list(made), list(given - made), given.pop(), list(frozenset(made))
+
+
+def queues(n):
+    queue, window, out = deque([1]), deque(maxlen=3), []
+    for i in range(n):
+        queue.append(i)
+        queue.appendleft(-i)
+        window.append(queue.popleft() if i % 3 else queue.pop())
+        out.append(sum(window))
+    queue.rotate(3)
+    return out, list(queue), window, queue[0], 4 in queue
+
+
+def real_queue(queue):
+    queue.extend(range(100))
+    queue[1] = queue.popleft() + queue.pop()
+    return [x + 1 for x in queue]
+
+
+def groups(words):
+    by_length, counts = defaultdict(list), defaultdict(lambda: 1)
+    for word in words:
+        by_length[len(word)].append(word)
+        counts[word] += 1
+    tally = Counter(words)
+    tally["other"] += tally["missing"] + 2
+    return dict(by_length), dict(counts), tally, tally.most_common(2), tally.total()
+
+
+def real_groups(table, tally):
+    table[1].append(tally["b"])
+    tally.update(["a", "c"])
+
+
+def heaps(values):
+    heap = []
+    for i, value in enumerate(values):
+        heapq.heappush(heap, (value, i))
+    popped = [heapq.heappop(heap) for _ in range(5)]
+    heapq.heapify(values)
+    return heap, popped, heapq.heappushpop(values, 7.5), heapq.nlargest(2, values)
+
+
+def sorts(values, words):
+    points = [Point(i % 3, v) for i, v in enumerate(values)]
+    points.sort(reverse=True)
+    words.sort(key=len)
+    ranked = sorted(values)
+    bisect.insort(ranked, 3.5)
+    return points, sorted(words), ranked, bisect.bisect_left(ranked, 3.0)
+
+
+NUMBERS = [float(i * 7 % 11 - 3) for i in range(40)]
+WORDS = "the quick brown fox jumps over the lazy dog the end".split()
+
+
+@pytest.mark.parametrize(
+    "function, calls",
+    [
+        (grows, [(7,), (0,), (30,)]),
+        (shifts, [(12,), (2,)]),
+        (slices, [([1, 2, 3, 4, 5], 3), ([1], 0)]),
+        (tallies, [(200,), (0,)]),
+        (dict_methods, [({"a": 1, "b": 2},)]),
+        (visits, [(40,)]),
+        (ordered_sets, [({1, 900}, 20)]),
+        (queues, [(40,)]),
+        (real_queue, [(deque([1, 2, 3]),)]),
+        (groups, [(WORDS,)]),
+        (real_groups, [(defaultdict(list, {2: [1]}), Counter("aab"))]),
+        (heaps, [(NUMBERS,), ([1.0],)]),
+        (sorts, [(NUMBERS, WORDS)]),
+    ],
+)
+def test_methods_agree_under_strict(function, calls):
+    check(function, *calls)
+
+
+@pytest.mark.parametrize("function", [grows, tallies, visits, queues])
+def test_containers_made_here_are_native(function):
+    assert_unboxed(function, 40)
+
+
+def test_numpy_scalars_keep_their_types():
+    def collect(x):
+        return [v for v in x], {v: i for i, v in enumerate(x.real)}
+
+    for dtype in (np.int8, np.float32, np.complex64, np.bool_):
+        check(collect, (np.arange(20).astype(dtype),))
