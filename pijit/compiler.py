@@ -10,6 +10,7 @@ from pijit import config
 from pijit.capture import Start, capture
 from pijit.ge import toolchain
 from pijit.ge.fusion import fuse
+from pijit.ge.passes import widen_loops
 from pijit.guards.feedback import Feedback
 from pijit.ir.graph import Graph
 from pijit.ir.printer import show
@@ -53,6 +54,8 @@ def build_graph(
     remove_dead_code(graph)
     after("fuse", graph)
     rewrite_fused(graph, after)
+    widen_loops(graph)
+    after("widen", graph)
     return graph
 
 

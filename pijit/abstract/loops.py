@@ -89,12 +89,18 @@ class _Pass:
             self.phis.append(phi)
             return phi
         if isinstance(value, Parts):
-            for position in getattr(value.kind, "counters", ()):
+            for position in getattr(value.kind, "counters", ()) if self.may_advance(path) else ():
                 self.plan.types.setdefault((*path, position), None)
             items = [self.broaden((*path, i), item) for i, item in enumerate(value.items)]
             if not all(map(same, items, value.items)):
                 return value.holding(items)
         return value
+
+    def may_advance(self, path: Path) -> bool:
+        """The iterators of the loops around this one lie lower on the stack, and stand still."""
+        frame = self.builder.frame
+        is_for = frame.program.instrs[frame.index].op == "for_iter"
+        return type(path[0]) is not int or (is_for and path[0] == len(frame.stack) - 1)
 
     def carried(self) -> list[Abstract]:
         """The values that the present path brings back, growing the plan where they do not fit."""

@@ -18,7 +18,7 @@ from pijit.ir import arrays, types
 from pijit.ir.graph import Function
 from pijit.ir.values import NONE, UNBOUND, Constant, Value
 from pijit.ops import control, objects
-from pijit.special_funcs import functions, python, table
+from pijit.special_funcs import functions, python, table, unions
 from pijit.special_funcs.functions import Callee
 
 MAX_DEPTH = 24  # of inlined calls
@@ -52,7 +52,7 @@ class Caller(Walker):
         kwargs = {name: self.state.resolve(value) for name, value in kwargs.items()}
         if isinstance(callee, Parts) and callee.kind is kinds.METHOD:
             return self.dispatch(callee.items[0], [callee.items[1], *args], kwargs)
-        handlers = table.lookup(callee)
+        handlers, args = table.lookup(callee), unions.unify(self, callee, args)
         operands = [callee, *args] if handlers and not table.takes_unions(callee) else [callee]
         for position, operand in enumerate(operands):
             if isinstance(operand, Value) and isinstance(operand.type, types.Union):

@@ -17,7 +17,7 @@ from pijit.ops.foreign import Loop
 Number = Any  # a register, or a pair of them for a complex number
 _PURE = "nounwind willreturn nobuiltin memory(none)"
 # The C library's `pow` is off by at most 0.02 ulp before it rounds.
-_MARGIN = 1.05
+_MARGIN = 1.04
 
 
 def element(dtype: Dtype) -> str:
@@ -64,24 +64,25 @@ def store(code: Code, dtype: Dtype, number: Number, pointer: Reg) -> None:
         )
 
 
-def polynomial(code: Code, value: Sym, atom: Callable[[Value], Reg]) -> Reg:
+def polynomial(code: Code, value: Sym, atom: Callable[[Value], Reg], lanes: int = 1) -> Reg:
+    kind = vector("i64", lanes)
     total: Reg | None = None
     for monomial, factor in value.terms.items():
-        term = code.const("i64", factor) if factor != 1 or not monomial else None
+        term = code.const(kind, factor) if factor != 1 or not monomial else None
         for each_atom in monomial:
             part = (
-                _derived(code, each_atom, atom)
+                _derived(code, each_atom, atom, lanes)
                 if isinstance(each_atom, Derived)
                 else atom(each_atom)
             )
             term = part if term is None else term * part
         assert term is not None
         total = term if total is None else total + term
-    return total or code.const("i64", 0)
+    return total or code.const(kind, 0)
 
 
-def _derived(code: Code, value: Derived, atom: Callable[[Value], Reg]) -> Reg:
-    left, right = (polynomial(code, operand, atom) for operand in value.operands)
+def _derived(code: Code, value: Derived, atom: Callable[[Value], Reg], lanes: int) -> Reg:
+    left, right = (polynomial(code, operand, atom, lanes) for operand in value.operands)
     if value.kind != "//":
         return code.intrinsic(f"s{value.kind}", left, right)
     # It may be computed before the divisor has been checked, so it must not trap.
@@ -160,9 +161,9 @@ class Emitter:
 
     def overflows(self, name: str, dtype: Dtype, left: Reg, right: Reg) -> Reg:
         full = f"llvm.{'s' if dtype.kind == 'i' else 'u'}{name}.with.overflow.{mangle(left.type)}"
-        return self.code.emit(
-            "i1", f"extractvalue {self.code.call(full, f'{{{left.type}, i1}}', left, right)}, 1"
-        )
+        flag = left.like("i1")
+        both = self.code.call(full, f"{{{left.type}, {flag}}}", left, right)
+        return self.code.emit(flag, f"extractvalue {both}, 1")
 
     def math(self, name: str, *args: Reg) -> Number:
         code = self.code
@@ -191,9 +192,9 @@ class Emitter:
         halfway between two floats, any good `pow` rounds it the same way."""
         code = self.code
         exponent = next(
-            (n for n in (0.5, *range(2, 9)) if code.const("double", n).text == y.text), None
+            (n for n in (0.5, *range(2, 9)) if code.const(y.type, n).text == y.text), None
         )
-        if exponent is None or x.type != "double" or not toolchain.has_fma():
+        if exponent is None or x.type != x.like("double") or not toolchain.has_fma():
             return None
         if exponent == 0.5:
             high = code.intrinsic("sqrt", x)
@@ -210,6 +211,10 @@ class Emitter:
         if exponent != 2:
             certain &= code.compare("ogt", code.intrinsic("fabs", high), 1e-140)
         result = code.variable(high)
-        with code.when(~certain, likely=False):
-            result.set(self._libm("power", x, y))
+        with code.when(code.any(~certain), likely=False):
+            lanes = [code.variable(lane) for lane in code.unpack(high)]
+            for lane, base, known in zip(lanes, code.unpack(x), code.unpack(certain), strict=True):
+                with code.when(~known):
+                    lane.set(self._libm("power", base, code.const("double", exponent)))
+            result.set(code.pack([lane.get() for lane in lanes]))
         return result.get()
