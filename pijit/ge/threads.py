@@ -56,7 +56,9 @@ _COUNT = static(WORD)
 _POOL_BYTES = 8 * CACHE_LINE + MAX_WORKERS * (CACHE_LINE + WORD)
 _POOL = static(_POOL_BYTES)
 _BUSY, _STARTED = _POOL, _POOL + WORD
-_EPOCH, _FUNCTION, _CONTEXT, _PARTS, _STOPPING = (_POOL + CACHE_LINE + i * WORD for i in range(5))
+_EPOCH, _FUNCTION, _CONTEXT, _PARTS, _STOPPING, _RESTING = (
+    _POOL + CACHE_LINE + i * WORD for i in range(6)
+)
 _UNFINISHED, _FLAGS = (_POOL + 2 * CACHE_LINE + i * WORD for i in range(2))
 _SLEEPERS = _POOL + 3 * CACHE_LINE
 _MUTEX, _CONDITION = _POOL + 4 * CACHE_LINE, _POOL + 6 * CACHE_LINE
@@ -95,6 +97,7 @@ def parallel(function: int, context: int, chunks: int) -> int:
         return flags
     if not load(_STARTED):
         _start()
+    atomic_store(_RESTING, 0)
     store(_FUNCTION, function)
     store(_CONTEXT, context)
     store(_FLAGS, 0)
@@ -109,6 +112,12 @@ def parallel(function: int, context: int, chunks: int) -> int:
     flags = load(_FLAGS)
     atomic_store(_BUSY, 0)
     return flags
+
+
+@routine
+def rest() -> None:
+    """Send idle workers to sleep at once, because other threads are about to need their cores."""
+    atomic_store(_RESTING, 1)
 
 
 @routine
@@ -179,7 +188,7 @@ def _announce() -> None:
 @routine
 def _await_announcement(seen: int) -> None:
     deadline = _now() + _SPIN_NANOSECONDS
-    while _now() < deadline:
+    while _now() < deadline and not atomic_load(_RESTING):
         for _ in range(8):
             if atomic_load(_EPOCH) != seen:
                 return

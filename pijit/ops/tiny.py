@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
-from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import MEMORY, Op
 from pijit.ir.values import Value
 
@@ -16,18 +16,23 @@ ALL_FINITE = Op("all_finite", reads=MEMORY, exits=True, kept=True)
 UNROLLED = Op("unrolled", reads=MEMORY)
 UNROLLED_UPDATE = Op("unrolled", reads=MEMORY, writes=MEMORY, kept=True)
 
-# These only exist between fusion and lowering. The owner of an array on the stack is `None`.
+# These only exist between fusion and lowering. By then, the arrays that `UNROLLED`, `MATMUL` and
+# `LINALG` make are allocated beforehand, and `outputs` lists all of a node's results. The owner
+# of an array on the stack is `None`.
 STACK = Op("stack", borrows=True)  # like `ALLOCATE`, in the same memory each time it runs
 # inputs: arrays, then as many on the stack. Each of the first, if it is on the stack, is copied to
 # its partner. All are read before any is written. Results: where each array now is.
-MOVE = Op("move", reads=MEMORY, writes=MEMORY, kept=True)
+MOVE = Op("move", reads=MEMORY, writes=MEMORY, kept=True, borrows=True)
 TO_HEAP = Op("to_heap", reads=MEMORY)  # its input, or a real copy if that is on the stack
 CONTENTS = Op("contents")  # a tuple of the elements that an array holds when an exit is taken
 
 
+def has_plain_dtype(value: Any) -> bool:
+    """Whether its numbers are held in registers just as they are in memory."""
+    return value.type.dtype.char in "?bBhHiIlLfdFD"
+
+
 def is_tiny(value: Value) -> bool:
     """Whether it is a number, or an array with a few elements, known in advance."""
-    if not isinstance(value, ArrayValue):
-        return True
-    extents = [extent.number or 0 for extent in value.shape]
-    return 0 < math.prod(extents) <= MAX_ELEMENTS and value.dtype.char in "?bBhHiIlLfdFD"
+    extents = [extent.number or 0 for extent in getattr(value, "shape", ())]
+    return 0 < math.prod(extents) <= MAX_ELEMENTS and has_plain_dtype(value)

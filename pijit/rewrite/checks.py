@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from pijit.ir.graph import Graph, Node, Region
 from pijit.ir.symbolic import Sym
-from pijit.ir.values import Value
-from pijit.ops import control, elementwise, objects
+from pijit.ops import control, linalg, objects, tiny
 
 SHORT_LOOP = 1 << 16
 INNER_LOOP_WEIGHT = 256  # what a pass counts for if it holds work that does not poll
@@ -28,31 +27,6 @@ def drop_anchors(graph: Graph) -> None:
     _remove(graph, {node for node in graph.walk() if node.op is control.ANCHOR})
 
 
-def merge_finite_checks(graph: Graph) -> None:
-    """If `y = x + z` is finite, so is `x`. One check serves both, if they exit to the same place."""
-    dropped: set[Node] = set()
-    for region in regions(graph):
-        waiting: dict[Value, Node] = {}
-        for node in region.nodes:
-            if node.region is not None or node.writes:
-                waiting = {}
-            if node.op is not control.FINITE:
-                continue
-            pending, seen = [node.inputs[0]], set()
-            while pending:
-                source = pending.pop().node
-                if source is None or source.op is not elementwise.SCALAR or source in seen:
-                    continue
-                seen.add(source)
-                for value in (source.inputs[position] for position in source.attrs["rule"].spreads):
-                    if value in waiting and waiting[value].snapshot is node.snapshot:
-                        dropped.add(waiting.pop(value))
-                    elif len(seen) < 32:
-                        pending.append(value)
-            waiting[node.inputs[0]] = node
-    _remove(graph, dropped)
-
-
 def thin_polls(graph: Graph) -> None:
     """An innermost loop that runs along an array ends soon enough without answering signals.
     And only a loop that runs Python can gain by leaving code whose types were guesses."""
@@ -60,7 +34,7 @@ def thin_polls(graph: Graph) -> None:
     observes = any(node.op is objects.OBSERVE for node in graph.walk())
     for loop in (node for node in graph.walk() if node.op is control.LOOP):
         inside = list(loop.body.walk())
-        heavy = any(n.op in (control.LOOP, control.CALL) or n.op.is_array for n in inside)
+        heavy = any(map(_may_take_long, inside))
         runs_python = any(n.op in (objects.PY_EXECUTE, objects.PURE_CALL) for n in inside)
         for node in loop.body.nodes:
             if node.op is control.POLL:
@@ -75,6 +49,12 @@ def thin_polls(graph: Graph) -> None:
                 if not (observes and runs_python):
                     dropped.add(node)
     _remove(graph, dropped)
+
+
+def _may_take_long(node: Node) -> bool:
+    if node.op in (linalg.MATMUL, linalg.LINALG):
+        return not all(map(tiny.is_tiny, node.inputs))
+    return node.op in (control.LOOP, control.CALL) or node.op.is_array
 
 
 def _is_bounded(loop: Node) -> bool:

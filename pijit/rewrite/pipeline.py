@@ -5,23 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pijit.ir.graph import Graph
-from pijit.rewrite.checks import drop_anchors, merge_finite_checks, thin_polls
+from pijit.rewrite.checks import drop_anchors, thin_polls
 from pijit.rewrite.dead_code import remove_dead_code
+from pijit.rewrite.finite import merge_finite_checks
 from pijit.rewrite.hoisting import hoist
+from pijit.rewrite.stack import allocate_outputs, place_on_stack
 from pijit.rewrite.summaries import lift_guards, summarise_calls
+from pijit.rewrite.unrolling import unroll_tiny
 
 Pass = Callable[[Graph], None]
 PASSES: list[tuple[str, Pass]] = [
     ("prune", remove_dead_code),  # first, so that abandoned work has no effects
     ("summarise", summarise_calls),  # before anything that asks what a call writes
     ("lift_guards", lift_guards),  # puts copies in callers, which hoisting then merges
-    ("thin_polls", thin_polls),  # needs the range checks still in their loops
     ("merge_finite", merge_finite_checks),  # fewer checks to hoist
+    ("unroll", unroll_tiny),  # after the passes that look for array operations by name
+    ("thin_polls", thin_polls),  # needs the range checks still in their loops
     ("hoist", hoist),  # frees the space between array statements, for fusion
     ("drop_anchors", drop_anchors),  # their snapshots would keep values alive
     ("clean", remove_dead_code),
 ]
-FUSED_PASSES: list[tuple[str, Pass]] = []
+FUSED_PASSES: list[tuple[str, Pass]] = [
+    ("allocate", allocate_outputs),  # only now, since a node that fills an array looks pure
+    ("stack", place_on_stack),  # last, since no node may move past a copy
+]
 
 
 def rewrite(graph: Graph, after: Callable[[str, Graph], None]) -> None:

@@ -1,11 +1,65 @@
-"""Warnings of operations on tiny arrays, which come from their values rather than from flags."""
+"""Warnings of operations on tiny arrays, which come from their values rather than from flags.
+
+An operation on floats that NumPy would warn of leaves an infinity or a NaN in its result. So a
+result is first assumed to be finite. Once that has failed, it may be infinite or NaN wherever an
+operand is; and an operation that really does warn goes back to the flags.
+
+    q / norm    ->    r = map<divide> q, norm;  all_finite r
+"""
 
 from __future__ import annotations
 
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
 from pijit.abstract.builder import Builder
+from pijit.ir import arrays
+from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
+from pijit.ir.types import BOOL
+from pijit.ops import arrays as ops
+from pijit.ops import control, elementwise, linalg, tiny
+from pijit.ops.elementwise import Dtype, Rule
+
+_SILENT = "does not warn"
+
+
+def _explained(e: Any, t: Dtype, result: Any, *operands: Any) -> Any:
+    def any_operand(test: Rule) -> Any:
+        return functools.reduce(operator.or_, (test.scalar(e, t, each) for each in operands))
+
+    stays_infinite = any_operand(elementwise.isinf) & elementwise.isinf.scalar(e, t, result)
+    return elementwise.isfinite.scalar(e, t, result) | any_operand(elementwise.isnan) | stays_infinite
+
+
+IS_EXPLAINED = Rule("is_explained", "f", _explained)
 
 
 def watch_values(b: Builder, node: Node, flags: int) -> bool:
     """Check the result of the last node in place of its flags, if that can be done."""
-    return False
+    if node.op not in (ops.MAP, ops.REDUCE, ops.SCAN, linalg.MATMUL) or node.attrs.get("masked"):
+        return False
+    result = node.result
+    if result.type.dtype.kind not in "fc" or not all(map(tiny.is_tiny, [*node.inputs, result])):
+        return False
+    if not flags & ~elementwise.UNDERFLOW:
+        return True
+    if b.state.checkpoint is None:
+        return False
+    # One site for the whole function: a later check often stands in for earlier ones.
+    site = b.session.feedback.site("tiny arrays are finite", "result is finite")
+    if not site.failures:
+        b.emit(tiny.ALL_FINITE if isinstance(result, ArrayValue) else control.FINITE, [result], site=site)
+        return True
+    same_dtype = all(each.type.dtype == result.type.dtype for each in node.inputs)
+    if node.op is not ops.MAP or result.dtype.kind != "f" or not same_dtype or b.failed(_SILENT):
+        return False
+    fine = arrays.dense(np.dtype(bool), result.shape, result.type.order)
+    b.node(ops.MAP, [result, *node.inputs], fine, rule=IS_EXPLAINED)
+    axes = tuple(range(result.ndim))
+    everywhere = b.emit(ops.REDUCE, [fine], BOOL, rule=elementwise.bitwise_and, axes=axes, masked=False)
+    b.check(everywhere, _SILENT)
+    return True

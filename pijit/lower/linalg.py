@@ -1,0 +1,198 @@
+"""Adapters for products and factorisations: written out if small, and else NumPy's own loops.
+
+Those loops are the ones that `np.matmul` and `np.linalg` end up in, called here with pointers and
+strides instead of objects. So a large result is NumPy's to the bit, from the same BLAS.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.linalg import _umath_linalg  # type: ignore[attr-defined]
+
+from pijit.fallback import stubs
+from pijit.ge import flags, matrices, scalars, stacks
+from pijit.ge.llvm import Code, Reg
+from pijit.ge.stacks import Size, Strided
+from pijit.ir.arrays import ArrayValue
+from pijit.ir.graph import Node
+from pijit.ir.symbolic import Sym
+from pijit.lower.unrolled import operands_of
+from pijit.lower.writer import Writer, adapter
+from pijit.ops import elementwise, linalg
+from pijit.runtime import calls
+
+_FUNCTIONS, _LOOP_DATA = 32, 40  # offsets in a `PyUFuncObject`
+_GUFUNCS = {"cholesky": "cholesky_lo"}
+_LAPACK_OVERHEAD = 300  # of one call, in multiplications
+
+
+def _strided(w: Writer, value: Any) -> Strided:
+    """A result that is a number gets a place on the stack."""
+    if not isinstance(value, ArrayValue):
+        return Strided(value.type.dtype, w.code.alloca("i8", value.type.dtype.itemsize), (), ())
+
+    def sizes(given: Sequence[Sym]) -> tuple[Size, ...]:
+        return tuple(w.one(size) if size.number is None else size.number for size in given)
+
+    return Strided(value.dtype, w.data(value), sizes(value.shape), sizes(value.strides))
+
+
+def _words(code: Code, words: Sequence[Size]) -> Reg:
+    memory = code.alloca("i64", len(words))
+    for position, word in enumerate(words):
+        code.store(code.word(word), memory, 8 * position)
+    return memory
+
+
+def _call_loop(ufunc: np.ufunc, operands: Sequence[Strided], extents: Sequence[Size]) -> None:
+    """One pass of a generalised ufunc, whose signature names these `extents`."""
+    code = operands[0].data.code
+    chars = "".join(operand.dtype.char for operand in operands)
+    index = ufunc.types.index(f"{chars[: ufunc.nin]}->{chars[ufunc.nin :]}")
+
+    def linked(field: int) -> Reg:
+        table = ctypes.c_size_t.from_address(id(ufunc) + field).value
+        address = table and ctypes.c_size_t.from_address(table + 8 * index).value
+        return Reg(code, "ptr", code.module.symbol(address, ufunc) if address else "null")
+
+    steps: list[Size] = [0] * len(operands)
+    steps += [stride * x.dtype.itemsize for x in operands for stride in x.strides]
+    tables = [[operand.data for operand in operands], [1, *extents], steps]
+    args = [*(_words(code, table) for table in tables), linked(_LOOP_DATA)]
+    code.emit("void", f"call void {linked(_FUNCTIONS).text}({', '.join(map(str, args))})")
+
+
+def _work(code: Code, *extents: Size) -> Reg:
+    return code.word(math.prod(extents))  # type: ignore[arg-type]
+
+
+# Products
+
+
+def _is_short(left: Strided, right: Strided) -> bool:
+    extents: Any = (*left.shape[-2:], right.shape[-1])
+    is_static = all(isinstance(extent, int) for extent in extents)
+    return is_static and matrices.is_short_product(*extents, left.dtype.kind == "c")
+
+
+def _multiply(operands: Sequence[Strided]) -> None:
+    left, right, _ = operands
+    if _is_short(left, right):
+        matrices.product(*(operand.tile() for operand in operands))
+    else:
+        _call_loop(np.matmul, operands, [*left.shape, right.shape[1]])
+
+
+def _as_rows(operands: Sequence[Strided]) -> list[Strided]:
+    """The same product as a longer stack: each row of the left operand times the right one."""
+
+    def split(x: Strided) -> Strided:
+        return Strided(x.dtype, x.data, (*x.shape[:-1], 1, x.shape[-1]), (*x.strides[:-1], 0, x.strides[-1]))
+
+    left, right, result = operands
+    shape = (*left.shape[:-1], *right.shape[-2:])
+    repeated = Strided(right.dtype, right.data, shape, (*right.strides[:-2], 0, *right.strides[-2:]))
+    return [split(left), repeated, split(result)]
+
+
+@adapter(linalg.MATMUL)
+def matmul(w: Writer, node: Node) -> None:
+    code, operands = w.code, [_strided(w, value) for value in node.inputs]
+    if not _is_short(*operands[:2]) and _is_short(*_as_rows(operands)[:2]):
+        if max(operands[1].shape[-2:]) <= matrices.MAX_ORDER:  # type: ignore[operator, type-var]
+            operands = _as_rows(operands)
+    left, right, _ = operands
+    watched = node.attrs.get("warns", (0,))[0]
+    if node.snapshot is None:
+        watched &= ~elementwise.UNDERFLOW
+    work = _work(code, *left.shape[-2:], right.shape[-1])
+    if depth := len(left.shape) - 2:
+        raised = stacks.for_each_matrix(operands, depth, work, _multiply, watched)
+    elif _is_short(left, right):
+        raised = stacks.watching(_multiply, operands, watched)
+    else:
+        with stacks.outside_python(code, work):
+            stacks.make_room_for_blas(code, work)
+            raised = stacks.watching(_multiply, operands, watched)
+    if node.snapshot is not None:
+        w.check(code.compare("eq", raised, 0), node)
+    elif watched:
+        warn = stubs.warner([(*node.attrs["warns"], node.place)])
+        with code.when(code.compare("ne", raised, 0), likely=False):
+            w.or_fail(code.routine(calls.call_with_word, code.object(warn), raised))
+
+
+# Factorisations
+
+
+def _by_lapack(routine: str, operands: Sequence[Strided]) -> Reg:
+    """The flags that NumPy would act on. It reports a failure as an invalid operation."""
+    ufunc = getattr(_umath_linalg, _GUFUNCS.get(routine, routine))
+    extents = operands[1].shape if routine == "solve" else operands[0].shape[:1]
+    watched = elementwise.TROUBLE if routine in ("det", "slogdet") else flags.INVALID
+    return stacks.watching(lambda given: _call_loop(ufunc, given, extents), operands, watched)
+
+
+def _spare(operand: Strided) -> Strided:
+    """Memory whose address LAPACK may be given, so that the operand can stay in registers."""
+    shape = operand.tile().shape
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    data = operand.data.code.alloca("i8", math.prod(shape) * operand.dtype.itemsize)
+    return Strided(operand.dtype, data, shape, strides)
+
+
+def _copy(source: Strided, target: Strided) -> None:
+    old, new = source.tile(), target.tile()
+    for run in new.runs():
+        new.store(old.load(run), run)
+
+
+def _is_small(operands: Sequence[Strided], depth: int = 0) -> bool:
+    extents = [extent for operand in operands for extent in operand.shape[depth:]]
+    fits = all(isinstance(n, int) and 0 < n <= matrices.MAX_ORDER for n in extents)
+    return fits and operands[0].dtype == np.float64
+
+
+def _factorise(routine: str, inputs: int, operands: Sequence[Strided]) -> Reg:
+    if not _is_small(operands):
+        return _by_lapack(routine, operands)
+    code = operands[0].data.code
+    is_sure = matrices.FACTORISATIONS[routine](*(operand.tile() for operand in operands))
+    raised = code.variable(code.const("i64", 0))
+    with code.when(~is_sure, likely=False):
+        spares = [_spare(operand) for operand in operands]
+        for operand, spare in zip(operands[:inputs], spares, strict=False):
+            _copy(operand, spare)
+        raised.set(_by_lapack(routine, spares))
+        for operand, spare in zip(operands[inputs:], spares[inputs:], strict=True):
+            _copy(spare, operand)
+    return raised.get()
+
+
+@adapter(linalg.LINALG)
+def factorise(w: Writer, node: Node) -> None:
+    code, given, outputs = w.code, operands_of(node), node.attrs["outputs"]
+    operands = [_strided(w, value) for value in given + outputs]
+    body = functools.partial(_factorise, node.attrs["routine"], len(given))
+    depth, order = given[0].ndim - 2, operands[0].shape[-1]
+    is_small = _is_small(operands, depth)
+    work = _work(code, order, order, order) + (0 if is_small else _LAPACK_OVERHEAD)
+    if depth:
+        raised = stacks.for_each_matrix(operands, depth, work * 4, body, 0)
+    elif is_small:
+        raised = body(operands)
+    else:
+        with stacks.outside_python(code, work):
+            stacks.make_room_for_blas(code, work)
+            raised = body(operands)
+    if node.snapshot is not None:
+        w.check(code.compare("eq", raised, 0), node)
+    for value, operand in zip(outputs, operands[len(given) :], strict=True):
+        if not isinstance(value, ArrayValue):
+            w.define(value, scalars.registers(scalars.load(code, operand.dtype, operand.data)))

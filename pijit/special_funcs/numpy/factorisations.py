@@ -1,0 +1,101 @@
+"""`inv`, `solve`, `det`, `slogdet` and `cholesky`, on matrices and on stacks of them.
+
+Like NumPy, they compute in double precision whatever the operands are. Where NumPy would raise
+`LinAlgError` or warn, the node exits, and NumPy itself does so.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.abstract.builder import Builder
+from pijit.abstract.values import Abstract, Decline, make_tuple
+from pijit.ir import arrays
+from pijit.ir.arrays import ArrayValue
+from pijit.ir.symbolic import Sym
+from pijit.ir.types import Scalar
+from pijit.ir.values import FALSE, Value
+from pijit.ops import linalg, tiny
+from pijit.ops.elementwise import Dtype
+from pijit.special_funcs.numpy import operands, products
+from pijit.special_funcs.table import entry
+
+_SLOGDET_RESULT = type(np.linalg.slogdet(np.eye(1)))
+
+
+def _prepare(b: Builder, *given: Abstract) -> tuple[list[ArrayValue], Dtype]:
+    """The operands in double precision, the first of them square, and the dtype of the result."""
+    found: list[Any] = [operands.operand(b, value) for value in given]
+    if not all(isinstance(value, ArrayValue) and tiny.has_plain_dtype(value) for value in found):
+        raise Decline("an operand is not an array of numbers")
+    if found[0].ndim < 2:
+        raise Decline("the operand is not a matrix")
+    b.same_extent(found[0].shape[-2], found[0].shape[-1], "raise")
+    for array in found:
+        for extent in array.shape[-2:]:
+            b.require(b.at_least(extent, 1), "is not empty")
+    dtype = np.result_type(*(a.dtype if a.dtype.kind in "fc" else np.float64 for a in found))
+    return [operands.cast(b, array, np.result_type(dtype, np.float64)) for array in found], dtype
+
+
+def _factorise(
+    b: Builder, routine: str, given: Sequence[ArrayValue], *kinds: tuple[Dtype, Sequence[Sym]]
+) -> list[Any]:
+    """`kinds` holds the dtype of each result, and its shape for one matrix."""
+    batch, order = products.common_batch(b, given)
+    inputs = [operands.broadcast_to(b, each, batch + each.shape[-2:]) for each in given]
+    results: list[Value] = []
+    for dtype, core in kinds:
+        if shape := (*batch, *core):
+            array = arrays.dense(dtype, shape, [*order, *range(len(batch), len(shape))])
+            array.epoch = b.state.checkpoint
+        results.append(array if shape else Value(Scalar(dtype)))
+    outcome = "does not warn" if routine in ("det", "slogdet") else "raise"
+    b.rely_on(outcome)
+    b.node(linalg.LINALG, inputs, *results, routine=routine, site=b.site(outcome)).snapshot = b.snapshot()
+    return results
+
+
+def _same_shape(b: Builder, routine: str, a: Abstract) -> Any:
+    (matrix,), dtype = _prepare(b, a)
+    (result,) = _factorise(b, routine, [matrix], (matrix.dtype, matrix.shape[-2:]))
+    return operands.cast(b, result, dtype)
+
+
+@entry(np.linalg.inv)
+def inv(b: Builder, a: Abstract) -> Any:
+    return _same_shape(b, "inv", a)
+
+
+@entry(np.linalg.cholesky)
+def cholesky(b: Builder, a: Abstract, /, *, upper: Abstract = FALSE) -> Any:
+    return NotImplemented if b.constant(upper, "upper") else _same_shape(b, "cholesky", a)
+
+
+@entry(np.linalg.solve)
+def solve(builder: Builder, /, a: Abstract, b: Abstract) -> Any:
+    (matrix, given), dtype = _prepare(builder, a, b)
+    sides = products.as_column(builder, given) if given.ndim == 1 else given
+    builder.same_extent(matrix.shape[-1], sides.shape[-2], "raise")
+    core = matrix.shape[-1], sides.shape[-1]
+    (result,) = _factorise(builder, "solve", [matrix, sides], (matrix.dtype, core))
+    if given.ndim == 1:
+        result = products.without_axis(builder, result, -1)
+    return operands.cast(builder, result, dtype)
+
+
+@entry(np.linalg.det)
+def det(b: Builder, a: Abstract) -> Any:
+    (matrix,), dtype = _prepare(b, a)
+    return operands.cast(b, _factorise(b, "det", [matrix], (matrix.dtype, ()))[0], dtype)
+
+
+@entry(np.linalg.slogdet)
+def slogdet(b: Builder, a: Abstract) -> Any:
+    (matrix,), dtype = _prepare(b, a)
+    sign, size = _factorise(b, "slogdet", [matrix], (matrix.dtype, ()), (np.dtype(np.float64), ()))
+    parts = [operands.cast(b, sign, dtype), operands.cast(b, size, np.finfo(dtype).dtype)]
+    return make_tuple(parts, _SLOGDET_RESULT)
