@@ -53,7 +53,9 @@ def product(left: Tile, right: Tile, result: Tile) -> None:
         totals[run] = scalars.constant(code, dtype, 0, run.width)
         for k in range(inner):
             factor = tiles.splat(code, left[row, k], run.width)
-            totals[run] = accumulate(totals[run], factor, right.load(Run((k, column), 1, run.width)))
+            totals[run] = accumulate(
+                totals[run], factor, right.load(Run((k, column), 1, run.width))
+            )
     for run, total in totals.items():
         result.store(total, run)
 
@@ -104,7 +106,9 @@ class _Elimination:
         self.is_odd = code.const("i1", False)
         self.pivots: list[Reg] = []
         self.reciprocals: list[Reg] = []
-        sizes = [functools.reduce(operator.add, map(_magnitude, c)) for c in zip(*rows, strict=True)]
+        sizes = [
+            functools.reduce(operator.add, map(_magnitude, c)) for c in zip(*rows, strict=True)
+        ]
         for column in range(len(rows)):
             self.choose_pivot(column)
             self.clear_below(column)

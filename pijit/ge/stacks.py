@@ -87,11 +87,15 @@ def for_each_matrix(
     for extent in batch:
         total *= extent
     most = code.intrinsic("smin", batch[0], MAX_CHUNKS)
-    chunks = code.intrinsic("smax", code.intrinsic("smin", total >> CHUNK_WORK.bit_length() - 1, most), 1)
+    chunks = code.intrinsic(
+        "smax", code.intrinsic("smin", total >> CHUNK_WORK.bit_length() - 1, most), 1
+    )
     chunks = code.select(code.compare("slt", work, BLAS_THREADS_WORK), chunks, 1)
 
     module = code.module
-    inner = module.function(f"stack{len(module.functions)}", "i64", ["ptr", "i64", "i64"], tail="noinline")
+    inner = module.function(
+        f"stack{len(module.functions)}", "i64", ["ptr", "i64", "i64"], tail="noinline"
+    )
     shared: list[Reg] = []
 
     def passed(value: Reg) -> Reg:

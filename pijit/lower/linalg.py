@@ -93,11 +93,15 @@ def _as_rows(operands: Sequence[Strided]) -> list[Strided]:
     """The same product as a longer stack: each row of the left operand times the right one."""
 
     def split(x: Strided) -> Strided:
-        return Strided(x.dtype, x.data, (*x.shape[:-1], 1, x.shape[-1]), (*x.strides[:-1], 0, x.strides[-1]))
+        return Strided(
+            x.dtype, x.data, (*x.shape[:-1], 1, x.shape[-1]), (*x.strides[:-1], 0, x.strides[-1])
+        )
 
     left, right, result = operands
     shape = (*left.shape[:-1], *right.shape[-2:])
-    repeated = Strided(right.dtype, right.data, shape, (*right.strides[:-2], 0, *right.strides[-2:]))
+    repeated = Strided(
+        right.dtype, right.data, shape, (*right.strides[:-2], 0, *right.strides[-2:])
+    )
     return [split(left), repeated, split(result)]
 
 

@@ -124,7 +124,9 @@ def _locator(w: Writer, node: Node, array: ArrayValue, indices: list[Any]) -> Ca
 
 def _gather(w: Writer, node: Node, inputs: list[Any], result: ArrayValue) -> None:
     address, target = _locator(w, node, inputs[0], inputs[1:]), tile_of(w, result)
-    _fill(target, lambda run: scalars.load(w.code, result.dtype, address(run)), _singles(target.shape))
+    _fill(
+        target, lambda run: scalars.load(w.code, result.dtype, address(run)), _singles(target.shape)
+    )
 
 
 def _scatter(w: Writer, node: Node) -> None:

@@ -49,7 +49,11 @@ def _offsets(array: ArrayValue) -> Any:
     """Where each element of a tiny view lies in its tiny root, or None if that is not known."""
     root = array.root
     sizes = [size.number for size in (array.offset, *array.strides)]
-    if None in sizes or array.dtype != root.dtype or not (tiny.is_tiny(root) and tiny.is_tiny(array)):
+    if (
+        None in sizes
+        or array.dtype != root.dtype
+        or not (tiny.is_tiny(root) and tiny.is_tiny(array))
+    ):
         return None
     if not root.type.is_dense:
         return None
@@ -131,7 +135,7 @@ class _Stretch:
         return 0
 
     def filled(self, array: Any) -> Any:
-        return np.zeros(array.type.shape, object) | self.read(array)
+        return np.full(array.type.shape, self.read(array), object)
 
 
 def _spreads(node: Node) -> tuple[int, ...]:

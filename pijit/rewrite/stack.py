@@ -259,7 +259,9 @@ class _Placer:
                 element = types.Scalar(root.dtype)
                 self.contents[root] = Value(types.Tuple((element,) * (root.size.number or 0)))
             real = Fixed(None) if root in self.always else position(root)
-            return Made(functools.partial(_array, root.type), items=[real, position(self.contents[root])])
+            return Made(
+                functools.partial(_array, root.type), items=[real, position(self.contents[root])]
+            )
 
         renumbered = _Renumbered([recipe(value) for value in snapshot.values])
         snapshot.frames = [renumbered.frame(frame) for frame in snapshot.frames]

@@ -55,7 +55,9 @@ def _factorise(
         results.append(array if shape else Value(Scalar(dtype)))
     outcome = "does not warn" if routine in ("det", "slogdet") else "raise"
     b.rely_on(outcome)
-    b.node(linalg.LINALG, inputs, *results, routine=routine, site=b.site(outcome)).snapshot = b.snapshot()
+    b.node(
+        linalg.LINALG, inputs, *results, routine=routine, site=b.site(outcome)
+    ).snapshot = b.snapshot()
     return results
 
 

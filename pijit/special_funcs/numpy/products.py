@@ -293,7 +293,9 @@ def kron(builder: Builder, /, a: Abstract, b: Abstract) -> Any:
     pairs = list(zip(x.shape, y.shape, strict=True))
     space = [extent for pair in pairs for extent in pair]
     factors = [
-        operands.view(builder, each, [(n // 2,) * (n % 2 == side) for n in range(len(space))], space)
+        operands.view(
+            builder, each, [(n // 2,) * (n % 2 == side) for n in range(len(space))], space
+        )
         for side, each in enumerate((x, y))
     ]
     result = builder.call(np.multiply, *factors)

@@ -32,7 +32,9 @@ def _explained(e: Any, t: Dtype, result: Any, *operands: Any) -> Any:
         return functools.reduce(operator.or_, (test.scalar(e, t, each) for each in operands))
 
     stays_infinite = any_operand(elementwise.isinf) & elementwise.isinf.scalar(e, t, result)
-    return elementwise.isfinite.scalar(e, t, result) | any_operand(elementwise.isnan) | stays_infinite
+    return (
+        elementwise.isfinite.scalar(e, t, result) | any_operand(elementwise.isnan) | stays_infinite
+    )
 
 
 IS_EXPLAINED = Rule("is_explained", "f", _explained)
@@ -42,7 +44,9 @@ def watch_values(b: Builder, node: Node, flags: int) -> bool:
     """Check the result of the last node in place of its flags, if that can be done."""
     if node.op not in (ops.MAP, ops.REDUCE, ops.SCAN, linalg.MATMUL) or node.attrs.get("masked"):
         return False
-    result = node.result
+    result, rule = node.result, node.attrs.get("rule")
+    if rule is not None and (rule.ufunc is not None or rule.warns_of_nan):
+        return False
     if result.type.dtype.kind not in "fc" or not all(map(tiny.is_tiny, [*node.inputs, result])):
         return False
     if not flags & ~elementwise.UNDERFLOW:
@@ -52,7 +56,11 @@ def watch_values(b: Builder, node: Node, flags: int) -> bool:
     # One site for the whole function: a later check often stands in for earlier ones.
     site = b.session.feedback.site("tiny arrays are finite", "result is finite")
     if not site.failures:
-        b.emit(tiny.ALL_FINITE if isinstance(result, ArrayValue) else control.FINITE, [result], site=site)
+        b.emit(
+            tiny.ALL_FINITE if isinstance(result, ArrayValue) else control.FINITE,
+            [result],
+            site=site,
+        )
         return True
     same_dtype = all(each.type.dtype == result.type.dtype for each in node.inputs)
     if node.op is not ops.MAP or result.dtype.kind != "f" or not same_dtype or b.failed(_SILENT):
@@ -60,6 +68,8 @@ def watch_values(b: Builder, node: Node, flags: int) -> bool:
     fine = arrays.dense(np.dtype(bool), result.shape, result.type.order)
     b.node(ops.MAP, [result, *node.inputs], fine, rule=IS_EXPLAINED)
     axes = tuple(range(result.ndim))
-    everywhere = b.emit(ops.REDUCE, [fine], BOOL, rule=elementwise.bitwise_and, axes=axes, masked=False)
+    everywhere = b.emit(
+        ops.REDUCE, [fine], BOOL, rule=elementwise.bitwise_and, axes=axes, masked=False
+    )
     b.check(everywhere, _SILENT)
     return True
