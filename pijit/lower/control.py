@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from pijit.ge.llvm import Reg
+from pijit.ge.llvm import Code, Reg
 from pijit.ir.graph import Node
 from pijit.ir.types import Type
 from pijit.lower import layout
@@ -173,7 +172,13 @@ def span_in_range(w: Writer, node: Node) -> None:
 @adapter(control.FINITE)
 def finite(w: Writer, node: Node) -> None:
     for part in w.parts(node.inputs[0]):
-        w.check(w.code.compare("olt", w.code.intrinsic("fabs", part), math.inf), node)
+        w.check(is_finite(w.code, part), node)
+
+
+def is_finite(code: Code, value: Reg) -> Reg:
+    """`x - x` is NaN unless `x` is finite. This form stays in the floating-point unit."""
+    zero = code.intrinsic("arithmetic.fence", value - value)
+    return code.compare("ord", zero, zero)
 
 
 # Values

@@ -166,8 +166,9 @@ class _ChunkWriter(Writer):
         header = self.arrive("header", [])
         code.jump(header)
         self.meet("header")
-        self.shared[loop.node] = last - position.get()
-        self.unless(code.compare("sgt", self.shared[loop.node], 0), "stop", [code.word(0)])
+        left = last - position.get()
+        self.shared["shares"] = {loop.node: left}
+        self.unless(code.compare("sgt", left, 0), "stop", [code.word(0)])
         for param, start in starts.items():
             self.define(param, [start + position.get() * loop.steps[param]])
         self.polls.set(0)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import math
+import functools
+from collections.abc import Callable
 
 from pijit.ge import scalars, toolchain
-from pijit.ge.llvm import Reg, vector
+from pijit.ge.llvm import Reg, Variable, vector
 from pijit.ge.passes.vectors import SERIAL, UNIFORM, WIDE, Access, Step, VectorPlan
 from pijit.ir.graph import Node
 from pijit.ir.symbolic import Derived, Sym
-from pijit.ir.types import Union
+from pijit.ir.types import Scalar, Union
 from pijit.ir.values import TRUE, Constant, Value
+from pijit.lower.control import is_finite
 from pijit.lower.counted import Span, are_apart, is_first_pass, passes_left, span_of
 from pijit.lower.writer import ADAPTERS, Writer, adapter
 from pijit.ops import arrays, control, elementwise
@@ -28,11 +30,8 @@ def vector_passes(w: Writer, node: Node) -> None:
 class _VectorWriter:
     def __init__(self, w: Writer, plan: VectorPlan) -> None:
         self.w, self.code, self.plan, self.loop = w, w.code, plan, plan.loop
-        sizes = [
-            step.result.type.dtype.itemsize
-            for step in plan.steps
-            if step.kind == WIDE and step.result
-        ]  # type: ignore[attr-defined]
+        kinds = [step.result.type for step in plan.steps if step.kind == WIDE and step.result]
+        sizes = [kind.dtype.itemsize for kind in kinds if isinstance(kind, Scalar)]
         sizes += [step.what.dtype.itemsize for step in plan.stores]
         registers = 2 if len(plan.steps) < 16 and not plan.carried else 1
         self.lanes = min(registers * toolchain.vector_bytes() // max(sizes, default=8), 16)
@@ -43,15 +42,11 @@ class _VectorWriter:
     def write(self) -> None:
         w, code, loop = self.w, self.code, self.loop
         self.starts = {param: w.one(param) for param in loop.steps}
-        left = passes_left(w, loop, w.one)
-        if loop.node in w.shared:  # A thread's share of the loop, whose last pass is not ours.
-            left = code.intrinsic("smin", left, w.shared[loop.node] - 1)
-        self.count = code.intrinsic("smin", left, LONGEST_RUN * self.lanes) & -self.lanes
-        tries = code.alloca("i64")
-        code.head.append(f"store i64 {TRIES}, {tries}")
-        remaining = code.select(is_first_pass(w, loop), TRIES, code.load("i64", tries))
-        code.store(remaining, tries)
-        ready = code.compare("sgt", self.count, 0) & code.compare("sgt", remaining, 0)
+        self.tries = code.alloca("i64")
+        code.head.append(f"store i64 {TRIES}, {self.tries}")
+        tries = code.select(is_first_pass(w, loop), TRIES, code.load("i64", self.tries))
+        code.store(tries, self.tries)
+        ready = code.compare("sgt", tries, 0)
         self.state, first = {}, {param: w.parts(param) for param in self.plan.carried}
         for param, (steady, _) in self.plan.carried.items():
             if isinstance(param.type, Union):
@@ -59,25 +54,34 @@ class _VectorWriter:
             self.state[param] = code.variable(w.convert(first[param], param.type, steady.type)[0])
         done = code.variable(code.word(0))
         with code.when(ready):
-            with code.loop(0, self.count, self.lanes) as position:
-                self.counters = {
-                    p: start + position * loop.steps[p] for p, start in self.starts.items()
-                }
-                self.body()
-                done.set(position + self.lanes)
-            code.jump(w.arrive((self, "ends"), []))
-            if w.meet(self) is not None:
-                code.store(remaining - 1, tries)
-                code.jump(w.arrive((self, "ends"), []))
-            w.meet((self, "ends"))
+            self.run(done, tries)
         for param, step in loop.steps.items():
             w.define(param, [self.starts[param] + done.get() * step])
         for param, (steady, _) in self.plan.carried.items():
             updated = w.convert([self.state[param].get()], steady.type, param.type)
-            w.define(
-                param,
-                [code.select(ready, *pair) for pair in zip(updated, first[param], strict=True)],
-            )
+            pairs = zip(updated, first[param], strict=True)
+            w.define(param, [code.select(ready, *pair) for pair in pairs])
+
+    def run(self, done: Variable, tries: Reg) -> None:
+        """As many whole vectors as are left, or until one fails."""
+        w, code, loop = self.w, self.code, self.loop
+        left = passes_left(w, loop, w.one)
+        if loop.node in (
+            shares := w.shared.get("shares", {})
+        ):  # A thread's share of the loop, whose last pass is not ours.
+            left = code.intrinsic("smin", left, shares[loop.node] - 1)
+        longest = LONGEST_RUN * self.lanes
+        self.count = code.intrinsic("smin", left, longest) & -self.lanes
+        with code.loop(0, self.count, self.lanes) as position:
+            self.counters = {p: at + position * loop.steps[p] for p, at in self.starts.items()}
+            self.body()
+            done.set(position + self.lanes)
+        still = code.select(code.compare("sgt", left, longest), tries, 0)
+        code.jump(w.arrive((self, "ends"), [still]))
+        if w.meet(self) is not None:
+            fewer = tries - 1
+            code.jump(w.arrive((self, "ends"), [fewer]))
+        code.store(w.meet((self, "ends"))[0], self.tries)  # type: ignore[index]
 
     def require(self, holds: Reg) -> None:
         self.w.unless(~self.code.any(~holds), self, [])
@@ -139,7 +143,7 @@ class _VectorWriter:
         for lane in range(self.lanes):
             self.serial[lane] |= {plan.carried[param][0]: value for param, value in state.items()}
             for step in (step for step in plan.steps if step.kind == SERIAL):
-                result = self.evaluate(step, lambda value, lane=lane: self.lane(value, lane))
+                result = self.evaluate(step, functools.partial(self.lane, lane=lane))
                 if step.result is None:
                     serial_fine &= result
                 else:
@@ -163,7 +167,7 @@ class _VectorWriter:
         if step.result is not None:
             self.known[step.result] = scalars.registers(made)[0]
 
-    def evaluate(self, step: Step, get) -> Reg:  # type: ignore[no-untyped-def]
+    def evaluate(self, step: Step, get: Callable[[Value], Reg]) -> Reg:
         """The result of a step, or whether its check holds."""
         code, operands = self.code, [get(value) for value in step.inputs]
         if step.op is elementwise.SCALAR:
@@ -173,7 +177,7 @@ class _VectorWriter:
             return code.compare("ult", operands[0], code.intrinsic("smax", operands[1], 0))
         holds = operands[0]
         if step.op is control.FINITE:
-            holds = code.compare("olt", code.intrinsic("fabs", holds), math.inf)
+            holds = is_finite(code, holds)
         return holds if step.mask == TRUE else holds | ~get(step.mask)
 
     # Memory

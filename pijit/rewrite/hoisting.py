@@ -43,6 +43,12 @@ def hoist(graph: Graph) -> None:
         _Hoister(function).run()
 
 
+def is_assumption(node: Node) -> bool:
+    """Whether a check is expected to hold even on paths that do not need it."""
+    is_read = bool(node.results) and node.attrs["site"].name != "raise"
+    return is_read or bool(node.attrs.get("guard")) or node.op is control.SAME_EXTENT
+
+
 class _Hoister:
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -196,13 +202,7 @@ class _Hoister:
         return max(*ready, 0, self.last_write(node.reads) + 1)
 
     def anchor_for(self, node: Node, earliest: int) -> _Anchor | None:
-        site = node.attrs["site"]
-        assumed = (
-            node.attrs.get("guard")
-            or node.op is control.SAME_EXTENT
-            or (node.results and site.name != "raise")
-        )
-        if not (assumed and self.loops and earliest < self.loops[-1].start):
+        if not (is_assumption(node) and self.loops and earliest < self.loops[-1].start):
             earliest = max(earliest, self.barrier)
         first = bisect.bisect_left(self.anchors, earliest, key=lambda anchor: anchor.time)
         if (

@@ -9,6 +9,7 @@ from pijit.ir.graph import NOTHING, Effects, Graph, Node, conflict
 from pijit.ir.values import Constant, Value
 from pijit.ops import control
 from pijit.rewrite.dead_code import remove_dead_code
+from pijit.rewrite.hoisting import is_assumption
 
 
 def _callee_writes(graph: Graph) -> Effects:
@@ -38,11 +39,7 @@ def lift_guards(graph: Graph) -> None:
         for node in function.body.walk():
             site = node.attrs.get("site")
             constant = all(isinstance(value, Constant) or value in fixed for value in node.inputs)
-            assumed = (
-                not node.op.exits
-                or node.attrs.get("guard")
-                or (node.results and site.name != "raise")
-            )
+            assumed = not node.op.exits or is_assumption(node)
             if node.op.repeatable and constant and assumed and not conflict(writes, node.reads):
                 if not (site and site.pinned):
                     lifted.append(node)

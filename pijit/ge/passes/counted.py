@@ -31,17 +31,15 @@ class Counted:
         """`value` in terms of the loop's parameters, in place of the counters that bound them."""
 
         def param(atom: Value) -> Value:
-            counts = atom.node is not None and atom.node.op is control.COUNTER
-            return (
-                atom.node.inputs[0]
-                if counts and atom.node.inputs[0] in self.node.body.params
-                else atom
-            )  # type: ignore[union-attr]
+            node = atom.node
+            if node is None or node.op is not control.COUNTER:
+                return atom
+            return node.inputs[0] if node.inputs[0] in self.node.body.params else atom
 
         return Sym.of(value).substitute(param)
 
     def slope(self, value: Sym) -> Sym | None:
-        """How much an `uncounted` value changes in each pass, if the steps alone change it evenly."""
+        """How much the steps change an `uncounted` value in each pass, if always the same."""
         change = (
             value.substitute(
                 lambda atom: Sym.of(atom) + self.steps[atom] if atom in self.steps else atom
