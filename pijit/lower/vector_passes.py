@@ -66,9 +66,8 @@ class _VectorWriter:
         """As many whole vectors as are left, or until one fails."""
         w, code, loop = self.w, self.code, self.loop
         left = passes_left(w, loop, w.one)
-        if loop.node in (
-            shares := w.shared.get("shares", {})
-        ):  # A thread's share of the loop, whose last pass is not ours.
+        # A thread has a share of the loop, and makes the last pass of it without vectors.
+        if loop.node in (shares := w.shared.get("shares", {})):
             left = code.intrinsic("smin", left, shares[loop.node] - 1)
         longest = LONGEST_RUN * self.lanes
         self.count = code.intrinsic("smin", left, longest) & -self.lanes
