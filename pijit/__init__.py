@@ -14,6 +14,10 @@ from pijit.ir.levels import Level  # noqa: E402
 
 if TYPE_CHECKING:
     from pijit.hot import enable as enable
+    from pijit.insight.bench import bench as bench
+    from pijit.insight.explain import explain as explain
+    from pijit.insight.graphs import graphs as graphs
+    from pijit.insight.verify import verify as verify
     from pijit.registry import ArrayType as ArrayType
     from pijit.registry import constexpr as constexpr
     from pijit.registry import forbidden as forbidden
@@ -26,6 +30,10 @@ STRICT, COMPATIBLE, LAX = Level.STRICT, Level.COMPATIBLE, Level.LAX
 # These need the compiler, so their modules are imported when they are first asked for.
 _LAZY = {
     "pijit.hot": "enable",
+    "pijit.insight.bench": "bench",
+    "pijit.insight.explain": "explain",
+    "pijit.insight.graphs": "graphs",
+    "pijit.insight.verify": "verify",
     "pijit.registry": "ArrayType constexpr forbidden inline_modules register unregister",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}

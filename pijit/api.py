@@ -61,10 +61,10 @@ def _decorate(function: Any, level: Level | None) -> Any:
     calls = (vars(base)["__call__"] for base in type(function).__mro__ if "__call__" in vars(base))
     if isinstance(call := next(calls), FunctionType | Entry):
         return CallableObject(function, _decorate(call, level))
-    return CallableObject(function, _decorate(_forwarder(function), level))
+    return CallableObject(function, _decorate(forwarder(function), level))
 
 
-def _forwarder(target: Any) -> Any:
+def forwarder(target: Any) -> Any:
     """A Python function that calls what is written in C, such as a ufunc or a partial."""
 
     def forward(_: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -56,7 +56,7 @@ class History:
         self.may_warn = True
         self._cause = ""  # of the next compile
         self._guard = ""  # the one that the last call missed
-        self._types: dict[str, str] = {}  # of the last call that was compiled for
+        self._types: list[dict[str, str]] = []  # of each call that was compiled for
         dispatchers.add(owner)
 
     def note(self, cause: str) -> None:
@@ -86,7 +86,7 @@ class History:
         if start.is_call:
             signature = ", ".join(f"{name}: {kind}" for name, kind in types.items())
             reason = self._reason(types)
-            self._types = types
+            self._types.append(types)
         else:
             signature = f"a loop of {start.code.co_name}"
             reason = self._cause or "CPython was running a long loop"
@@ -96,11 +96,11 @@ class History:
         self._cause = self._guard = ""
 
     def _reason(self, types: dict[str, str]) -> str:
-        changes = [
-            f"`{name}` was {self._types[name]} and is now {kind}"
-            for name, kind in types.items()
-            if self._types.get(name, kind) != kind
-        ]
+        def changes_from(earlier: dict[str, str]) -> list[str]:
+            changed = [name for name, kind in types.items() if earlier.get(name, kind) != kind]
+            return [f"`{name}` was {earlier[name]} and is now {types[name]}" for name in changed]
+
+        changes = min(map(changes_from, reversed(self._types)), key=len, default=[])
         if changes and (self._guard or not self._cause):
             return ", ".join(changes)
         return self._guard or self._cause or ("first call" if not self.compiles else "a new call")

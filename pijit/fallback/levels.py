@@ -20,11 +20,17 @@ NO_LEVEL: Any = Level.LAX + 1  # what a graph needs if an inner function's own l
 _EDITS = (
     ("pijit.forbidden", "remove pijit.forbidden from it"),
     ("constexpr", "pass it constants, or declare it with pijit.constexpr(specialize=False)"),
-    ("library code", "list its module with pijit.inline_modules, or pijit.register the function"),
+    ("`logging.", "log outside the hot loop, or less often"),
+    ("`random.", "draw from a numpy.random.Generator instead"),
+    (
+        "library code",
+        "move the call out of the hot path; if it only computes, see pijit.register and "
+        "pijit.inline_modules",
+    ),
     ("paths that meet", "give the variable the same type on each path"),
     ("too many types", "give the variable the same type on each path"),
     ("generator function", "decorate the function that consumes the generator"),
-    ("frame", "pass the values as arguments instead"),
+    ("frame", "move that call into a helper, and pass it the values that it needs"),
     ("keeps failing", "keep the types and ranges of the values here the same in every call"),
     ("different functions", "call fewer different functions from this one place"),
     ("`print", "move the printing out of the function, or out of its hot loop"),

@@ -67,6 +67,27 @@ def write(name: str, image: bytes) -> None:
             _trim(folder)
 
 
+def usage() -> tuple[int, int]:
+    """The number of entries that can be used, and their bytes."""
+    if os.path.isdir(directory()):
+        with contextlib.suppress(OSError), _opened() as folder:
+            sizes = [size for _, size, _ in _entries(folder)]
+            return len(sizes), sum(sizes)
+    return 0, 0
+
+
+def clear() -> int:
+    """Delete every entry and nothing else. Returns how many there were."""
+    if not os.path.exists(directory()):
+        return 0
+    with _opened() as folder:
+        entries = _entries(folder)
+        for _, _, name in entries:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+    return len(entries)
+
+
 def _checksum(name: str, image: bytes) -> bytes:
     return hashlib.sha256(name.encode() + image).digest()
 
@@ -92,16 +113,21 @@ def _opened() -> Iterator[int]:
         os.close(folder)
 
 
-def _trim(folder: int) -> None:
-    """Keep the most recently used entries, leaving room for the writes until the next trim."""
-    entries = []
+def _entries(folder: int) -> list[tuple[int, int, str]]:
+    """The time of last use, the size and the name of each."""
+    found = []
     for name in os.listdir(folder):
         if re.fullmatch(_OURS, name):
             with contextlib.suppress(FileNotFoundError):
                 status = os.stat(name, dir_fd=folder)
-                entries.append((status.st_mtime_ns, status.st_size, name))
+                found.append((status.st_mtime_ns, status.st_size, name))
+    return found
+
+
+def _trim(folder: int) -> None:
+    """Keep the most recently used entries, leaving room for the writes until the next trim."""
     total = 0
-    for _, size, name in sorted(entries, reverse=True):
+    for _, size, name in sorted(_entries(folder), reverse=True):
         total += size
         if total > LIMIT_BYTES * 3 // 4:
             with contextlib.suppress(FileNotFoundError):

@@ -184,6 +184,14 @@ def assembly(module: llvm.Module, level: int = 2, vectorize: bool = False) -> st
         return _host().machine(level).emit_assembly(parsed)
 
 
+def cpu_name() -> str:
+    return _host().cpu
+
+
+def llvm_version() -> str:
+    return ".".join(map(str, _host().binding.llvm_version_info))
+
+
 def vector_bytes() -> int:
     """The width of the host's widest vector registers."""
     features = _host().features

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import linecache
 import reprlib
 from collections.abc import Iterator
 from typing import Any
 
 from pijit.ir.arrays import ArrayValue
-from pijit.ir.graph import Function, Graph, Node, Region
+from pijit.ir.graph import Function, Graph, Node, Place, Region
 from pijit.ir.levels import Level
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.types import UNBOUND
 from pijit.ir.values import Constant, Value
 
 
-def show(graph: Graph) -> str:
-    return "\n".join(line for function in graph.functions for line in Printer().function(function))
+def show(graph: Graph, sources: bool = False) -> str:
+    """With `sources`, the user's lines are quoted above the nodes that they became."""
+    functions = (Printer(sources).function(function) for function in graph.functions)
+    return "\n".join(line for lines in functions for line in lines)
 
 
 class Printer:
-    def __init__(self) -> None:
+    def __init__(self, sources: bool = False) -> None:
+        self.sources = sources
+        self.quoted: tuple[str, int] | None = None
         self.names: dict[object, str] = {}
 
     def name(self, thing: object, stem: str) -> str:
@@ -63,17 +68,27 @@ class Printer:
 
     def region(self, region: Region, indent: str) -> Iterator[str]:
         for node in region.nodes:
-            words = [
-                self.name(node, node.op.name) if node.op.name in ("block", "loop") else node.op.name
-            ]
-            shown = {key: self.attribute(item) for key, item in node.attrs.items() if item}
-            if details := [key if text == "True" else text for key, text in shown.items() if text]:
-                words.append(f"<{', '.join(details)}>")
-            if node.region and node.region.params:
-                words.append(f"({', '.join(map(self.typed, node.region.params))}) =")
-            line = f"{''.join(words)} {', '.join(map(self.value, node.inputs))}".rstrip()
-            if node.results:
-                line = f"{', '.join(map(self.typed, node.results))} = {line}"
-            yield indent + line + (":" if node.region else "")
+            if self.sources and node.place is not None:
+                yield from self.source(node.place, indent)
+            yield indent + self.line(node) + (":" if node.region else "")
             if node.region:
                 yield from self.region(node.region, indent + "  ")
+
+    def source(self, place: Place, indent: str) -> Iterator[str]:
+        """The user's line as a comment, unless the node before came from it too."""
+        users = [p for p in place.chain() if not str(p.globals.get("__name__")).startswith("pijit.")]
+        place = users[-1] if users else place
+        if self.quoted != (key := (place.code.co_filename, place.line)):
+            self.quoted = key
+            yield f"{indent}# {place.line}| {linecache.getline(*key).strip()}"
+
+    def line(self, node: Node) -> str:
+        is_target = node.op.name in ("block", "loop")
+        words = [self.name(node, node.op.name) if is_target else node.op.name]
+        shown = {key: self.attribute(item) for key, item in node.attrs.items() if item}
+        if details := [key if text == "True" else text for key, text in shown.items() if text]:
+            words.append(f"<{', '.join(details)}>")
+        if node.region and node.region.params:
+            words.append(f"({', '.join(map(self.typed, node.region.params))}) =")
+        line = f"{''.join(words)} {', '.join(map(self.value, node.inputs))}".rstrip()
+        return f"{', '.join(map(self.typed, node.results))} = {line}" if node.results else line

@@ -1,0 +1,225 @@
+"""The `pijit` command. A mistake in a name or a path gets one line, and the exit code 2.
+
+    pijit run simulate.py --steps 1000
+    pijit bench model.py:softmax "np.ones((n, 64))" --sizes 10 1000
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import pijit
+from pijit.insight import extras, script
+
+
+class Mistake(Exception):
+    """Something on the command line names what is not there."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    try:
+        return options.command(options) or 0
+    except Mistake as mistake:
+        print(f"pijit: {mistake}", file=sys.stderr)
+        return 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pijit", description="Run unchanged Python and NumPy as machine code."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(group: Any, name: str, command: Callable[..., Any], purpose: str) -> Any:
+        made = group.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        made.add_argument("--json", action="store_true", help="report as JSON")
+        made.set_defaults(command=command)
+        return made
+
+    run = add(commands, "run", _run, "run a script, with its hot functions and loops compiled")
+    run.add_argument("--explain", action="store_true", help="report on standard error at the end")
+    run.add_argument("script")
+    run.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
+    calls = [
+        add(commands, "bench", _bench, "time a function, eager against compiled"),
+        add(commands, "explain", _explain, "show what became of each line of a function"),
+        add(commands, "verify", _verify, "check that a function does the same when compiled"),
+    ]
+    for each in calls:
+        each.add_argument("target", metavar="FILE:FUNCTION", help="a file or a module, and a name")
+        each.add_argument(
+            "arguments",
+            nargs="*",
+            metavar="ARGUMENT",
+            help="a Python expression, which can use the module's names and `np`",
+        )
+    bench = calls[0]
+    bench.add_argument("--sizes", nargs="+", type=int, metavar="N", help="values for `n`")
+    bench.add_argument("--levels", nargs="+", type=str.upper, choices=list(pijit.Level.__members__))
+    bench.add_argument("--seconds", type=float, default=0.6, help="to time each row for")
+    bench.add_argument("--plot", metavar="FILE", help="save a chart, as .svg, .png or .pdf")
+    cache = commands.add_parser("cache", help="look at or empty the cache of machine code")
+    actions = cache.add_subparsers(required=True, metavar="ACTION")
+    add(actions, "info", _cache_info, "show where the cache is and how large")
+    add(actions, "clear", _cache_clear, "delete all cached machine code")
+    add(commands, "info", _info, "show the CPU, the threads and the versions")
+    return parser
+
+
+def _require_file(path: str) -> None:
+    try:
+        open(path, "rb").close()
+    except OSError as error:
+        raise Mistake(f"cannot open {path!r}: {error.strerror}") from None
+
+
+def _run(options: argparse.Namespace) -> None:
+    _require_file(options.script)
+    if not sys.flags.safe_path:
+        del sys.path[0]  # It is the folder of this command, and the script's takes its place.
+    found: list[Any] = []
+    process = os.getpid()
+    try:
+        with contextlib.ExitStack() as stack:
+            if options.explain:
+                from pijit.insight.whole_run import explaining
+
+                found = stack.enter_context(explaining())
+            stack.enter_context(pijit.enable())
+            script.run(options.script, options.arguments)
+    except BaseException:
+        script.hide_own_frames()
+        raise
+    finally:
+        if options.explain and os.getpid() == process:
+            _report_run(found, options.json)
+
+
+def _report_run(found: list[Any], as_json: bool) -> None:
+    sys.stdout.flush()
+    with contextlib.redirect_stdout(sys.stderr):
+        if as_json:
+            print(json.dumps([each.as_dict() for each in found], indent=2))
+        elif not found:
+            print("pijit: no function or loop became hot, so nothing was compiled")
+        for each in [] if as_json else found:
+            print()
+            extras.show(each)
+
+
+def _load(target: str) -> tuple[Any, ModuleType]:
+    place, _, name = target.rpartition(":")
+    if not place or not name:
+        raise Mistake(f"expected FILE:FUNCTION, such as model.py:step, not {target!r}")
+    with contextlib.redirect_stdout(sys.stderr):  # Standard output is for the report.
+        if place.endswith(".py") or os.sep in place:
+            _require_file(place)
+            module = script.run(place, [], "__pijit_target__")
+        else:
+            sys.path.insert(0, os.getcwd())
+            try:
+                module = importlib.import_module(place)
+            except ModuleNotFoundError as error:
+                raise Mistake(str(error)) from None
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if not callable(found) or isinstance(found, type):
+        raise Mistake(f"{place} has no function {name!r}")
+    return found, module
+
+
+def _arguments(function: Any, texts: list[str], module: ModuleType, **names: Any) -> tuple[Any, ...]:
+    from pijit.insight.calls import Call
+
+    scope = {"np": importlib.import_module("numpy"), **vars(module), **names}
+    values = []
+    for text in texts:
+        try:
+            values.append(eval(text, scope))
+        except Exception as error:
+            raise Mistake(f"the argument {text!r} gives {type(error).__name__}: {error}") from None
+    try:
+        Call.of(function, tuple(values), {}).copies()
+    except TypeError as error:
+        raise Mistake(str(error)) from None
+    return tuple(values)
+
+
+def _print(options: argparse.Namespace, data: Any, text: Any) -> None:
+    extras.show(json.dumps(data, indent=2) if options.json else text)
+
+
+def _bench(options: argparse.Namespace) -> int:
+    if not options.seconds > 0:
+        raise Mistake("--seconds must be positive")
+    function, module = _load(options.target)
+    settings = {"levels": options.levels, "seconds": options.seconds}
+    if options.sizes is None:
+        found = pijit.bench(function, *_arguments(function, options.arguments, module), **settings)
+    else:
+        found = pijit.bench(
+            function,
+            inputs=lambda n: _arguments(function, options.arguments, module, n=n),
+            sizes=options.sizes,
+            **settings,
+        )
+    _print(options, found.as_dict(), found)
+    if options.plot is not None:
+        try:
+            found.plot(options.plot)
+        except (ImportError, OSError, ValueError) as error:
+            raise Mistake(f"cannot save the plot: {error}") from None
+    return 0 if found.same else 1
+
+
+def _explain(options: argparse.Namespace) -> None:
+    function, module = _load(options.target)
+    found = pijit.explain(function, *_arguments(function, options.arguments, module))
+    _print(options, found.as_dict(), found)
+
+
+def _verify(options: argparse.Namespace) -> int:
+    function, module = _load(options.target)
+    found = pijit.verify(function, *_arguments(function, options.arguments, module))
+    _print(options, vars(found) | {"same": found.same}, found if found else found.report)
+    return 0 if found else 1
+
+
+def _cache_info(options: argparse.Namespace) -> None:
+    from pijit.ge import cache
+
+    count, size = cache.usage()
+    limit, folder = cache.LIMIT_BYTES, cache.directory()
+    data = {"directory": folder, "entries": count, "bytes": size, "limit_bytes": limit}
+    _print(options, data, f"{folder}: {count} entries, {size / 2**20:.1f} of {limit >> 20} MiB")
+
+
+def _cache_clear(options: argparse.Namespace) -> None:
+    from pijit.ge import cache
+
+    try:
+        count = cache.clear()
+    except OSError as error:
+        raise Mistake(f"cannot clear {cache.directory()}: {error}") from None
+    data = {"directory": cache.directory(), "removed": count}
+    _print(options, data, f"removed {count} entries from {cache.directory()}")
+
+
+def _info(options: argparse.Namespace) -> None:
+    from pijit.insight import system
+
+    try:
+        facts = system.describe()
+    except ValueError as error:  # an environment variable
+        raise Mistake(str(error)) from None
+    _print(options, facts, system.aligned(facts))
