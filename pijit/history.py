@@ -91,9 +91,6 @@ class History:
             signature = f"a loop of {start.code.co_name}"
             reason = self._cause or "CPython was running a long loop"
         self.compiles.append(Compile(signature, reason, seconds))
-        if not start.is_call:
-            return  # The same cause is still to recompile the call.
-        self._cause = self._guard = ""
 
     def _reason(self, types: dict[str, str]) -> str:
         def changes_from(earlier: dict[str, str]) -> list[str]:
@@ -103,7 +100,8 @@ class History:
         changes = min(map(changes_from, reversed(self._types)), key=len, default=[])
         if changes and (self._guard or not self._cause):
             return ", ".join(changes)
-        return self._guard or self._cause or ("first call" if not self.compiles else "a new call")
+        cause, self._cause = self._cause, ""
+        return cause or self._guard or ("a new kind of call" if self.compiles else "first call")
 
     def _warn(self) -> None:
         code = self.owner.function.__code__

@@ -1,8 +1,8 @@
 """The user's side of the infer table. Every change applies to functions already compiled.
 
-    @pijit.constexpr
-    def weights(order):
-        return tuple(1 / math.factorial(k) for k in range(order))
+@pijit.constexpr
+def weights(order):
+    return tuple(1 / math.factorial(k) for k in range(order))
 """
 
 from __future__ import annotations

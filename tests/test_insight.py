@@ -107,7 +107,9 @@ def test_explain_takes_methods_and_functions_without_source():
 def test_copies_keep_strides_overlap_and_identity():
     base = np.arange(24.0).reshape(4, 6)
     frozen = np.broadcast_to(base[0], (3, 6))
-    (rows, held, same, wide), _ = Call.of(lambda *a: 0, (base[::-2], [base.T], base, frozen), {}).copies()
+    (rows, held, same, wide), _ = Call.of(
+        lambda *a: 0, (base[::-2], [base.T], base, frozen), {}
+    ).copies()
     assert (rows.strides, wide.strides) == (base[::-2].strides, frozen.strides)
     rows[0, 0] = -1
     assert held[0][0, 3] == same[3, 0] == -1 and base[3, 0] == 18 and not wide.flags.writeable

@@ -1,6 +1,6 @@
 """Tells a debugger, whose breakpoints need real frames, from a coverage tool or a profiler.
 
-    pdb.runcall(is_debugged)  # True
+pdb.runcall(is_debugged)  # True
 """
 
 from __future__ import annotations

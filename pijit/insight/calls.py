@@ -110,7 +110,9 @@ def _describe(value: Any) -> str:
 
 def _copy_views(value: Any, memo: dict[int, Any], depth: int) -> None:
     """Put into `memo` what `deepcopy` would get wrong: views, read-only arrays and modules."""
-    if isinstance(value, ModuleType | io.IOBase) and not isinstance(value, io.StringIO | io.BytesIO):
+    if isinstance(value, ModuleType | io.IOBase) and not isinstance(
+        value, io.StringIO | io.BytesIO
+    ):
         memo[id(value)] = value
     elif type(value) is np.ndarray:
         if id(value) not in memo and not value.dtype.hasobject:

@@ -1,7 +1,7 @@
 """The `pijit` command. A mistake in a name or a path gets one line, and the exit code 2.
 
-    pijit run simulate.py --steps 1000
-    pijit bench model.py:softmax "np.ones((n, 64))" --sizes 10 1000
+pijit run simulate.py --steps 1000
+pijit bench model.py:softmax "np.ones((n, 64))" --sizes 10 1000
 """
 
 from __future__ import annotations
@@ -138,7 +138,9 @@ def _load(target: str) -> tuple[Any, ModuleType]:
     return found, module
 
 
-def _arguments(function: Any, texts: list[str], module: ModuleType, **names: Any) -> tuple[Any, ...]:
+def _arguments(
+    function: Any, texts: list[str], module: ModuleType, **names: Any
+) -> tuple[Any, ...]:
     from pijit.insight.calls import Call
 
     scope = {"np": importlib.import_module("numpy"), **vars(module), **names}

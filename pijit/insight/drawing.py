@@ -61,7 +61,7 @@ class _Drawing:
     def run(self) -> list[str]:
         function, name = self.function, self.name(self.function)
         params = ", ".join(map(self.printer.typed, function.body.params))
-        self.nodes.append(f'{name} [label={quote(f"{function.name}({params})")}, fillcolor=white];')
+        self.nodes.append(f"{name} [label={quote(f'{function.name}({params})')}, fillcolor=white];")
         self.makers |= dict.fromkeys(function.body.params, name)
         self.region(function.body, None)
         return [*self.nodes, *self.edges]
@@ -119,7 +119,9 @@ def _essential(function: Function) -> set[Node]:
         node
         for node in nodes
         if node.op not in _BOOKKEEPING
-        and (node.writes or node.region or node.op.terminates or (node.op.kept and not node.op.exits))
+        and (
+            node.writes or node.region or node.op.terminates or (node.op.kept and not node.op.exits)
+        )
     ]
     makers = {value: node for node in nodes for value in node.defined()}
     found = set(pending)
@@ -133,7 +135,9 @@ def _essential(function: Function) -> set[Node]:
 def svg(text: str) -> str:
     """Laid out by Graphviz: its `dot` program if there is one, or else the copy in pygraphviz."""
     if (program := shutil.which("dot")) is not None:
-        done = subprocess.run([program, "-Tsvg"], input=text.encode(), capture_output=True, check=True)
+        done = subprocess.run(
+            [program, "-Tsvg"], input=text.encode(), capture_output=True, check=True
+        )
         return done.stdout.decode()
     pygraphviz = extras.require("pygraphviz", "an SVG drawing")
     return pygraphviz.AGraph(string=text).draw(format="svg", prog="dot").decode()

@@ -243,12 +243,17 @@ class _Runner:
     @contextlib.contextmanager
     def following_cpython(self) -> Iterator[None]:
         """Mark and time the user's lines that CPython itself runs, after an exit."""
-        notes, home = self.explainer.findings.notes, origins.package_of(self.call.function.__globals__)
+        notes, home = (
+            self.explainer.findings.notes,
+            origins.package_of(self.call.function.__globals__),
+        )
         ran: set[Key] = set()
 
         def on_call(frame: FrameType, event: str, arg: Any) -> Any:
             code = frame.f_code
-            if stubs.is_stub(code) or not origins.is_users(code, frame.f_globals, home):
+            if stubs.is_stub(code) or code.co_name == "<module>":
+                return None
+            if not origins.is_users(code, frame.f_globals, home):
                 return None
             notes.add_code(code, frame.f_globals)
             return on_line

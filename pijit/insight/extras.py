@@ -1,6 +1,6 @@
 """The optional libraries: each is imported when it is needed, or its absence is explained.
 
-    figures = require("matplotlib.figure", "a plot")
+figures = require("matplotlib.figure", "a plot")
 """
 
 from __future__ import annotations

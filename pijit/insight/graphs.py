@@ -67,7 +67,9 @@ class Graphs:
     def dot(self, stage: str = GE, guards: bool = False) -> str:
         """For Graphviz. Guards, checks and what only they use are left out, unless asked for."""
         if stage not in (CAPTURED, GE):
-            raise ValueError(f"the stages that are drawn are {CAPTURED!r} and {GE!r}, not {stage!r}")
+            raise ValueError(
+                f"the stages that are drawn are {CAPTURED!r} and {GE!r}, not {stage!r}"
+            )
         return self._dots[stage, bool(guards)]
 
     def svg(self, stage: str = GE, guards: bool = False) -> str:

@@ -1,7 +1,7 @@
 """Reads off a graph what became of each of the user's lines.
 
-    e = np.exp(x - x.max())      fused
-    log.info("%s", e)            Python: `logging.Logger.info` is library code
+e = np.exp(x - x.max())      fused
+log.info("%s", e)            Python: `logging.Logger.info` is library code
 """
 
 from __future__ import annotations

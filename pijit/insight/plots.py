@@ -1,6 +1,6 @@
 """Charts of benchmarks. Figures are made without pyplot, so no window or global state is touched.
 
-    save(speedups({"softmax": 3.1, "n-body": 95.0}, "Against CPython"), "chart.svg")
+save(speedups({"softmax": 3.1, "n-body": 95.0}, "Against CPython"), "chart.svg")
 """
 
 from __future__ import annotations

@@ -113,7 +113,9 @@ class _Inserter(ast.NodeTransformer):
         self.in_function = outer
         if self.in_function and isinstance(node, ast.Return) and node.value is not None:
             node.value = self.call(node, [_RETURNED], [node.value])
-        elif self.in_function and isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr):
+        elif self.in_function and isinstance(
+            node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr
+        ):
             if names := _changed(node):
                 values: list[ast.expr] = [ast.Name(name, ast.Load()) for name in names]
                 return [node, ast.copy_location(ast.Expr(self.call(node, names, values)), node)]
@@ -194,7 +196,10 @@ def _with_probes(functions: list[FunctionType], probe: _Probe) -> Iterator[None]
         for function, code in originals:
             new = probed[code.co_filename].get((code.co_qualname, code.co_firstlineno))
             # A file that was edited after it was imported no longer describes the function.
-            is_same = new and (new.co_freevars, new.co_varnames) == (code.co_freevars, code.co_varnames)
+            is_same = new and (new.co_freevars, new.co_varnames) == (
+                code.co_freevars,
+                code.co_varnames,
+            )
             if new is not None and is_same and code.co_name != "<lambda>":
                 function.__code__ = new
         yield

@@ -95,14 +95,22 @@ def _compile(source: bytes, file: str, scope: dict[str, Any]) -> CodeType:
         for body, position in list(_top_level_loops(tree.body)):
             loop = body[position]
             function = FunctionType(_function_for(loop, shared, file), scope)
-            loops[key := f"{_PLACEHOLDER}{len(loops)}"] = _Loop(run=functools.partial(function, scope))
+            loops[key := f"{_PLACEHOLDER}{len(loops)}"] = _Loop(
+                run=functools.partial(function, scope)
+            )
             call = ast.Call(ast.Attribute(ast.Constant(key), "run", ast.Load()), [], [])
-            body[position] = ast.Expr(call, lineno=loop.lineno, col_offset=0)
+            body[position] = _at_start_of(loop, ast.Expr(call))
         if not loops:
             return plain
         code = compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
     consts = [loops.get(const, const) if type(const) is str else const for const in code.co_consts]
     return code.replace(co_consts=tuple(consts))
+
+
+def _at_start_of(loop: ast.stmt, node: Any) -> Any:
+    node.lineno = node.end_lineno = loop.lineno
+    node.col_offset = node.end_col_offset = loop.col_offset
+    return node
 
 
 def _is_indirect(node: ast.AST) -> bool:
@@ -184,15 +192,15 @@ def _function_for(loop: ast.stmt, shared: set[str], file: str) -> CodeType:
     rows = ["def function(GLOBALS_OF_THE_SCRIPT):"]
     rows += [f" global {', '.join(outer)}"] if outer else []
     for name in local:
-        rows.append(f" if {name!r} in GLOBALS_OF_THE_SCRIPT: {name} = GLOBALS_OF_THE_SCRIPT[{name!r}]")
+        rows.append(
+            f" if {name!r} in GLOBALS_OF_THE_SCRIPT: {name} = GLOBALS_OF_THE_SCRIPT[{name!r}]"
+        )
     rows += [" try: pass", " finally:", "  pass"]
     for name in local:
         rows += [f"  try: GLOBALS_OF_THE_SCRIPT[{name!r}] = {name}", "  except NameError: pass"]
     tree = ast.parse("\n".join(rows))
     for node in ast.walk(tree):
-        if hasattr(node, "lineno"):
-            ast.copy_location(node, loop)
-            node.end_lineno, node.end_col_offset = loop.lineno, loop.col_offset  # type: ignore[attr-defined]
+        _at_start_of(loop, node)
         if isinstance(node, ast.Name) and node.id == "GLOBALS_OF_THE_SCRIPT":
             node.id = _GLOBALS
     definition: Any = tree.body[0]

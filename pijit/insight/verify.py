@@ -1,8 +1,8 @@
 """Runs a call in CPython and compiled, and reports where they part.
 
-    checked = pijit.verify(step, state)
-    if not checked:
-        checked.save("ticket.md")
+checked = pijit.verify(step, state)
+if not checked:
+    checked.save("ticket.md")
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """Explains every function that the frame hook compiles while a block runs, for `run --explain`.
 
-    with explaining() as found:
-        main()
-    print(found[0])
+with explaining() as found:
+    main()
+print(found[0])
 """
 
 from __future__ import annotations
@@ -68,7 +68,11 @@ def _first(explanation: Explanation) -> tuple[str, int]:
 
 def _explain(dispatcher: hot.HotDispatcher, findings: Findings) -> Explanation:
     code = dispatcher.function.__code__
-    name = f"the loop at line {code.co_firstlineno}" if code.co_name == "<module>" else code.co_qualname
+    name = (
+        f"the loop at line {code.co_firstlineno}"
+        if code.co_name == "<module>"
+        else code.co_qualname
+    )
     found = findings.explanation(name, dispatcher)
     if dispatcher.unsupported is not None:
         found.remarks.append(f"It was left to CPython: {dispatcher.unsupported}.")

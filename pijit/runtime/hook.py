@@ -55,7 +55,9 @@ _WORDS = static(8 * WORD)
 _WANTED, _FUEL, _IN_LIBRARY, _DEPTH, _USEFUL, _CLASSIFY, _VISIT, _SLOT = (
     _WORDS + index * WORD for index in range(8)
 )
-_DEFAULT = Address(ctypes.cast(ctypes.pythonapi._PyEval_EvalFrameDefault, ctypes.c_void_p).value or 0)
+_DEFAULT = Address(
+    ctypes.cast(ctypes.pythonapi._PyEval_EvalFrameDefault, ctypes.c_void_p).value or 0
+)
 _POPS_DIRECTLY = frames.POP_FRAME is not None
 
 PyErr_Clear = external("void PyErr_Clear()")

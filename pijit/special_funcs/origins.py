@@ -1,6 +1,6 @@
 """Whose code a function is. The user's is compiled; a library's is large, and gains little.
 
-    is_users(json.dumps.__code__, vars(json))  # False, until "json" is in INLINED_MODULES
+is_users(json.dumps.__code__, vars(json))  # False, until "json" is in INLINED_MODULES
 """
 
 from __future__ import annotations

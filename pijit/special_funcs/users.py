@@ -1,6 +1,6 @@
 """The kinds of entry that users add to the infer table. Each function here makes a handler.
 
-    table.USERS[id(function)] = function, folded(function, specialize=True)
+table.USERS[id(function)] = function, folded(function, specialize=True)
 """
 
 from __future__ import annotations
