@@ -53,6 +53,12 @@ def rule(kinds: str, name: str = "", **traits: Any) -> Callable[[ScalarRule], Ru
     return declare
 
 
+@functools.cache
+def silent(applied: Rule) -> Rule:
+    """The rule as part of a function that reports no floating-point errors."""
+    return replace(applied, flags=0)
+
+
 def flags_of(applied: Rule, source: Dtype, result: Dtype) -> int:
     """The floating-point errors that NumPy may report for this operation on an array."""
     if applied is not cast:

@@ -35,9 +35,7 @@ Shape = tuple[Sym, ...] | None  # None for a single number
 _FLOAT64, _FLOAT32, _INT64 = np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.int64)
 _ZERO, _ONE = Constant(0.0), Constant(1.0)
 # NumPy's C code does this arithmetic, and reports no floating-point error.
-_ADD, _SUBTRACT, _MULTIPLY = (
-    dataclasses.replace(rule, flags=0) for rule in (rules.add, rules.subtract, rules.multiply)
-)
+_ADD, _SUBTRACT, _MULTIPLY = map(rules.silent, (rules.add, rules.subtract, rules.multiply))
 _SUM_TOLERANCE = 1e-9  # well inside NumPy's, however the probabilities are added
 
 

@@ -47,7 +47,7 @@ def apply_to_scalars(
             return result
     else:
         if rule.flags & UNDERFLOW and rule.name not in _NEVER_UNDERFLOW:
-            _require_silent_underflow(b)
+            require_silent_underflow(b)
         if not rule.flags & ~UNDERFLOW:
             return result
         if dtype.kind not in "fc":
@@ -82,7 +82,7 @@ def _fold(rule: Rule, function: Callable[..., Any], given: Sequence[Value]) -> V
         return None
 
 
-def _require_silent_underflow(b: Builder) -> None:
+def require_silent_underflow(b: Builder) -> None:
     """A tiny result looks like any other, so only NumPy itself can report underflow."""
     site = b.session.feedback.site((id(b.frame.code), "underflow"), "underflow is ignored")
     if site.failures:

@@ -1,0 +1,1 @@
+"""Entries for SciPy. Each waits until the user has imported its module."""
