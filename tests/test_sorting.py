@@ -76,7 +76,9 @@ def test_searchsorted():
     floats = np.sort(with_nans(data(100))), with_nans(data((3, BIG // 3)))
     check(f, floats, (np.sort(data(77, np.int8)), data((3, 5))), (np.zeros(0), data((3, 5), int)))
     assert_native(f, *floats)
-    check(lambda x, bins: np.digitize(x, bins), (data(50), np.arange(12)), (data(50), -np.arange(12)))
+    check(
+        lambda x, bins: np.digitize(x, bins), (data(50), np.arange(12)), (data(50), -np.arange(12))
+    )
 
 
 def test_interp():
@@ -132,7 +134,9 @@ def test_short_polynomials_fuse():
 
     check(f, (data(4), data(99)))
     assert graph_text(f, data(4), data(99)).count("kernel") == 1
-    check(lambda p, x: np.polyval(p, x), (data(30), 0.5), (data(3, int), 2), (data(3), data(20, int)))
+    check(
+        lambda p, x: np.polyval(p, x), (data(30), 0.5), (data(3, int), 2), (data(3), data(20, int))
+    )
 
 
 def test_functions_made_of_ufuncs():
@@ -146,18 +150,29 @@ def test_functions_made_of_ufuncs():
     x[3:6], y[4:7] = (np.nan, np.inf, -np.inf), np.inf
     check(f, (x, y), (noisy(20, np.float32), noisy(20, np.float32)))
     assert_native(f, x, y)
-    check(lambda x: (np.sinc(x), np.angle(x + 1j, deg=True), np.angle(x)), (data(50) / 3,), (0.0,), rtol=1e-14)
+    check(
+        lambda x: (np.sinc(x), np.angle(x + 1j, deg=True), np.angle(x)),
+        (data(50) / 3,),
+        (0.0,),
+        rtol=1e-14,
+    )
 
 
 def test_logsumexp_and_softmax():
     special = pytest.importorskip("scipy.special")
 
     def f(x):
-        totals = special.logsumexp(x), special.logsumexp(x, axis=1), special.logsumexp(x, 0, keepdims=True)
+        totals = (
+            special.logsumexp(x),
+            special.logsumexp(x, axis=1),
+            special.logsumexp(x, 0, keepdims=True),
+        )
         return totals, special.softmax(x, axis=-1), special.log_softmax(x, 1)
 
     odd = noisy((12, 20))
     odd[0], odd[1, 3], odd[2, 4], odd[3, 5] = -np.inf, np.inf, np.nan, -np.inf
     check(f, (noisy((12, 20)),), rtol=1e-14)
-    check(lambda x: special.logsumexp(x, axis=1), (odd,), (np.array([[0.0, -40.0]] * 10),), rtol=1e-14)
+    check(
+        lambda x: special.logsumexp(x, axis=1), (odd,), (np.array([[0.0, -40.0]] * 10),), rtol=1e-14
+    )
     assert_native(f, odd)

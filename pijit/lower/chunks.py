@@ -1,7 +1,7 @@
 """Runs a loop of independent passes on the pool of threads, if it has enough work.
 
-    def body(code, words, start, stop): ...   # written once, as a function of its own
-    status = in_chunks(w, [data, length], rows, rows * length, body)
+def body(code, words, start, stop): ...   # written once, as a function of its own
+status = in_chunks(w, [data, length], rows, rows * length, body)
 """
 
 from __future__ import annotations
@@ -29,7 +29,9 @@ def in_chunks(w: Writer, values: Sequence[Reg], count: Reg, work: Reg, body: Bod
     )
     function.quiet = True
     most = code.intrinsic("smin", count, MAX_CHUNKS)
-    chunks = code.intrinsic("smax", code.intrinsic("smin", code.binary("udiv", work, GRAIN), most), 1)
+    chunks = code.intrinsic(
+        "smax", code.intrinsic("smin", code.binary("udiv", work, GRAIN), most), 1
+    )
     words = [count, chunks, *values]
     context = code.alloca("i64", len(words))
     for position, word in enumerate(words):

@@ -48,7 +48,10 @@ class _Correlation:
         with code.when(code.compare("sgt", whole, low)):
             totals = code.variable(code.const(vector(self.element, width), 0))
             with code.loop(low, whole, width) as tap:
-                pair = self.load(self.signal, start + tap, width), self.load(self.weights, tap, width)
+                pair = (
+                    self.load(self.signal, start + tap, width),
+                    self.load(self.weights, tap, width),
+                )
                 totals.set(self.multiply_add(*pair, totals.get()))
             folded = totals.get()
             for half in (width >> n for n in range(1, width.bit_length() - 1)):
@@ -68,7 +71,9 @@ class _Correlation:
         with code.loop(inner, whole, width) as first:
             self.block(first, width)
         with code.loop(start, stop - (whole - inner)) as index:
-            self.single(code.select(code.compare("slt", index, inner), index, index + whole - inner))
+            self.single(
+                code.select(code.compare("slt", index, inner), index, index + whole - inner)
+            )
 
 
 @adapter(ops.CORRELATE)

@@ -117,4 +117,6 @@ def search_each(w: Writer, node: Node) -> None:
                 code.store(result, results, place * 8)
 
     count = w.one(source.size)
-    in_chunks(w, [w.data(target), w.data(source), *_flatten(w, operands)], count, count * _COST, body)
+    in_chunks(
+        w, [w.data(target), w.data(source), *_flatten(w, operands)], count, count * _COST, body
+    )

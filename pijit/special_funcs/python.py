@@ -69,7 +69,7 @@ def call(
     if (pinned := _pinned(b, callee)) is not None:
         return b.dispatch(pinned, args, kwargs)
     function = callee.value if isinstance(callee, Constant) else None
-    if b.frame.is_definition and function is not None and purity.is_definition_helper(function):
+    if purity.is_definition_helper(function):  # The call that it stands for is made instead.
         raise Decline(reason or "a definition does not apply")
     template, operands = spell(callee, args, kwargs)
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "the callee")

@@ -1,6 +1,6 @@
 """`np.fft`, by NumPy's own loops, with the rows shared among threads.
 
-    np.fft.fft2(x)  ->  transform_rows x, y (axis 1);  transform_rows y, z (axis 0)
+np.fft.fft2(x)  ->  transform_rows x, y (axis 1);  transform_rows y, z (axis 0)
 """
 
 from __future__ import annotations

@@ -38,9 +38,16 @@ def choose(condition: Any, x: Any, y: Any) -> Any:
 
 @entry(choose)
 def _choose(b: Builder, condition: Value, x: Value, y: Value) -> Any:
-    weak = [operands.dtype_of(v).type().item() if numbers.is_python(v) else operands.dtype_of(v) for v in (x, y)]
+    weak = [
+        operands.dtype_of(v).type().item() if numbers.is_python(v) else operands.dtype_of(v)
+        for v in (x, y)
+    ]
     dtype, flag = np.result_type(*weak), np.dtype(bool)
-    inputs = [operands.cast(b, x, dtype), operands.cast(b, y, dtype), operands.cast(b, condition, flag)]
+    inputs = [
+        operands.cast(b, x, dtype),
+        operands.cast(b, y, dtype),
+        operands.cast(b, condition, flag),
+    ]
     if any(isinstance(value, ArrayValue) for value in inputs):
         return operands.apply_rule(b, rules.where_fenced, dtype, inputs)
     return b.scalar(rules.where, types.Scalar(dtype), *inputs)

@@ -32,6 +32,7 @@ _FULL, _VALID = Constant("full"), Constant("valid")
 
 
 def _elements(b: Builder, vector: ArrayValue) -> list[Value] | None:
+    """The elements of a short vector, one by one."""
     count = vector.shape[0].number
     if count is None or not 0 < count <= MAX_UNROLLED:
         return None
@@ -74,7 +75,7 @@ def _correlation(b: Builder, a: Abstract, v: Abstract, mode: Abstract, reverses:
     dtype = np.result_type(*(vector.dtype for vector in vectors))
     if dtype.kind != "f" or name not in ("full", "same", "valid"):
         raise Decline("this correlation has no native form")
-    signal, weights = (operands.cast(b, vector, dtype) for vector in vectors)
+    signal, weights = vectors
     if reverses and (b.failed("signal is longer") or weights.shape[0].at_least(signal.size + 1)):
         signal, weights = weights, signal
         b.require(b.at_least(signal.size, weights.size + 1), "weights are longer")
@@ -90,8 +91,9 @@ def _correlation(b: Builder, a: Abstract, v: Abstract, mode: Abstract, reverses:
         "full": (length + taps - 1, taps - 1),
     }[name]
     if name == "valid" and (listed := _elements(b, weights)) is not None:
-        return _sum_of_windows(b, signal, listed, count)
-    signal, weights = (laid_out(b, vector, [0]) for vector in (signal, weights))
+        factors = [operands.cast(b, weight, dtype) for weight in listed]
+        return _sum_of_windows(b, operands.cast(b, signal, dtype), factors, count)
+    signal, weights = (laid_out(b, operands.cast(b, x, dtype), [0]) for x in (signal, weights))
     result = blank(b, [count], dtype)
     fill(b, ops.CORRELATE, result, [result, signal, weights, shift])
     return result

@@ -80,7 +80,12 @@ def _is_rising(edges: Any) -> bool:
 
 @entry(np.interp)
 def interp(
-    b: Builder, x: Abstract, xp: Abstract, fp: Abstract, left: Abstract = NONE, right: Abstract = NONE
+    b: Builder,
+    x: Abstract,
+    xp: Abstract,
+    fp: Abstract,
+    left: Abstract = NONE,
+    right: Abstract = NONE,
 ) -> Any:
     points, values = (operands.cast(b, real_vector(b, each), _FLOAT64) for each in (xp, fp))
     b.same_extent(points.shape[0], values.shape[0], "raise")
@@ -100,7 +105,9 @@ def _has_equal_bins(b: Builder, a: Abstract, bins: Abstract = _TEN, range: Abstr
     if not isinstance(a, ArrayValue) or not a.ndim or a.dtype not in (_FLOAT64, _INT64):
         return False
     parts = b.parts(range)
-    is_pair = parts is not None and parts.kind in (kinds.TUPLE, kinds.LIST) and len(parts.items) == 2
+    is_pair = (
+        parts is not None and parts.kind in (kinds.TUPLE, kinds.LIST) and len(parts.items) == 2
+    )
     is_real = is_pair and all(b.type_of(x) in (types.INT, types.FLOAT) for x in parts.items)  # type: ignore[union-attr]
     return b.type_of(bins) == types.INT and (range == NONE or is_real)
 

@@ -66,7 +66,11 @@ def _rows_last(order: Sequence[int], axis: int) -> list[int]:
 
 
 def _flattened(b: Builder, array: ArrayValue) -> ArrayValue:
-    return array if array.ndim == 1 else b.call(np.ndarray.ravel, laid_out(b, array, range(array.ndim)))
+    return (
+        array
+        if array.ndim == 1
+        else b.call(np.ndarray.ravel, laid_out(b, array, range(array.ndim)))
+    )
 
 
 def _along(b: Builder, array: ArrayValue, axis: Abstract) -> tuple[ArrayValue, int]:
@@ -77,7 +81,9 @@ def _along(b: Builder, array: ArrayValue, axis: Abstract) -> tuple[ArrayValue, i
     return array, operands.axis_argument(b, axis, array.ndim)
 
 
-def _sort_function(b: Builder, dtype: Dtype, kind: Abstract, stable: Abstract, indirect: bool) -> int:
+def _sort_function(
+    b: Builder, dtype: Dtype, kind: Abstract, stable: Abstract, indirect: bool
+) -> int:
     name, wanted = b.constant(kind, "the kind of sort"), b.constant(stable, "stable")
     if not isinstance(name, str | None) or name not in _IS_STABLE or None not in (name, wanted):
         raise Decline("this kind of sort has no native form")
@@ -88,7 +94,12 @@ def _sort_function(b: Builder, dtype: Dtype, kind: Abstract, stable: Abstract, i
 
 @on_array(np.sort)
 def sort(
-    b: Builder, a: ArrayValue, axis: Abstract = _LAST, kind: Abstract = NONE, *, stable: Abstract = NONE
+    b: Builder,
+    a: ArrayValue,
+    axis: Abstract = _LAST,
+    kind: Abstract = NONE,
+    *,
+    stable: Abstract = NONE,
 ) -> Any:
     array, along = _along(b, a, axis)
     function, order = _sort_function(b, a.dtype, kind, stable, False), operands.kept_order(array)
@@ -99,7 +110,12 @@ def sort(
 
 @on_array(np.ndarray.sort)
 def sort_in_place(
-    b: Builder, a: ArrayValue, axis: Abstract = _LAST, kind: Abstract = NONE, *, stable: Abstract = NONE
+    b: Builder,
+    a: ArrayValue,
+    axis: Abstract = _LAST,
+    kind: Abstract = NONE,
+    *,
+    stable: Abstract = NONE,
 ) -> Any:
     along = operands.axis_argument(b, axis, a.ndim)
     if a.strides[along] != 1 or not a.type.is_dense or not a.type.writeable:
@@ -110,7 +126,12 @@ def sort_in_place(
 
 @on_array(np.argsort, np.ndarray.argsort)
 def argsort(
-    b: Builder, a: ArrayValue, axis: Abstract = _LAST, kind: Abstract = NONE, *, stable: Abstract = NONE
+    b: Builder,
+    a: ArrayValue,
+    axis: Abstract = _LAST,
+    kind: Abstract = NONE,
+    *,
+    stable: Abstract = NONE,
 ) -> Any:
     array, along = _along(b, a, axis)
     function, order = _sort_function(b, a.dtype, kind, stable, True), range(array.ndim)
@@ -171,7 +192,9 @@ def scrambled_rows(b: Builder, a: ArrayValue, axis: Abstract) -> Any:
 
 
 @entry(_neighbours)
-def neighbours(b: Builder, rows: ArrayValue, axis: Abstract, rank: Value, keepdims: Abstract) -> Any:
+def neighbours(
+    b: Builder, rows: ArrayValue, axis: Abstract, rank: Value, keepdims: Abstract
+) -> Any:
     along = 0 if axis == NONE else operands.axis_argument(b, axis, rows.ndim)
     b.in_range(rank, rows.shape[along], "raise")
     shape = [1 if each == along else extent for each, extent in enumerate(rows.shape)]
