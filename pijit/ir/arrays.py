@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pijit.ir.symbolic import Index, Sym, product
 from pijit.ir.types import ANY, DENSE, INT, ZERO, Array, Type
 from pijit.ir.values import Value
+
+if TYPE_CHECKING:
+    from pijit.ir.graph import Node
 
 Shape = tuple[Sym, ...]
 MAX_STRIDE = 2**48
@@ -58,9 +61,25 @@ class ArrayValue(Value):
             (stride * start for stride, start in zip(base.strides, starts, strict=False)),
             base.offset,
         )
-        return moved * (base.dtype.itemsize // self.dtype.itemsize) + self.node.attrs.get(
-            "imaginary", 0
-        )
+        parts = base.dtype.itemsize // self.dtype.itemsize
+        return moved * parts + self.node.attrs.get("imaginary", 0)
+
+
+def is_new(root: Value) -> bool:
+    """Whether the graph makes this array, so that nothing older shares its memory."""
+    return root.node is not None and (root.node.op.is_array or root.node.op.name == "allocate")
+
+
+def position_in_base(view: Node, index: Sequence[Any]) -> list[Any]:
+    """Where a position in a `view` lies in its base. None stands for an unknown coordinate."""
+    count = view.inputs[0].ndim
+    inner: list[Any] = [Sym.of(start) for start in view.inputs[1 : 1 + count]]
+    moves = zip(view.attrs["axes"], view.inputs[1 + count :], index, strict=True)
+    for along, step, position in moves:
+        for axis in along:
+            is_known = position is not None and inner[axis] is not None
+            inner[axis] = inner[axis] + position * step if is_known else None
+    return inner
 
 
 def strided(

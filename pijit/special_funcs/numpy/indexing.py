@@ -15,14 +15,15 @@ import numpy as np
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline, Parts
-from pijit.ir import types
+from pijit.ir import arrays, types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import INT, Scalar
-from pijit.ir.values import NONE, Constant, Value
+from pijit.ir.values import NONE, Constant, Value, range_of
 from pijit.ops import arrays as ops
+from pijit.ops.elementwise import Rule
 from pijit.special_funcs import numbers
-from pijit.special_funcs.numpy import masks, operands
+from pijit.special_funcs.numpy import gathers, masks, operands
 from pijit.special_funcs.numpy.views import on_array
 
 _ALL = Parts(kinds.SLICE, None, (NONE,) * 3)
@@ -59,11 +60,8 @@ def _item(b: Builder, item: Abstract) -> Any:
     if numbers.is_number(item):
         return _index(b, item)
     found = operands.operand(b, item)
-    if (
-        not isinstance(found, ArrayValue)
-        or found.dtype.kind not in "biu"
-        or found.dtype == np.uint64
-    ):
+    is_mask = isinstance(found, ArrayValue) and found.dtype.kind == "b"
+    if not (is_mask or gathers.is_index_array(found)):
         raise Decline(f"an index of type {b.type_of(item)} has no native form")
     return found
 
@@ -140,7 +138,7 @@ def _slice(b: Builder, bounds: Parts, extent: Sym) -> tuple[Sym, Sym, Sym]:
         else (limit(start, 0), limit(stop, extent))
     )
     outside = Sym.of(-1).at_least(low) or low.at_least(high + 1) or high.at_least(extent + 1)
-    if outside or b.failed("slice is inside"):
+    if outside or _is_batch(low, high, extent) or b.failed("slice is inside"):
         high = high.minimum(extent).maximum(0)
         low = low.maximum(0).minimum(high)
     else:
@@ -150,53 +148,25 @@ def _slice(b: Builder, bounds: Parts, extent: Sym) -> tuple[Sym, Sym, Sym]:
     return high - 1 if backwards else low, (high - low + size - 1) // size, step
 
 
-def gather(
-    b: Builder, source: ArrayValue, indices: dict[int, Any], first: bool = False
-) -> ArrayValue:
-    """Index some axes by arrays that are in range. Their shape takes the place of the first."""
-    common = operands.broadcast_shape(b, list(indices.values()))
-    at = 0 if first else min(indices)
-    others = [axis for axis in range(source.ndim) if axis not in indices]
-    where = {axis: n + len(common) * (n >= at) for n, axis in enumerate(others)}
-    shape = [source.shape[axis] for axis in others]
-    shape[at:at] = common
-    order = [
-        *range(at, at + len(common)),
-        *(where[axis] for axis in operands.kept_order(source) if axis in where),
-    ]
-    along = [(n - at,) if at <= n < at + len(common) else () for n in range(len(shape))]
-    inputs = [
-        operands.view(b, operands.broadcast_to(b, index, common), along, shape)
-        for index in indices.values()
-    ]
-    axes = tuple(where.get(axis) for axis in range(source.ndim))
-    return operands.new_array(
-        b, ops.GATHER, [source, *inputs], source.dtype, shape, order, axes=axes
-    )
+def _is_batch(low: Sym, high: Sym, extent: Sym) -> bool:
+    """Whether it is like `x[i : i + size]` with `i` anywhere in `x`, so that the last is short."""
+    length = high - low
+    if length == 1 or extent.at_least(high) or any(atom.span for atom in length.atoms()):
+        return False
+    counter = low.plain()
+    return counter.span is not None and counter.span[1].at_least(extent - 1)
 
 
-def _checked(b: Builder, index: ArrayValue, extent: Sym) -> ArrayValue:
-    """An index array counted from the start, with CPython taking over if one is out of range."""
-    if list(index.type.moving) != sorted(index.type.moving):
-        raise Decline("the layout of the result follows that of the index")
-    wide = operands.cast(b, index, np.dtype(np.int64))
-    if index.dtype.kind == "u":
-        if (
-            index.dtype.itemsize == 1
-            and not b.failed("table is long enough")
-            and not Sym.of(255).at_least(extent)
-        ):
-            b.check(b.at_least(extent, 256), "table is long enough")
-            return wide
-    else:
-        wide = b.call(
-            np.where, b.call(operator.lt, wide, 0), b.call(operator.add, wide, extent), wide
-        )
-    beyond = b.call(
-        operator.ge, operands.cast(b, wide, np.dtype(np.uint64)), b.call(np.uint64, extent)
-    )
-    b.check(b.negate(numbers.convert(b, b.call(np.any, beyond), types.BOOL)), "raise")
-    return wide
+def _positions(b: Builder, source: ArrayValue, chosen: _Selection) -> dict[int, ArrayValue]:
+    """For each axis that arrays index, the positions along it, in range."""
+    indices = {}
+    for axis, item in chosen.arrays.items():
+        with b.detailed(axis):
+            if item.dtype.kind == "b":
+                indices |= dict(enumerate(masks.positions(b, source, axis, item), axis))
+            else:
+                indices[axis] = gathers.checked(b, item, source.shape[axis])
+    return indices
 
 
 @on_array(operator.getitem)
@@ -207,13 +177,7 @@ def get_item(b: Builder, array: ArrayValue, index: Abstract) -> Any:
     source = chosen.view(b, array)
     if not chosen.arrays:
         return source
-    indices = {}
-    for axis, item in chosen.arrays.items():
-        if item.dtype.kind == "b":
-            indices |= dict(enumerate(masks.positions(b, source, axis, item), axis))
-        else:
-            indices[axis] = _checked(b, item, source.shape[axis])
-    result = gather(b, source, indices, not chosen.adjacent)
+    result = gathers.gather(b, source, _positions(b, source, chosen), not chosen.adjacent)
     (axis, item), *more = chosen.arrays.items()
     if item.dtype.kind == "b" and not more and chosen.adjacent:
         masks.remember(b, result, source, axis, item)
@@ -226,13 +190,11 @@ def stored(b: Builder, value: Abstract, target: ArrayValue) -> Any:
     if source is None:
         raise Decline(f"storing a {b.type_of(value)} has no native form")
     kind = operands.dtype_of(source).kind
-    if b.parts(value) and target.dtype.kind in "iu" and kind != "b":
+    if b.class_of(value) in (list, tuple) and target.dtype.kind in "iu" and kind != "b":
         # Each item of a sequence has to fit, as if it were stored alone.
-        source = b.call(np.array, value, target.dtype)
+        source = operands.native(b, np.array, value, target.dtype)
     elif not isinstance(source, ArrayValue) and kind in "iu" and target.dtype.kind in "iu":
-        b.require(
-            numbers.within(b, source, *numbers.range_of(Scalar(target.dtype))), "fits the dtype"
-        )
+        b.require(numbers.within(b, source, *range_of(Scalar(target.dtype))), "fits the dtype")
     return operands.cast(b, source, target.dtype)
 
 
@@ -245,27 +207,44 @@ def set_item(b: Builder, array: ArrayValue, index: Abstract, value: Abstract) ->
     if chosen.is_element:
         if isinstance(source, ArrayValue):
             return NotImplemented
-        b.wrote(b.node(ops.STORE, [array, source, *chosen.starts]), epoch=array.root.epoch)
+        operands.wrote(b, b.node(ops.STORE, [array, source, *chosen.starts]))
         return NONE
     target = chosen.view(b, array)
-    if chosen.arrays:
-        (axis, item), *more = chosen.arrays.items()
-        if more or item.dtype.kind != "b" or not chosen.adjacent:
-            raise Decline("it scatters")
-        masks.assign(b, target, axis, item, source)
-    elif not _is_same_view(source, target):  # as after `a[1:] += x`
-        operands.assign(b, target, source)
+    if not chosen.arrays:
+        while isinstance(source, ArrayValue) and source.ndim > target.ndim and source.shape[0] == 1:
+            source = operands.operand(b, get_item(b, source, Constant(0)))
+        if not _is_same_view(source, target):  # as after `a[1:] += x`
+            operands.assign(b, target, source)
+        return NONE
+    (axis, item), *more = chosen.arrays.items()
+    if not more and item.dtype.kind == "b":
+        if chosen.adjacent and masks.assign(b, target, axis, item, source):
+            return NONE
+        if item.ndim == array.ndim and isinstance(source, ArrayValue):
+            # NumPy has a separate way for this, with its own errors and no care for overlap.
+            if source.ndim > 1 or not arrays.is_new(source.root) and not arrays.is_new(array.root):
+                raise Decline("the values may overlap the target")
+            if source.root is array.root:
+                raise Decline("the values overlap the target")
+    gathers.scatter(b, target, _positions(b, target, chosen), source, not chosen.adjacent)
     return NONE
+
+
+def combine_at(b: Builder, rule: Rule, array: ArrayValue, index: Abstract, source: Value) -> None:
+    """`ufunc.at`, with a source that has the array's dtype."""
+    chosen = _select(b, array, index)
+    if not chosen.arrays:
+        raise Decline("no index is an array")
+    target = chosen.view(b, array)
+    indices = _positions(b, target, chosen)
+    gathers.scatter(b, target, indices, source, not chosen.adjacent, rule, rule.name)
 
 
 def _is_same_view(source: Value, target: ArrayValue) -> bool:
     if not isinstance(source, ArrayValue) or source.root is not target.root:
         return False
-    return (source.offset, source.shape, source.strides) == (
-        target.offset,
-        target.shape,
-        target.strides,
-    )
+    same_start = source.offset == target.offset and source.dtype == target.dtype
+    return same_start and (source.shape, source.strides) == (target.shape, target.strides)
 
 
 @on_array(np.ndarray.fill)

@@ -9,19 +9,21 @@ computed over the whole of `x` instead, with the elements outside the mask switc
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from pijit.abstract.builder import Builder
-from pijit.abstract.values import Decline
+from pijit.abstract.values import make_tuple
 from pijit.ir import arrays, graph, types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
 from pijit.ops import control
-from pijit.special_funcs.numpy import operands
+from pijit.special_funcs.numpy import operands, views
+from pijit.special_funcs.numpy.views import on_elements
 
-_POSITIONS = types.Array(np.dtype(np.int64), (None,), (0,), (types.ANY,))
 MAX_DEPTH = 40
 
 
@@ -29,20 +31,23 @@ def spread(b: Builder, array: ArrayValue, axis: int, mask: ArrayValue) -> ArrayV
     """The mask in the shape of the array whose axes from `axis` on it indexes."""
     for position, extent in enumerate(mask.shape):
         b.same_extent(array.shape[axis + position], extent, "raise")
-    along = [(n - axis,) if axis <= n < axis + mask.ndim else () for n in range(array.ndim)]
-    return operands.view(b, mask, along, array.shape)
+    return operands.along(b, mask, axis, array.shape)
 
 
 def positions(b: Builder, array: ArrayValue, axis: int, mask: ArrayValue) -> list[ArrayValue]:
     spread(b, array, axis, mask)
-    found = b.emit(ops.NONZERO, [mask], types.Tuple((_POSITIONS,) * mask.ndim))
-    vectors = [b.emit(control.ITEM, [found], _POSITIONS, position=0)]
+    return _nonzero(b, mask)
+
+
+def _nonzero(b: Builder, mask: ArrayValue) -> list[ArrayValue]:
+    # The vectors for several axes are the columns of one matrix.
+    step = types.DENSE if mask.ndim == 1 else types.ANY
+    kind = types.Array(operands.INT64, (None,), (0,), (step,))
+    found = b.emit(ops.NONZERO, [mask], types.Tuple((kind,) * mask.ndim))
+    vectors = [b.emit(control.ITEM, [found], kind, position=0)]
     for position in range(1, mask.ndim):
-        vectors.append(
-            b.emit(
-                control.ITEM, [found], arrays.fresh(_POSITIONS, vectors[0].shape), position=position
-            )
-        )
+        vector = arrays.fresh(kind, vectors[0].shape)
+        vectors.append(b.emit(control.ITEM, [found], vector, position=position))
     return vectors
 
 
@@ -58,6 +63,8 @@ def origin(b: Builder, value: Value, depth: int = 0) -> tuple[ArrayValue, int, A
         return b.state.reads["picked", value][0]
     node = value.node
     if node is None or node.op is not ops.MAP or node.snapshot is not None or depth > MAX_DEPTH:
+        return None
+    if ("untouched", value) not in b.state.reads:
         return None
     first, *others = [
         origin(b, each, depth + 1)
@@ -93,24 +100,27 @@ def expand(b: Builder, value: Value, mask: ArrayValue) -> ArrayValue:
     return whole(value)  # type: ignore[return-value]
 
 
-def assign(b: Builder, target: ArrayValue, axis: int, mask: ArrayValue, source: Value) -> None:
-    """`target[..., mask] = source`."""
+def assign(b: Builder, target: ArrayValue, axis: int, mask: ArrayValue, source: Value) -> bool:
+    """`target[..., mask] = source`, if that can be done without the mask's positions."""
     whole = spread(b, target, axis, mask)
     trailing = target.ndim - axis - mask.ndim
     if isinstance(source, ArrayValue) and source.ndim > trailing:
         found = origin(b, source)
-        if (
-            found is None
-            or found[1] != axis
-            or found[2] is not mask
-            or found[0].ndim != target.ndim
-        ):
-            raise Decline("it scatters")
-        if any(
-            (mine == 1) != (its == 1)
-            for mine, its in zip(target.shape, found[0].shape, strict=True)
-        ):
-            raise Decline("it scatters")
+        if found is None or found[1] != axis or found[2] is not mask:
+            return False
+        if [extent == 1 for extent in target.shape] != [extent == 1 for extent in found[0].shape]:
+            return False
         operands.broadcast_to(b, found[0], target.shape)
         source = expand(b, source, whole)
     operands.assign(b, target, source, whole)
+    return True
+
+
+@on_elements(np.nonzero, np.ndarray.nonzero, np.where)
+def nonzero(b: Builder, a: ArrayValue, /) -> Any:
+    return make_tuple(_nonzero(b, operands.cast(b, a, np.dtype(bool))))
+
+
+@on_elements(np.flatnonzero)
+def flat_nonzero(b: Builder, a: ArrayValue) -> Any:
+    return _nonzero(b, views.flat(b, operands.cast(b, a, np.dtype(bool))))[0]

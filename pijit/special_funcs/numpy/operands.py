@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pijit.abstract import values as kinds
-from pijit.abstract.builder import Builder
+from pijit.abstract.builder import Builder, abstract
 from pijit.abstract.values import Abstract, Decline
 from pijit.ir import arrays, types
 from pijit.ir.arrays import ArrayValue, Shape
-from pijit.ir.graph import Node, Op
+from pijit.ir.graph import MEMORY, Node, Op
 from pijit.ir.symbolic import Index, Sym
-from pijit.ir.types import BOOL, ZERO, Scalar
+from pijit.ir.types import BOOL, DENSE, ZERO, Scalar
 from pijit.ir.values import Constant, Value, range_of
 from pijit.ops import arrays as ops
 from pijit.ops import control, elementwise, objects
 from pijit.ops.elementwise import Dtype, Rule
-from pijit.special_funcs import numbers, purity
+from pijit.special_funcs import numbers, purity, table
+
+INT64 = np.dtype(np.int64)
+# NumPy gets to decide about larger requests, so that its error reaches the user's handlers.
+_MEMORY_BYTES = 1 << (os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")).bit_length() - 1
 
 
 def operand(b: Builder, value: Abstract) -> Value | None:
@@ -28,13 +33,27 @@ def operand(b: Builder, value: Abstract) -> Value | None:
         return value if value.ndim else b.emit(ops.LOAD, [value], Scalar(value.dtype))
     if numbers.is_number(value):
         return value
-    parts = b.parts(value)
-    if parts is not None and parts.kind in (kinds.LIST, kinds.TUPLE) and purity.is_inert(b, value):
-        made = b.call(np.array, value)
-        if not isinstance(made, ArrayValue):
-            raise Decline("the sequence does not make a numeric array")
-        return made
+    if b.class_of(value) in (list, tuple) and purity.is_numeric_data(b, value):
+        return native(b, np.array, value)
     return None
+
+
+def array_operand(b: Builder, value: Abstract) -> ArrayValue:
+    """An array with axes."""
+    found = operand(b, value)
+    if not isinstance(found, ArrayValue):
+        raise Decline(f"a {b.type_of(value)} is not an array with axes")
+    return found
+
+
+def native(b: Builder, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """A call that is one step of an operation, and of no use to it if Python has to make it."""
+    given = {name: abstract(value) for name, value in kwargs.items()}
+    resolved = [b.state.resolve(abstract(arg)) for arg in args]
+    result = table.apply(b, table.lookup(Constant(function)), resolved, given)
+    if not (isinstance(result, ArrayValue) or numbers.is_number(result)):
+        raise Decline(f"`{function.__name__}` has no native form for these operands")
+    return result
 
 
 def dtype_of(value: Value) -> Dtype:
@@ -57,21 +76,63 @@ def dtype_argument(b: Builder, value: Abstract, default: Dtype) -> Dtype:
 
 
 def axis_argument(b: Builder, value: Abstract, ndim: int) -> int:
-    return _axis(b, b.constant(value, "the axis"), ndim)
+    return _axis(b.constant(value, "the axis"), ndim)
 
 
 def axes_argument(b: Builder, value: Abstract, ndim: int) -> tuple[int, ...]:
     given = b.constant(value, "the axis")
     if given is None:
         return tuple(range(ndim))
-    axes = tuple(_axis(b, each, ndim) for each in (given if type(given) is tuple else (given,)))
+    axes = tuple(_axis(each, ndim) for each in (given if type(given) is tuple else (given,)))
     return axes if len(set(axes)) == len(axes) else b.exit()
 
 
-def _axis(b: Builder, axis: Any, ndim: int) -> int:
+def _axis(axis: Any, ndim: int) -> int:
     if not isinstance(axis, int | np.integer) or type(axis) is bool or not -ndim <= axis < ndim:
         raise Decline("the axis is not valid")
     return int(axis) % ndim
+
+
+def flag(b: Builder, value: Abstract, name: str) -> bool:
+    given = b.constant(value, name)
+    if not isinstance(given, int | np.bool_):
+        raise Decline(f"`{name}` is not a bool")
+    return bool(given)
+
+
+# What NumPy would make
+
+
+def probe(function: Callable[..., Any], *values: Value) -> Any:
+    """Call NumPy on tiny arrays that have the dtypes and layouts of these.
+
+    That tells the dtype and layout of its result, whatever rules this version of NumPy follows.
+    """
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("error")
+            return function(*map(_stand_in, values))
+    except (TypeError, ValueError, IndexError, OverflowError, Warning) as error:
+        raise Decline(f"NumPy objects: {error}") from None
+
+
+def _stand_in(value: Value) -> Any:
+    kind: Any = value.type
+    if not isinstance(value, ArrayValue):
+        return value.value if isinstance(value, Constant) else kind.cls(0)
+    shape = [1 if extent == 1 else 3 for extent in value.shape]
+    strides, step = [0] * value.ndim, 1
+    for axis in reversed(kind.moving):
+        strides[axis] = step * kind.dtype.itemsize * (1 if kind.steps[axis] == DENSE else 2)
+        step = 3 * strides[axis] // kind.dtype.itemsize
+    return np.ndarray(shape, kind.dtype, np.zeros(step, kind.dtype), strides=strides)
+
+
+def order_of(array: np.ndarray[Any, Any]) -> list[int]:
+    """The axes of a dense array, slowest first. Those of one element stay where they are."""
+    moving = [axis for axis in range(array.ndim) if array.shape[axis] != 1]
+    ranked = iter(sorted(moving, key=lambda axis: -abs(array.strides[axis])))
+    return [next(ranked) if axis in moving else axis for axis in range(array.ndim)]
 
 
 # Views
@@ -85,6 +146,7 @@ def view(
     starts: Sequence[Index] | None = None,
     steps: Sequence[Index] | None = None,
     writeable: bool = True,
+    **attrs: Any,
 ) -> ArrayValue:
     """Each new axis moves by its step along the axes of `base` that `axes` gives for it."""
     starts, steps = starts or [0] * base.ndim, steps or [1] * len(axes)
@@ -93,10 +155,27 @@ def view(
         for along, step in zip(axes, steps, strict=True)
     ]
     moving = [new for new, along in enumerate(axes) if along]
-    ranked = iter(sorted(moving, key=lambda new: base.type.order.index(axes[new][0])))
+    ranked = iter(sorted(moving, key=lambda new: min(map(base.type.order.index, axes[new]))))
     order = [next(ranked) if along else new for new, along in enumerate(axes)]
     result = arrays.strided(base.dtype, shape, strides, order, writeable and base.type.writeable)
-    return b.emit(ops.VIEW, [base, *starts, *steps], result, axes=tuple(axes))
+    return b.emit(ops.VIEW, [base, *starts, *steps], result, axes=tuple(axes), **attrs)
+
+
+def permute(b: Builder, array: ArrayValue, axes: Sequence[int]) -> ArrayValue:
+    return view(b, array, [(axis,) for axis in axes], [array.shape[axis] for axis in axes])
+
+
+def section(b: Builder, array: ArrayValue, axis: int, start: Index, length: Index) -> ArrayValue:
+    """A stretch of one axis, which the caller knows to lie inside."""
+    shape = [length if n == axis else extent for n, extent in enumerate(array.shape)]
+    starts = [start if n == axis else 0 for n in range(array.ndim)]
+    return view(b, array, [(n,) for n in range(array.ndim)], shape, starts)
+
+
+def along(b: Builder, array: ArrayValue, axis: int, shape: Sequence[Index]) -> ArrayValue:
+    """An array stretched to `shape`, with its first axis at `axis`."""
+    axes = [(n - axis,) if axis <= n < axis + array.ndim else () for n in range(len(shape))]
+    return view(b, array, axes, shape)
 
 
 def broadcast_shape(b: Builder, values: Sequence[Value]) -> Shape:
@@ -116,6 +195,8 @@ def broadcast_to(b: Builder, value: Value, shape: Shape) -> Any:
     if not isinstance(value, ArrayValue):
         return value
     if value.ndim > len(shape):
+        if any(extent.bounds[0] > 1 for extent in value.shape[: value.ndim - len(shape)]):
+            b.exit()
         raise Decline("the shapes do not match")
     added = len(shape) - value.ndim
     axes: list[tuple[int, ...]] = [()] * added
@@ -167,28 +248,63 @@ def new_array(
     **attrs: Any,
 ) -> Any:
     result = arrays.dense(dtype, shape, order)
+    if any(frame.program.instrs[frame.index].handled for frame in b.state.frames):
+        # A kernel cannot take a MemoryError to a handler.
+        if not any(isinstance(each, ArrayValue) and each.type.is_dense for each in inputs):
+            checked_shape(b, result.shape, dtype)
     b.node(op, inputs, result, **attrs)
     result.epoch = b.state.checkpoint
+    if op.is_array:
+        b.state.reads["untouched", result] = True, MEMORY
     return result
 
 
+def checked_shape(b: Builder, shape: Sequence[Index], dtype: Dtype) -> Shape:
+    """The shape of a new array, with NumPy taking over if there can be no such array."""
+    extents = tuple(map(Sym.of, shape))
+    size: Value = Constant(dtype.itemsize)
+    for extent in extents:
+        b.in_range(extent, arrays.max_extent(len(extents)), "raise")
+        size = numbers.multiply(b, size, extent.plain())
+    b.check(b.at_least(_MEMORY_BYTES, size), "raise")
+    return extents
+
+
+def iota(b: Builder, length: Index, start: Index = 0, step: Index = 1) -> ArrayValue:
+    return new_array(b, ops.IOTA, [start, step], INT64, [length])
+
+
+def on_indices(b: Builder, rule: Rule, *values: Index) -> ArrayValue:
+    """`rule` on arrays of positions and on polynomials."""
+    given = [v if isinstance(v, ArrayValue) else Sym.of(v).plain() for v in values]
+    is_test = rule.name.startswith(("less", "greater", "equal"))
+    return apply_rule(b, rule, np.dtype(bool) if is_test else INT64, given)
+
+
+def only_warns(b: Builder) -> bool:
+    """Whether floating-point errors cannot raise here. A guard keeps the answer true."""
+    site = b.session.feedback.site("quiet", "floating-point errors only warn")
+    if site.failures:
+        return False
+    quiet = b.session.memory["quiet"]
+    now = b.emit(objects.QUIET, [], BOOL)
+    b.emit(control.CHECK, [now if quiet else b.negate(now)], site=site, guard=True)
+    return quiet
+
+
 def may_warn(b: Builder, node: Node, flags: int, name: str) -> None:
-    """Arrange for the floating-point errors of an array operation to reach the user.
+    """Arrange for the floating-point errors of the latest array operation to reach the user.
 
     Usually they can only warn, which a fused kernel does for all of its operations at once. If
-    they could raise, the operation gets a kernel of its own, and leaves it to NumPy to do so.
+    they could raise, the kernel exits instead, and leaves it to NumPy to do so.
     """
     if not flags:
         return
-    site = b.session.feedback.site("quiet", "floating-point errors only warn")
-    quiet = b.session.memory["quiet"]
-    if not site.failures:
-        b.region.nodes.pop()
-        now = b.emit(objects.QUIET, [], BOOL)
-        b.emit(control.CHECK, [now if quiet else b.negate(now)], site=site, guard=True)
-        b.region.nodes.append(node)
+    b.region.nodes.pop()
+    quiet = only_warns(b)
+    b.region.nodes.append(node)
     node.attrs["warns"] = (flags, name)
-    if site.failures or not quiet:
+    if not quiet:
         b.rely_on("no floating-point error")
         node.snapshot, node.attrs["site"] = b.snapshot(), b.site("no floating-point error")
 
@@ -231,8 +347,8 @@ def cast(b: Builder, value: Value, dtype: Dtype) -> Any:
 
 def _require_no_overflow(b: Builder, value: Value, dtype: Dtype) -> None:
     narrowed = numbers.convert(b, value, Scalar(dtype))
-    if isinstance(value, Constant):
-        fits: Value = Constant(bool(np.isfinite(narrowed.value) or not np.isfinite(value.value)))  # type: ignore[attr-defined]
+    if isinstance(value, Constant) and isinstance(narrowed, Constant):
+        fits: Value = Constant(bool(np.isfinite(narrowed.value) or not np.isfinite(value.value)))
     else:
         before, after = (b.scalar(elementwise.isinf, BOOL, each) for each in (value, narrowed))
         fits = b.scalar(elementwise.equal, BOOL, before, after)
@@ -244,4 +360,9 @@ def assign(b: Builder, target: ArrayValue, source: Value, mask: ArrayValue | Non
     if not target.type.writeable:
         raise Decline("the array is read-only")
     inputs = [target, broadcast_to(b, source, target.shape), *([] if mask is None else [mask])]
-    b.wrote(b.node(ops.ASSIGN, inputs, masked=mask is not None), epoch=target.root.epoch)
+    wrote(b, b.node(ops.ASSIGN, inputs, masked=mask is not None))
+
+
+def wrote(b: Builder, node: Node) -> None:
+    """Note that a node has written to its first operand."""
+    b.wrote(node, epoch=node.inputs[0].root.epoch)

@@ -1,7 +1,14 @@
-"""Sums, products, extrema and the statistics that are built from them."""
+"""Sums, products, extrema and scans, and the statistics that are built from them.
+
+There is one primitive for reducing and one for scanning. The rest is composed of them, and fusion
+keeps a row in cache between the steps:
+
+    a.argmax(1)   ->   peak = max(a, 1);  min(where(a == peak or a != a, column, n), 1)
+"""
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -18,18 +25,37 @@ from pijit.ops import arrays as ops
 from pijit.ops import elementwise as rules
 from pijit.ops.elementwise import Dtype, Rule
 from pijit.special_funcs import numbers
-from pijit.special_funcs.numpy import masks, operands
-from pijit.special_funcs.numpy.views import on_array
+from pijit.special_funcs.numpy import indexing, masks, operands, views
+from pijit.special_funcs.numpy.operands import INT64
+from pijit.special_funcs.numpy.views import ONE, ZERO, on_elements
+from pijit.special_funcs.table import entry
 
-_BOOL, _INT64, _FLOAT64 = map(np.dtype, (bool, np.int64, np.float64))
+_BOOL, _FLOAT64 = np.dtype(bool), np.dtype(np.float64)
+_EXTREMA = (rules.maximum, rules.minimum)
+_LOGICAL = {
+    np.logical_and: rules.bitwise_and,
+    np.logical_or: rules.bitwise_or,
+    np.logical_xor: rules.bitwise_xor,
+}
+# The ufuncs that are associative and have an identity.
+_COMBINING: dict[np.ufunc, Rule] = _LOGICAL | {
+    getattr(np, rule.name): rule for rule in (rules.add, rules.multiply, *_EXTREMA, *_LOGICAL.values())
+}
 
 
 def reduce(
-    b: Builder, rule: Rule, array: ArrayValue, axes: tuple[int, ...], keepdims: bool
+    b: Builder,
+    rule: Rule,
+    array: ArrayValue,
+    axes: tuple[int, ...],
+    keepdims: bool,
+    may_be_empty: bool = False,
 ) -> Value:
     """`rule` over some axes of an array that already has the dtype of the result."""
+    if array.dtype.kind not in rule.kinds or (array.dtype.kind, array.dtype.itemsize) == ("f", 2):
+        raise Decline(f"`{rule.name}` has no native reduction for {array.dtype}")
     inputs: list[Value] = [array]
-    if rule in (rules.maximum, rules.minimum):
+    if rule in _EXTREMA and not may_be_empty:
         for axis in axes:
             b.check(b.at_least(array.shape[axis], 1), "raise")
     elif len(axes) == array.ndim and not keepdims and (found := masks.origin(b, array)):
@@ -39,20 +65,13 @@ def reduce(
     kept = [axis for axis in range(array.ndim) if keepdims or axis not in axes]
     result: Value = Value(Scalar(array.dtype))
     if kept and len(inputs) == 1:
-        order = [
-            kept.index(axis) for axis in operands.result_order([array], array.ndim) if axis in kept
-        ]
-        result = arrays.dense(
-            array.dtype, [1 if axis in axes else array.shape[axis] for axis in kept], order
-        )
-        result.epoch = b.state.checkpoint
+        order = [kept.index(n) for n in operands.result_order([array], array.ndim) if n in kept]
+        shape = [1 if axis in axes else array.shape[axis] for axis in kept]
+        made = result = arrays.dense(array.dtype, shape, order)
+        made.epoch = b.state.checkpoint
     node = b.node(ops.REDUCE, inputs, result, rule=rule, axes=axes, masked=len(inputs) > 1)
     operands.may_warn(b, node, rules.flags_of(rule, array.dtype, array.dtype), "reduce")
     return result
-
-
-def _widened(dtype: Dtype) -> Dtype:
-    return dtype if dtype.kind in "fc" else np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
 
 
 def _options(
@@ -61,11 +80,44 @@ def _options(
     axes = operands.axes_argument(b, axis, array.ndim)
     if not axes:
         raise Decline("it reduces over no axis")
-    return axes, bool(b.constant(keepdims, "keepdims"))
+    return axes, operands.flag(b, keepdims, "keepdims")
 
 
-def _accumulation(name: str, rule: Rule) -> None:
-    @on_array(getattr(np, name), getattr(np.ndarray, name))
+def _working_array(b: Builder, ufunc: np.ufunc, array: ArrayValue, dtype: Abstract) -> ArrayValue:
+    """The array in the dtype in which a ufunc combines its elements."""
+    default = _BOOL if ufunc in _LOGICAL else array.dtype
+    if ufunc in (np.add, np.multiply) and default.kind in "biu":
+        default = np.dtype(np.uint64) if default.kind == "u" else INT64
+    wanted = operands.dtype_argument(b, dtype, default)
+    if ufunc in _LOGICAL and wanted != _BOOL:
+        raise Decline("a logical reduction has another dtype")
+    # With a complex identity, an infinite factor would give NaN in both parts.
+    if ufunc is np.multiply and wanted.kind == "c":
+        raise Decline("a complex product has no native form")
+    return operands.cast(b, array, wanted)
+
+
+def _reduce_with(
+    ufunc: np.ufunc,
+    b: Builder,
+    a: ArrayValue,
+    axis: Abstract = NONE,
+    dtype: Abstract = NONE,
+    *,
+    keepdims: Abstract = FALSE,
+    initial: Abstract | None = None,
+) -> Any:
+    rule, array = _COMBINING[ufunc], _working_array(b, ufunc, a, dtype)
+    if initial is not None and not (numbers.is_number(initial) and rule in (rules.add, *_EXTREMA)):
+        raise Decline("this initial value has no native form")
+    result = reduce(b, rule, array, *_options(b, a, axis, keepdims), initial is not None)
+    if initial is None:
+        return result
+    return operands.native(b, ufunc, indexing.stored(b, initial, array), result)
+
+
+def _accumulation(name: str, ufunc: np.ufunc) -> None:
+    @on_elements(getattr(np, name), getattr(np.ndarray, name))
     def accumulate(
         b: Builder,
         a: ArrayValue,
@@ -73,96 +125,257 @@ def _accumulation(name: str, rule: Rule) -> None:
         dtype: Abstract = NONE,
         *,
         keepdims: Abstract = FALSE,
+        initial: Abstract | None = None,
     ) -> Any:
-        wanted = operands.dtype_argument(b, dtype, _widened(a.dtype))
-        if rule is rules.multiply and wanted.kind in "fc":
-            return (
-                NotImplemented  # In another order, a product may overflow where NumPy's does not.
-            )
-        return reduce(b, rule, operands.cast(b, a, wanted), *_options(b, a, axis, keepdims))
+        return _reduce_with(ufunc, b, a, axis, dtype, keepdims=keepdims, initial=initial)
+
+    @on_elements(getattr(np, f"cum{name}"), getattr(np.ndarray, f"cum{name}"))
+    def running(b: Builder, a: ArrayValue, axis: Abstract = NONE, dtype: Abstract = NONE) -> Any:
+        if axis == NONE:
+            a, axis = views.flat(b, a), ZERO
+        return scan(b, ufunc, a, axis, dtype)
 
 
-def _selection(names: tuple[str, ...], rule: Rule, dtype: Dtype | None = None) -> None:
-    @on_array(*(getattr(np, name) for name in names), getattr(np.ndarray, names[0]))
+def _selection(names: tuple[str, ...], ufunc: np.ufunc) -> None:
+    @on_elements(*(getattr(np, name) for name in names), getattr(np.ndarray, names[0]))
     def select(
+        b: Builder,
+        a: ArrayValue,
+        axis: Abstract = NONE,
+        *,
+        keepdims: Abstract = FALSE,
+        initial: Abstract | None = None,
+    ) -> Any:
+        return _reduce_with(ufunc, b, a, axis, keepdims=keepdims, initial=initial)
+
+
+_accumulation("sum", np.add)
+_accumulation("prod", np.multiply)
+_selection(("max", "amax"), np.maximum)
+_selection(("min", "amin"), np.minimum)
+_selection(("any",), np.logical_or)
+_selection(("all",), np.logical_and)
+
+
+def scan(b: Builder, ufunc: np.ufunc, a: ArrayValue, axis: Abstract, dtype: Abstract) -> Any:
+    rule, array = _COMBINING[ufunc], _working_array(b, ufunc, a, dtype)
+    if array.dtype.kind not in rule.kinds:
+        raise Decline(f"`{rule.name}` has no native scan for {array.dtype}")
+    at = operands.axis_argument(b, axis, a.ndim)
+    order = None
+    if a.ndim > 1:
+        model = operands.probe(lambda x: ufunc.accumulate(x, at, array.dtype), a)
+        order = operands.order_of(model)
+    result = operands.new_array(b, ops.SCAN, [array], array.dtype, a.shape, order, rule=rule, axis=at)
+    operands.may_warn(b, result.node, rules.flags_of(rule, array.dtype, array.dtype), "accumulate")
+    return result
+
+
+# The methods of ufuncs
+
+
+def _combining(ufunc: Abstract) -> np.ufunc:
+    if not isinstance(ufunc, Constant) or ufunc.value not in _COMBINING:
+        raise Decline("this ufunc has no native reduction")
+    return ufunc.value
+
+
+@entry(np.ufunc.reduce)
+def reduce_method(
+    b: Builder,
+    ufunc: Abstract,
+    array: Abstract,
+    axis: Abstract = ZERO,
+    dtype: Abstract = NONE,
+    *,
+    keepdims: Abstract = FALSE,
+    initial: Abstract | None = None,
+) -> Any:
+    given = operands.array_operand(b, array)
+    return _reduce_with(_combining(ufunc), b, given, axis, dtype, keepdims=keepdims, initial=initial)
+
+
+@entry(np.ufunc.accumulate)
+def accumulate_method(
+    b: Builder,
+    ufunc: Abstract,
+    array: Abstract,
+    axis: Abstract = ZERO,
+    dtype: Abstract = NONE,
+    out: Abstract = NONE,
+) -> Any:
+    result = scan(b, _combining(ufunc), operands.array_operand(b, array), axis, dtype)
+    if out == NONE:
+        return result
+    if not isinstance(out, ArrayValue) or (out.dtype, out.ndim) != (result.dtype, result.ndim):
+        raise Decline("the output has another dtype or rank")
+    for mine, its in zip(out.shape, result.shape, strict=True):
+        b.same_extent(mine, its)
+    operands.assign(b, out, result)
+    return out
+
+
+@entry(np.ufunc.outer)
+def outer_method(b: Builder, ufunc: Abstract, first: Abstract, second: Abstract, /) -> Any:
+    if not isinstance(ufunc, Constant) or ufunc.value.nin != 2 or ufunc.value.signature:
+        return NotImplemented
+    left, right = (operands.array_operand(b, each) for each in (first, second))
+    column = views.with_axes(b, left, range(left.ndim, left.ndim + right.ndim))
+    return b.call(ufunc, column, right)
+
+
+@entry(np.ufunc.at)
+def at_method(b: Builder, ufunc: Abstract, a: Abstract, index: Abstract, value: Abstract, /) -> Any:
+    if not isinstance(a, ArrayValue) or not isinstance(ufunc, Constant):
+        return NotImplemented
+    rule = rules.subtract if ufunc.value is np.subtract else _COMBINING[_combining(ufunc)]
+    source = operands.operand(b, value)
+    if source is None or a.dtype.kind not in rule.kinds:
+        return NotImplemented
+    # Here a Python number counts as a whole array of its own dtype, so the loop may be wider.
+    common = np.result_type(a.dtype, operands.dtype_of(source))
+    wraps_alike = {common.kind, a.dtype.kind} <= {"i", "u"} and rule not in _EXTREMA
+    if (common != a.dtype and not wraps_alike) or (ufunc.value in _LOGICAL and common != _BOOL):
+        raise Decline("it computes in another dtype")
+    if rule is rules.multiply and common.kind == "c":
+        raise Decline("a complex product has no native form")
+    indexing.combine_at(b, rule, a, index, operands.cast(b, source, a.dtype))
+    return NONE
+
+
+# Positions and counts
+
+
+def _search(name: str, rule: Rule) -> None:
+    @on_elements(getattr(np, name), getattr(np.ndarray, name))
+    def search(
         b: Builder, a: ArrayValue, axis: Abstract = NONE, *, keepdims: Abstract = FALSE
     ) -> Any:
-        if dtype is None and a.dtype.kind == "c":
-            return NotImplemented
-        return reduce(
-            b, rule, operands.cast(b, a, dtype or a.dtype), *_options(b, a, axis, keepdims)
-        )
+        axes = tuple(range(a.ndim)) if axis == NONE else (operands.axis_argument(b, axis, a.ndim),)
+        found = b.call(operator.eq, a, reduce(b, rule, a, axes, len(axes) < a.ndim))
+        if a.dtype.kind == "f":
+            found = b.call(operator.or_, found, b.call(np.isnan, a))
+        steps = arrays.dense_strides([a.shape[n] for n in axes], range(len(axes)))
+        terms = [
+            operands.along(b, operands.iota(b, a.shape[n], 0, step), n, a.shape)
+            for n, step in zip(axes, steps, strict=True)
+        ]
+        positions = functools.reduce(functools.partial(operands.on_indices, b, rules.add), terms)
+        inputs = [positions, Constant(np.int64(2**63 - 1)), found]
+        order = operands.result_order([a], a.ndim)
+        candidates = operands.apply_rule(b, rules.where, INT64, inputs, order, a.shape)
+        first = reduce(b, rules.minimum, candidates, axes, operands.flag(b, keepdims, "keepdims"))
+        if isinstance(first, ArrayValue) and not first.type.is_contiguous:
+            return views.in_order(b, first)
+        return first
 
 
-_accumulation("sum", rules.add)
-_accumulation("prod", rules.multiply)
-_selection(("max", "amax"), rules.maximum)
-_selection(("min", "amin"), rules.minimum)
-_selection(("any",), rules.bitwise_or, _BOOL)
-_selection(("all",), rules.bitwise_and, _BOOL)
+_search("argmax", rules.maximum)
+_search("argmin", rules.minimum)
 
 
-@on_array(np.count_nonzero)
+@on_elements(np.count_nonzero)
 def count_nonzero(
     b: Builder, a: ArrayValue, axis: Abstract = NONE, *, keepdims: Abstract = FALSE
 ) -> Any:
     axes, keeps = _options(b, a, axis, keepdims)
-    total = reduce(b, rules.add, operands.cast(b, operands.cast(b, a, _BOOL), _INT64), axes, keeps)
+    total = reduce(b, rules.add, operands.cast(b, operands.cast(b, a, _BOOL), INT64), axes, keeps)
     is_int = axis == NONE and not keeps and type(np.count_nonzero(np.ones(1))) is int
     return numbers.to_integer(b, total) if is_int else total
 
 
+@on_elements(np.trace, np.ndarray.trace)
+def trace(
+    b: Builder,
+    a: ArrayValue,
+    offset: Abstract = ZERO,
+    axis1: Abstract = ZERO,
+    axis2: Abstract = ONE,
+) -> Any:
+    return _reduce_with(np.add, b, views.diagonal(b, a, offset, axis1, axis2), views.LAST)
+
+
+# Moments
+
+
 def _average(
-    b: Builder, array: ArrayValue, axes: tuple[int, ...], keepdims: bool, less: Value = Constant(0)
-) -> Value:  # noqa: B008
+    b: Builder, array: ArrayValue, axes: tuple[int, ...], keepdims: bool, less: Value = ZERO
+) -> Value:
     """The sum over `axes`, divided by the number of terms less `less`."""
     count = product(array.shape[axis] for axis in axes)
     if len(axes) == array.ndim and (found := masks.origin(b, array)):
         count = Sym.of(numbers.to_integer(b, count_nonzero(b, masks.spread(b, *found))))
+    total = reduce(b, rules.add, array, axes, keepdims)
     divisor = numbers.subtract(b, b.counter(count, 0, 2**62), less)
+    # NumPy's warning about an empty slice comes first, and a sum of nothing gives none.
     b.require(b.at_least(divisor, 1), "has enough elements")
-    return b.call(operator.truediv, reduce(b, rules.add, array, axes, keepdims), divisor)
+    return b.call(operator.truediv, total, divisor)
 
 
-def _floating(b: Builder, array: ArrayValue) -> ArrayValue:
-    return operands.cast(b, array, array.dtype if array.dtype.kind in "fc" else _FLOAT64)
+def _floating(b: Builder, array: ArrayValue, dtype: Abstract = NONE) -> ArrayValue:
+    wanted: Dtype = array.dtype if array.dtype.kind in "fc" else _FLOAT64
+    if (wanted := operands.dtype_argument(b, dtype, wanted)).kind not in "fc":
+        raise Decline("it averages in integers")
+    return operands.cast(b, array, wanted)
 
 
-@on_array(np.mean, np.ndarray.mean)
-def mean(b: Builder, a: ArrayValue, axis: Abstract = NONE, *, keepdims: Abstract = FALSE) -> Any:
-    return (
-        NotImplemented
-        if a.dtype.kind == "c"
-        else _average(b, _floating(b, a), *_options(b, a, axis, keepdims))
+@on_elements(np.mean, np.ndarray.mean)
+def mean(
+    b: Builder,
+    a: ArrayValue,
+    axis: Abstract = NONE,
+    dtype: Abstract = NONE,
+    *,
+    keepdims: Abstract = FALSE,
+) -> Any:
+    return _average(b, _floating(b, a, dtype), *_options(b, a, axis, keepdims))
+
+
+def squared_magnitude(b: Builder, array: Value) -> Any:
+    if operands.dtype_of(array).kind != "c":
+        return b.call(np.square, array)
+    return b.call(np.add, *(b.call(np.square, b.call(part, array)) for part in (np.real, np.imag)))
+
+
+def _spread(name: str, is_root: bool) -> None:
+    @on_elements(getattr(np, name), getattr(np.ndarray, name))
+    def spread(
+        b: Builder,
+        a: ArrayValue,
+        axis: Abstract = NONE,
+        *,
+        ddof: Abstract = ZERO,
+        keepdims: Abstract = FALSE,
+    ) -> Any:
+        axes, keeps = _options(b, a, axis, keepdims)
+        values = _floating(b, a)
+        centre = _average(b, values, axes, len(axes) < a.ndim)
+        squares = squared_magnitude(b, b.call(operator.sub, values, centre))
+        variance = _average(b, squares, axes, keeps, numbers.as_index(b, ddof))
+        return b.call(np.sqrt, variance) if is_root else variance
+
+
+_spread("var", False)
+_spread("std", True)
+
+
+@on_elements(np.linalg.norm)
+def norm(
+    b: Builder,
+    x: ArrayValue,
+    ord: Abstract = NONE,
+    axis: Abstract = NONE,
+    keepdims: Abstract = FALSE,
+) -> Any:
+    kind, (axes, keeps) = b.constant(ord, "the order"), _options(b, x, axis, keepdims)
+    is_vector = len(axes) == 1
+    is_euclidean = kind is None and (axis == NONE or len(axes) == 2) or (
+        kind in (None, 2) if is_vector else kind == "fro" and len(axes) == 2
     )
-
-
-@on_array(np.var, np.ndarray.var)
-def variance(
-    b: Builder,
-    a: ArrayValue,
-    axis: Abstract = NONE,
-    *,
-    ddof: Abstract = Constant(0),
-    keepdims: Abstract = FALSE,
-) -> Any:  # noqa: B008
-    if a.dtype.kind == "c":
+    if not (is_euclidean or is_vector and kind in (1, np.inf, -np.inf)):
         return NotImplemented
-    axes, keeps = _options(b, a, axis, keepdims)
-    values = _floating(b, a)
-    centre = _average(b, values, axes, len(axes) < a.ndim)
-    squares = b.call(np.square, b.call(operator.sub, values, centre))
-    return _average(b, squares, axes, keeps, numbers.as_index(b, ddof))
-
-
-@on_array(np.std, np.ndarray.std)
-def deviation(
-    b: Builder,
-    a: ArrayValue,
-    axis: Abstract = NONE,
-    *,
-    ddof: Abstract = Constant(0),
-    keepdims: Abstract = FALSE,
-) -> Any:  # noqa: B008
-    spread = variance(b, a, axis, ddof=ddof, keepdims=keepdims)
-    return spread if spread is NotImplemented else b.call(np.sqrt, spread)
+    values = _floating(b, x)
+    if is_euclidean:
+        return b.call(np.sqrt, reduce(b, rules.add, squared_magnitude(b, values), axes, keeps))
+    rule = rules.add if kind == 1 else rules.maximum if kind > 0 else rules.minimum
+    return reduce(b, rule, operands.native(b, np.absolute, values), axes, keeps)

@@ -1,31 +1,42 @@
-"""Attributes of arrays, and the operations that only rearrange their axes."""
+"""Attributes of arrays, and the operations that only rearrange their axes.
+
+None of them moves an element, so each is a view, and fuses into whatever reads it:
+
+    np.flip(x).reshape(-1, 4)   ->   view x, from n - 1, by steps of -4 and -1
+"""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline, make_tuple
 from pijit.ir import arrays, types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym, product
 from pijit.ir.types import Scalar
-from pijit.ir.values import NONE, Constant, Value
+from pijit.ir.values import FALSE, NONE, Constant, Value
 from pijit.ops import arrays as ops
 from pijit.ops import elementwise
 from pijit.special_funcs import containers, numbers, table
 from pijit.special_funcs.numpy import operands
-from pijit.special_funcs.numpy.operands import view
-from pijit.special_funcs.table import Handler, entry
+from pijit.special_funcs.numpy.operands import permute, view
+from pijit.special_funcs.table import H, Handler, entry
+
+MAX_NDIM = 8
+MAX_SECTIONS = 32
+ZERO, ONE, LAST = Constant(0), Constant(1), Constant(-1)
 
 
-def on_array(*functions: Any) -> Any:
+def on_array(*functions: Any) -> Callable[[H], H]:
     """An entry whose first argument has to be an array."""
 
-    def register(handler: Handler) -> Handler:
+    def register(handler: H) -> H:
         @entry(*functions)
         def checked(b: Builder, array: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Any:
             if not isinstance(array, ArrayValue):
@@ -37,28 +48,39 @@ def on_array(*functions: Any) -> Any:
     return register
 
 
-def on_scalar(*names: str) -> Any:
+def on_elements(*functions: Any) -> Callable[[H], H]:
+    """An entry whose first argument is an array with axes, or a sequence that makes one."""
+
+    def register(handler: H) -> H:
+        @entry(*functions)
+        def checked(b: Builder, first: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Any:
+            if b.class_of(first) not in (np.ndarray, list, tuple):
+                return NotImplemented
+            result = table.apply(b, [handler], (operands.array_operand(b, first), *args), kwargs)
+            if result is NotImplemented and not isinstance(first, ArrayValue):
+                raise Decline("these arguments have no native form")
+            return result
+
+        return handler
+
+    return register
+
+
+def on_scalar(*names: str) -> Callable[[Handler], Handler]:
     """An entry for attributes of NumPy's scalars, wherever their classes define them."""
     owners = {
         base for cls in types.NATIVE_DTYPES for base in cls.__mro__ if base.__module__ == "numpy"
     }
     found = [vars(owner)[name] for owner in owners for name in names if name in vars(owner)]
-    return lambda handler: entry(*found)(
-        lambda b, x: handler(b, x) if numbers.is_number(x) else NotImplemented
-    )
+
+    def register(handler: Handler) -> Handler:
+        entry(*found)(lambda b, x: handler(b, x) if numbers.is_number(x) else NotImplemented)
+        return handler
+
+    return register
 
 
-on_array(np.ndarray.shape, np.shape)(
-    lambda b, a: make_tuple([extent.plain() for extent in a.shape])
-)
-on_array(np.ndarray.ndim, np.ndim)(lambda b, a: Constant(a.ndim))
-on_array(np.ndarray.size, np.size)(lambda b, a: size_of(b, a))
-on_array(np.ndarray.dtype)(lambda b, a: Constant(a.dtype))
-on_array(np.ndarray.itemsize)(lambda b, a: Constant(a.dtype.itemsize))
-on_array(len)(lambda b, a: a.shape[0].plain() if a.ndim else b.exit())
-on_scalar("dtype")(lambda b, x: Constant(x.type.dtype))
-on_scalar("ndim")(lambda b, x: Constant(0))
-on_scalar("shape")(lambda b, x: make_tuple([]))
+# Attributes
 
 
 def size_of(b: Builder, array: ArrayValue) -> Value:
@@ -66,72 +88,219 @@ def size_of(b: Builder, array: ArrayValue) -> Value:
     return size.plain() if size.bounds[1] < 2**62 else b.counter(size, 0, 2**62)
 
 
+on_array(np.ndarray.shape, np.shape)(lambda b, a: make_tuple([n.plain() for n in a.shape]))
+on_array(np.ndarray.ndim, np.ndim)(lambda b, a: Constant(a.ndim))
+on_array(np.ndarray.size, np.size)(lambda b, a: size_of(b, a))
+on_array(np.ndarray.nbytes)(lambda b, a: b.call(operator.mul, size_of(b, a), a.dtype.itemsize))
+on_array(np.ndarray.dtype)(lambda b, a: Constant(a.dtype))
+on_array(np.ndarray.itemsize)(lambda b, a: Constant(a.dtype.itemsize))
+on_array(len)(lambda b, a: a.shape[0].plain() if a.ndim else b.exit())
+on_scalar("dtype")(lambda b, x: Constant(x.type.dtype))
+on_scalar("ndim")(lambda b, x: Constant(0))
+on_scalar("size")(lambda b, x: Constant(1))
+on_scalar("shape")(lambda b, x: make_tuple([]))
+entry(np.ndim)(lambda b, x: Constant(0) if numbers.is_number(x) else NotImplemented)
+entry(np.shape)(lambda b, x: make_tuple([]) if numbers.is_number(x) else NotImplemented)
+
+
 @on_scalar("item")
 def to_python(b: Builder, value: Any) -> Any:
     if value.type.kind in "iu":
         return numbers.to_integer(b, value)
-    return numbers.convert(
-        b, value, {"b": types.BOOL, "f": types.FLOAT, "c": types.COMPLEX}[value.type.kind]
-    )
+    kind = {"b": types.BOOL, "f": types.FLOAT, "c": types.COMPLEX}[value.type.kind]
+    return numbers.convert(b, value, kind)
+
+
+def _only_element(b: Builder, array: ArrayValue) -> Value:
+    return b.emit(ops.LOAD, [array, *[0] * array.ndim], Scalar(array.dtype))
+
+
+@on_array(np.ndarray.item)
+def item(b: Builder, array: ArrayValue, /) -> Any:
+    return to_python(b, _only_element(b, array)) if array.size == 1 else NotImplemented
 
 
 @on_array(operator.truth, bool)
 def truth(b: Builder, array: ArrayValue) -> Any:
     if array.size != 1:
         return NotImplemented
-    return numbers.convert(
-        b, b.emit(ops.LOAD, [array, *[0] * array.ndim], Scalar(array.dtype)), types.BOOL
-    )
+    return numbers.convert(b, _only_element(b, array), types.BOOL)
 
 
-def permute(b: Builder, array: ArrayValue, axes: Any) -> ArrayValue:
-    return view(b, array, [(axis,) for axis in axes], [array.shape[axis] for axis in axes])
+# The order of axes
 
 
-@on_array(np.ndarray.T, np.ndarray.transpose, np.transpose)
-def transpose(b: Builder, array: ArrayValue, *given: Abstract, axes: Abstract = NONE) -> Any:
-    axes = (
-        axes
-        if not given
-        else given[0]
-        if len(given) == 1 and not numbers.is_number(given[0])
-        else make_tuple(given)
-    )
+def constant_axes(b: Builder, axes: Abstract, ndim: int) -> tuple[int, ...]:
+    """Axes that may also be given as a list."""
+    if (parts := containers.sequence_parts(b, axes)) is not None:
+        axes = make_tuple(parts.items)
+    elif axes == NONE:
+        raise Decline("the axis is not valid")
+    return operands.axes_argument(b, axes, ndim)
+
+
+@on_array(np.ndarray.T, np.transpose)
+def transpose(b: Builder, array: ArrayValue, axes: Abstract = NONE) -> Any:
     if axes == NONE:
         return permute(b, array, range(array.ndim)[::-1])
-    if (parts := containers.sequence_parts(b, axes)) is None or len(parts.items) != array.ndim:
-        return NotImplemented
-    return permute(b, array, operands.axes_argument(b, make_tuple(parts.items), array.ndim))
+    order = constant_axes(b, axes, array.ndim)
+    return permute(b, array, order) if len(order) == array.ndim else b.exit()
+
+
+@on_array(np.ndarray.transpose)
+def transpose_method(b: Builder, array: ArrayValue, *axes: Abstract) -> Any:
+    return transpose(b, array, make_tuple(axes)) if len(axes) > 1 else transpose(b, array, *axes)
 
 
 @on_array(np.ndarray.swapaxes, np.swapaxes)
-def swap_axes(b: Builder, array: ArrayValue, axis1: Abstract, axis2: Abstract) -> Any:
+def swap_axes(b: Builder, array: ArrayValue, axis1: Abstract, axis2: Abstract, /) -> Any:
     first, second = (operands.axis_argument(b, axis, array.ndim) for axis in (axis1, axis2))
-    return permute(
-        b, array, [{first: second, second: first}.get(axis, axis) for axis in range(array.ndim)]
-    )
+    swapped = {first: second, second: first}
+    return permute(b, array, [swapped.get(axis, axis) for axis in range(array.ndim)])
+
+
+on_array(np.ndarray.mT, np.matrix_transpose)(lambda b, a: swap_axes(b, a, LAST, Constant(-2)))
+
+
+@on_array(np.moveaxis)
+def move_axes(b: Builder, a: ArrayValue, source: Abstract, destination: Abstract) -> Any:
+    old, new = (constant_axes(b, axes, a.ndim) for axes in (source, destination))
+    if len(old) != len(new):
+        b.exit()
+    order = [axis for axis in range(a.ndim) if axis not in old]
+    for position, axis in sorted(zip(new, old, strict=True)):
+        order.insert(position, axis)
+    return permute(b, a, order)
+
+
+def _flipped(b: Builder, array: ArrayValue, axes: Sequence[int]) -> ArrayValue:
+    every = range(array.ndim)
+    starts = [array.shape[axis] - 1 if axis in axes else 0 for axis in every]
+    steps = [-1 if axis in axes else 1 for axis in every]
+    return view(b, array, [(axis,) for axis in every], array.shape, starts, steps)
+
+
+@on_elements(np.flip)
+def flip(b: Builder, m: ArrayValue, axis: Abstract = NONE) -> Any:
+    return _flipped(b, m, range(m.ndim) if axis == NONE else constant_axes(b, axis, m.ndim))
+
+
+on_elements(np.flipud)(lambda b, m: flip(b, m, ZERO))
+on_elements(np.fliplr)(lambda b, m: flip(b, m, ONE))
+
+
+@on_elements(np.rot90)
+def rotate(b: Builder, m: ArrayValue, k: Abstract = ONE) -> Any:
+    turns = b.constant(numbers.as_index(b, k), "the number of turns") % 4
+    flipped = _flipped(b, m, [(), (1,), (0, 1), (0,)][turns]) if m.ndim > 1 else b.exit()
+    return swap_axes(b, flipped, ZERO, ONE) if turns % 2 else flipped
+
+
+# Axes of one element
+
+
+def with_axes(b: Builder, array: ArrayValue, added: Sequence[int]) -> ArrayValue:
+    """The array with axes of one element at these positions of the result."""
+    if array.ndim + len(added) > MAX_NDIM:
+        raise Decline("it has too many axes")
+    old = iter(range(array.ndim))
+    axes = [() if n in added else (next(old),) for n in range(array.ndim + len(added))]
+    return view(b, array, axes, [array.shape[along[0]] if along else 1 for along in axes])
+
+
+@on_array(np.expand_dims)
+def expand_dims(b: Builder, a: ArrayValue, axis: Abstract) -> Any:
+    parts = containers.sequence_parts(b, axis)
+    return with_axes(b, a, constant_axes(b, axis, a.ndim + (len(parts.items) if parts else 1)))
+
+
+@on_array(np.squeeze, np.ndarray.squeeze)
+def squeeze(b: Builder, a: ArrayValue, axis: Abstract = NONE) -> Any:
+    dropped = operands.axes_argument(b, axis, a.ndim)
+    if axis == NONE:
+        dropped = tuple(n for n in dropped if a.shape[n] == 1)
+    kept = [n for n in range(a.ndim) if n not in dropped]
+    for n, extent in enumerate(a.shape):
+        if n in dropped:
+            b.same_extent(extent, 1, "raise")
+        elif axis == NONE and extent.number is None:
+            b.require(b.at_least(extent, 2), "is not squeezed out")
+    return view(b, a, [(n,) for n in kept], [a.shape[n] for n in kept]) if dropped else a
+
+
+def at_least(b: Builder, value: Abstract, ndim: int) -> ArrayValue:
+    """`np.atleast_1d`, `2d` or `3d`."""
+    found = value if isinstance(value, ArrayValue) else operands.operand(b, value)
+    if found is None:
+        raise Decline(f"a {b.type_of(value)} has no native form as an array")
+    if not isinstance(found, ArrayValue):
+        found = operands.array_operand(b, make_tuple([found]))
+    if found.ndim >= ndim:
+        return found
+    sides = {1: [0, 2], 2: [2]}.get(found.ndim) if ndim == 3 else None
+    return with_axes(b, found, sides or range(ndim - found.ndim))
+
+
+for _ndim, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
+    entry(_function)(lambda b, value, /, *, _ndim=_ndim: at_least(b, value, _ndim))
+
+
+# Shapes
 
 
 def extents_of(b: Builder, shape: Abstract) -> list[Sym]:
     parts = containers.sequence_parts(b, shape)
     items = [shape] if parts is None else parts.items
-    if any(b.type_of(item) == types.BOOL for item in items) or len(items) > 8:
+    if any(b.type_of(item) == types.BOOL for item in items) or len(items) > MAX_NDIM:
         raise Decline("the shape is not valid")
     return [Sym.of(numbers.as_index(b, item)) for item in items]
 
 
-def reshaped(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue:
+def _split_axes(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue | None:
+    """A reshape in which every new axis is part of one old axis."""
     old = [axis for axis in range(array.ndim) if array.shape[axis] != 1]
-    if [array.shape[axis] for axis in old] == [extent for extent in shape if extent != 1]:
-        sources = iter(old)
-        return view(b, array, [() if extent == 1 else (next(sources),) for extent in shape], shape)
+    axes: list[tuple[int, ...]] = []
+    steps, covered = [], Sym.of(1)
+    for extent in reversed(shape):
+        if extent != 1 and not old:
+            return None
+        axes.insert(0, () if extent == 1 else (old[-1],))
+        steps.insert(0, covered)
+        covered *= extent
+        if old and b.state.equal.canonical(covered - array.shape[old[-1]]) == 0:
+            old, covered = old[:-1], Sym.of(1)
+    return None if old else view(b, array, axes, shape, steps=steps, whole=True)
+
+
+def reshaped(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue:
+    """The elements in C order under a shape of the same size: a view wherever NumPy's is one."""
+    if (split := _split_axes(b, array, shape)) is not None:
+        return split
     if not array.type.is_contiguous:
-        raise Decline("whether the result is a view depends on the strides")
+        # Without gaps in memory, it is certain that NumPy has to copy to merge all axes.
+        merges_all = sum(extent != 1 for extent in shape) == 1
+        if not (merges_all and array.type.is_dense):
+            raise Decline("whether the result is a view depends on the strides")
+        for axis in array.type.moving:
+            b.require(b.at_least(array.shape[axis], 2), "reshaping copies")
+        array = in_order(b, array)
     order = range(len(shape))
-    result = arrays.strided(
-        array.dtype, shape, arrays.dense_strides(shape, order), order, array.type.writeable
-    )
+    strides = arrays.dense_strides(shape, order)
+    result = arrays.strided(array.dtype, shape, strides, order, array.type.writeable)
     return b.emit(ops.RESHAPE, [array], result)
+
+
+def in_order(b: Builder, array: ArrayValue, order: Sequence[int] | None = None) -> ArrayValue:
+    """A copy, in C order unless another is given."""
+    order = range(array.ndim) if order is None else order
+    return operands.apply_rule(b, elementwise.positive, array.dtype, [array], order, array.shape)
+
+
+def flat(b: Builder, array: ArrayValue) -> ArrayValue:
+    """The elements in C order, for reading: a view or a copy."""
+    is_line = sum(extent != 1 for extent in array.shape) <= 1
+    source = array if is_line or array.type.is_contiguous else in_order(b, array)
+    return reshaped(b, source, [array.size])
 
 
 @on_array(np.ndarray.reshape)
@@ -142,21 +311,145 @@ def reshape(b: Builder, array: ArrayValue, first: Abstract, /, *rest: Abstract) 
         if extent != -1:
             b.require(b.at_least(extent, 0), "extent is not negative")
             known = numbers.multiply(b, known, extent.plain())
-    if sum(extent == -1 for extent in shape) == 1:
-        b.check(b.at_least(known, 1), "raise")
-        shape[[extent == -1 for extent in shape].index(True)] = array.size // known
-    if any(extent == -1 for extent in shape):
+    unknown = [axis for axis, extent in enumerate(shape) if extent == -1]
+    if len(unknown) > 1:
         b.exit()
+    if unknown:
+        b.check(b.at_least(known, 1), "raise")
+        shape[unknown[0]] = array.size // known
     b.same_extent(product(shape), array.size, "raise")
     return reshaped(b, array, shape)
 
 
-on_array(np.reshape)(lambda b, array, shape: reshape(b, array, shape))
+on_elements(np.reshape)(lambda b, array, shape, /: reshape(b, array, shape))
+on_array(np.ndarray.flatten)(lambda b, a: reshaped(b, in_order(b, a), [a.size]))
 
 
-@on_array(np.ndarray.ravel, np.ravel)
+def is_contiguous(b: Builder, array: ArrayValue) -> bool:
+    """Whether NumPy will find the array C-contiguous, with checks for what the type leaves open."""
+    kind = array.type
+    if kind.is_contiguous:
+        return True
+    for extent in (extent for extent in array.shape if extent != 1):
+        b.require(b.at_least(extent, 2), "is not contiguous")
+    if types.ANY in kind.steps:
+        dense = arrays.dense_strides(array.shape, range(array.ndim))
+        same: Value = Constant(True)
+        for axis in (axis for axis in range(array.ndim) if array.shape[axis] != 1):
+            actual, wanted = array.strides[axis], dense[axis]
+            same = b.both(same, b.both(b.at_least(actual, wanted), b.at_least(wanted, actual)))
+        b.require(b.negate(same), "is not contiguous")
+    return False
+
+
+@on_elements(np.ndarray.ravel, np.ravel)
 def ravel(b: Builder, array: ArrayValue) -> Any:
-    return reshaped(b, array, [array.size]) if array.type.is_contiguous else NotImplemented
+    return reshaped(b, array if is_contiguous(b, array) else in_order(b, array), [array.size])
+
+
+@on_elements(np.broadcast_to)
+def broadcast_to(b: Builder, array: ArrayValue, shape: Abstract) -> Any:
+    extents = operands.checked_shape(b, extents_of(b, shape), np.dtype(bool))
+    stretched = operands.broadcast_to(b, array, extents)
+    return view(b, stretched, [(n,) for n in range(len(extents))], extents, writeable=False)
+
+
+# Parts
+
+
+def diagonal_of(
+    b: Builder, array: ArrayValue, offset: int, first: int, second: int, writeable: bool = False
+) -> ArrayValue:
+    rows, columns = array.shape[first] - max(-offset, 0), array.shape[second] - max(offset, 0)
+    rows, columns = map(b.state.equal.canonical, (rows, columns))
+    others = [axis for axis in range(array.ndim) if axis not in (first, second)]
+    starts = {first: max(-offset, 0), second: max(offset, 0)}
+    return view(
+        b,
+        array,
+        [*((axis,) for axis in others), (first, second)],
+        [*(array.shape[axis] for axis in others), rows.minimum(columns).maximum(0)],
+        [starts.get(axis, 0) for axis in range(array.ndim)],
+        writeable=writeable,
+    )
+
+
+@on_elements(np.diagonal, np.ndarray.diagonal)
+def diagonal(
+    b: Builder,
+    a: ArrayValue,
+    offset: Abstract = ZERO,
+    axis1: Abstract = ZERO,
+    axis2: Abstract = ONE,
+) -> Any:
+    first, second = operands.axes_argument(b, make_tuple([axis1, axis2]), a.ndim)
+    return diagonal_of(b, a, b.constant(numbers.as_index(b, offset), "the offset"), first, second)
+
+
+@on_elements(np.lib.stride_tricks.sliding_window_view)
+def sliding_windows(
+    b: Builder,
+    x: ArrayValue,
+    window_shape: Abstract,
+    axis: Abstract = NONE,
+    *,
+    writeable: Abstract = FALSE,
+) -> Any:
+    window = extents_of(b, window_shape)
+    axes = range(x.ndim) if axis == NONE else constant_axes(b, axis, x.ndim)
+    if len(axes) != len(window) or x.ndim + len(window) > MAX_NDIM or writeable != FALSE:
+        return NotImplemented
+    shape = list(x.shape)
+    for along, length in zip(axes, window, strict=True):
+        b.in_range(length - 1, shape[along], "raise")
+        shape[along] -= length - 1
+    moves = [(n,) for n in (*range(x.ndim), *axes)]
+    return view(b, x, moves, shape + window, writeable=False)
+
+
+def _sections(b: Builder, array: ArrayValue, given: Abstract, axis: Abstract, even: bool) -> Any:
+    along = operands.axis_argument(b, axis, array.ndim)
+    extent = array.shape[along]
+    if (parts := containers.sequence_parts(b, given)) is not None:
+        cuts = [NONE, *parts.items, NONE]
+    else:
+        count = b.constant(numbers.as_index(b, given), "the number of sections")
+        if not 0 < count <= MAX_SECTIONS:
+            return NotImplemented
+        length = extent // count
+        spare = Sym.of(0) if even else extent - length * count
+        if even:
+            b.same_extent(length * count, extent, "raise")
+        starts = [length * n + spare.minimum(n) for n in range(count + 1)]
+        pairs = zip(starts, starts[1:], strict=False)
+        pieces = [operands.section(b, array, along, low, high - low) for low, high in pairs]
+        return b.new(kinds.LIST, None, pieces)
+    pieces = []
+    for position, bounds in enumerate(zip(cuts, cuts[1:], strict=False)):
+        with b.detailed(position):
+            index = (*[slice(None)] * along, b.call(slice, *bounds))
+            pieces.append(operands.native(b, operator.getitem, array, _as_tuple(index)))
+    return b.new(kinds.LIST, None, pieces)
+
+
+def _as_tuple(items: Sequence[Any]) -> Abstract:
+    return make_tuple([each if isinstance(each, Abstract) else kinds.lift(each) for each in items])
+
+
+@on_array(np.split)
+def split(b: Builder, ary: ArrayValue, indices_or_sections: Abstract, axis: Abstract = ZERO) -> Any:
+    return _sections(b, ary, indices_or_sections, axis, even=True)
+
+
+@on_array(np.array_split)
+def split_unevenly(
+    b: Builder, ary: ArrayValue, indices_or_sections: Abstract, axis: Abstract = ZERO
+) -> Any:
+    return _sections(b, ary, indices_or_sections, axis, even=False)
+
+
+on_array(np.hsplit)(lambda b, a, cuts, /: split(b, a, cuts, ONE if a.ndim > 1 else ZERO))
+on_array(np.vsplit)(lambda b, a, cuts, /: split(b, a, cuts) if a.ndim > 1 else NotImplemented)
 
 
 def _part(imaginary: bool) -> None:
@@ -167,9 +460,8 @@ def _part(imaginary: bool) -> None:
         if array.dtype.kind != "c":
             return NotImplemented if imaginary else array
         strides, kind = [2 * stride for stride in array.strides], array.type
-        result = arrays.strided(
-            np.finfo(array.dtype).dtype, array.shape, strides, kind.order, kind.writeable
-        )
+        dtype = np.finfo(array.dtype).dtype
+        result = arrays.strided(dtype, array.shape, strides, kind.order, kind.writeable)
         return b.emit(ops.PART, [array], result, imaginary=imaginary)
 
     @on_scalar(name)
@@ -181,6 +473,8 @@ def _part(imaginary: bool) -> None:
 
 _part(False)
 _part(True)
-on_array(np.ndarray.conj, np.ndarray.conjugate)(
-    lambda b, a: b.call(np.conjugate, a) if a.dtype.kind == "c" else NotImplemented
-)
+
+
+@on_array(np.ndarray.conj, np.ndarray.conjugate)
+def conjugate(b: Builder, array: ArrayValue, /) -> Any:
+    return b.call(np.conjugate, array) if array.dtype.kind == "c" else array
