@@ -2,261 +2,337 @@
 
 Statements wait in pending kernels until some other node needs their results or their effects. A
 new statement joins a pending kernel if every dependence between them stays inside one element,
-for a shared nest, or inside one row, for a shared outer loop.
+for a shared nest, or inside one row, for a shared first loop.
+
+    e = exp(x - x.max(1)[:, None]); e / e.sum(1)[:, None]   ->   one kernel of three nests
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from pijit.ge.kernels import COUNTERS, Access, Kernel, Nest, Statement, slope
-from pijit.ge.statements import Planner, may_alias
+from pijit.ge.aliases import Aliases
+from pijit.ge.kernels import (
+    COUNTERS,
+    Access,
+    Kernel,
+    Nest,
+    Statement,
+    Tiling,
+    bends,
+    is_bent,
+    loops_of,
+    slope,
+)
+from pijit.ge.laziness import Laziness
+from pijit.ge.statements import Planner, are_apart
 from pijit.ir.arrays import ArrayValue
-from pijit.ir.graph import MEMORY, Graph, Node, Region, conflict
-from pijit.ir.symbolic import Equalities, Sym
+from pijit.ir.graph import MEMORY, Graph, Node, Region, Snapshot, conflict
+from pijit.ir.symbolic import Equalities, Sym, product
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
-from pijit.ops import control
+from pijit.ops import control, elementwise
 
 MAX_STATEMENTS = 48  # in one kernel
 MAX_PENDING = 8
-Dependence = tuple[Statement, Access, Access]  # an earlier statement, its access, and ours
 
 
 def fuse(graph: Graph) -> None:
     for function in graph.functions:
-        regions = [function.body, *(node.region for node in function.body.walk() if node.region)]
-        home = {
-            value: region for region in regions for node in region.nodes for value in node.results
-        }
-        pinned: set[Value] = set()
-        for region in regions:
-            for node in (node for node in region.nodes if not node.op.is_view):
-                given = [value.root for value in node.inputs if isinstance(value, ArrayValue)]
-                pinned.update(
-                    root for root in given if not node.op.is_array or home.get(root) is not region
-                )
-                held = node.snapshot.values if node.snapshot else ()
-                pinned.update(value.root for value in held if isinstance(value, ArrayValue))
-        _Scheduler(function.body, pinned, Equalities()).run()
+        nodes = list(function.body.walk())
+        if not any(node.op.is_array for node in nodes):
+            continue
+        regions = [function.body, *(node.region for node in nodes if node.region)]
+        aliases = Aliases(function.body)
+        _Scheduler(function.body, _pinned(regions), aliases, Equalities()).run()
+        aliases.add_guards(regions)
 
 
-def _dependences(earlier: Iterable[Statement], later: Statement) -> Iterator[Dependence]:
-    for statement in earlier:
-        pairs = [(statement.target, access) for access in (*later.reads, later.target)]
-        pairs += [(access, later.target) for access in statement.reads]
-        yield from ((statement, old, new) for old, new in pairs if may_alias(old.root, new.root))
+def _roots(values: Iterable[Value]) -> list[ArrayValue]:
+    return [value.root for value in values if isinstance(value, ArrayValue)]
 
 
-def _in_element(dependence: Dependence) -> bool:
-    statement, old, new = dependence
-    return (
-        old == new and not old.indirect and (statement.rule is None or old is not statement.target)
-    )
+def _pinned(regions: list[Region]) -> set[Value]:
+    """The roots that something other than an array operation of their own region needs."""
+    home = {value: region for region in regions for node in region.nodes for value in node.results}
+    pinned: set[Value] = set()
+    for region in regions:
+        for node in (node for node in region.nodes if not node.op.is_view):
+            for root in _roots(node.inputs):
+                if not node.op.is_array or home.get(root) is not region:
+                    pinned.add(root)
+            pinned.update(_roots(node.snapshot.values) if node.snapshot else ())
+    return pinned
 
 
-def _in_row(dependence: Dependence, loop: int = 0) -> bool:
-    _, old, new = dependence
-    if old.root is not new.root:
-        return False
-    others = set(COUNTERS) - {COUNTERS[loop]}
-    return any(
-        mine is not None
-        and mine == its
-        and slope(mine, loop) == 1
-        and others.isdisjoint(mine.atoms())
-        for mine, its in zip(old.index, new.index, strict=True)
-    )
+class _Dependence(NamedTuple):
+    """Two accesses, of which at least one writes, to memory that may be the same."""
 
+    earlier: Statement
+    old: Access
+    later: Statement
+    new: Access
 
-def _is_careful(statement: Statement) -> bool:
-    return any(node.snapshot is not None for node in statement.sources)
+    def in_element(self) -> bool:
+        if self.old != self.new or self.old.strides:
+            return False
+        if self.old is not self.earlier.target or self.earlier.rule is None:
+            return True
+        # A scan goes on reading what it has written.
+        return self.earlier.scanned is not None and self.new is not self.later.target
 
-
-def _join(kernel: Kernel, statement: Statement) -> bool:
-    """Add a statement to a kernel, if that is safe."""
-    members = list(kernel.statements)
-    if len(members) >= MAX_STATEMENTS or members[0].domain[0] != statement.domain[0]:
-        return False
-    if _is_careful(statement) or _is_careful(members[0]):
-        return False
-    for position in reversed(range(len(kernel.nests))):
-        nest = kernel.nests[position]
-        found = list(_dependences(nest.statements, statement))
-        reduces_alike = all(
-            s.rule is None or statement.rule is None or s.reduced == statement.reduced
-            for s in nest.statements
+    def in_row(self, loop: int = 0) -> bool:
+        if self.old.root is not self.new.root:
+            return False
+        pairs = zip(self.old.index, self.new.index, strict=True)
+        shared = (mine for mine, its in pairs if mine is not None and mine == its)
+        return any(
+            loops_of(each) == {loop} and slope(each, loop) == 1 and not is_bent(each)
+            for each in shared
         )
-        if nest.domain == statement.domain and reduces_alike and all(map(_in_element, found)):
-            before = (s for earlier in kernel.nests[:position] for s in earlier.statements)
-            if all(map(_in_row, _dependences(before, statement))):
-                nest.statements.append(statement)
-                return True
-        if found:
-            break
-    found = list(_dependences(members, statement))
-    if found and all(map(_in_row, found)):
-        kernel.nests.append(Nest([statement]))
-    return statement in kernel.nests[-1].statements
 
 
 class _Scheduler:
-    def __init__(self, region: Region, pinned: set[Value], equal: Equalities) -> None:
-        self.region, self.pinned = region, pinned
-        self.planner = Planner(region, pinned)
-        self.planner.equal = equal
+    def __init__(
+        self, region: Region, pinned: set[Value], aliases: Aliases, equal: Equalities
+    ) -> None:
+        self.region, self.pinned, self.aliases = region, pinned, aliases
+        self.planner = Planner(Laziness(region.nodes, pinned, aliases), equal)
+        self.order = {node: position for position, node in enumerate(region.nodes)}
         self.done: list[Node | Kernel] = []
         self.pending: list[Kernel] = []
-        self.waiting: list[Node] = []  # views of arrays that are not allocated yet
+        self.waiting: list[Node] = []  # views and numbers that come from pending results
         self.unborn: set[Value] = set()
-        self.overwrites = False  # whether a pending statement writes memory that already exists
+        self.overwritten: set[Value] = set()  # existing arrays that pending statements write
+        self.exit: Snapshot | None = None  # where pending work may leave to
 
     def run(self) -> None:
-        planner = self.planner
         for node in self.region.nodes:
             if node.op.is_array or node.op.is_view:
-                if any(
-                    value in self.unborn and not isinstance(value, ArrayValue)
-                    for value in node.operands()
-                ):
+                if not self.unborn.isdisjoint(v for v in node.operands() if not _roots([v])):
                     self.flush()
-                if node.results and getattr(node.result, "root", None) in planner.lazy:
+                if any(root in self.planner.lazy for root in _roots(node.results)):
                     continue
             if node.op.is_array:
-                for statement in planner.statements(node):
+                for statement in self.planner.statements(node):
                     self.schedule(statement)
-            elif node.op.is_view and node.inputs[0] in self.unborn:
+            elif self.may_wait(node):
                 self.waiting.append(node)
-                self.unborn.add(node.result)
+                self.unborn.update(node.results)
+                self.exit = node.snapshot or self.exit
             else:
                 self.pass_on(node)
-        readers = Counter(
-            root for each in self.done if isinstance(each, Kernel)
-            for root in {access.root for s in each.statements for access in (*s.reads, s.target)}
-        )  # fmt: skip
-        local = {root for root, count in readers.items() if count == 1} - self.pinned
-        self.region.nodes = [
-            n
-            for each in self.done
-            for n in ([each] if isinstance(each, Node) else _finish(each, local))
-        ]
+        kernels = [each for each in self.done if isinstance(each, Kernel)]
+        touched = ({a.root for s in kernel.statements for a in s.accesses} for kernel in kernels)
+        counts = Counter(root for roots in touched for root in roots)
+        local = {root for root, count in counts.items() if count == 1} - self.pinned
+        self.region.nodes = []
+        for each in self.done:
+            self.region.nodes += [each] if isinstance(each, Node) else self.finish(each, local)
+
+    def may_wait(self, node: Node) -> bool:
+        """Whether a node needs a pending result, and later statements may overtake it."""
+        if node.op.is_view:
+            return node.inputs[0] in self.unborn
+        if node.op is control.FINITE:
+            if self.overwritten or self.exit not in (None, node.snapshot):
+                return False
+        elif node.op is not elementwise.SCALAR:
+            return False
+        return not self.unborn.isdisjoint(node.operands())
 
     def pass_on(self, node: Node) -> None:
-        sees_memory = node.snapshot is not None or conflict(MEMORY, node.reads)
-        barrier = (
-            node.writes or node.region is not None or node.op.terminates or node.op is control.KEEP
-        )
-        if barrier or (self.overwrites and sees_memory) or not self.unborn.isdisjoint(node.uses()):
+        if self.pending and self.must_follow(node):
             self.flush()
         if node.op is control.SAME_EXTENT:
             self.planner.equal = self.planner.equal.assume(*node.inputs)
         if node.region is not None:
-            _Scheduler(node.region, self.pinned, self.planner.equal).run()
+            _Scheduler(node.region, self.pinned, self.aliases, self.planner.equal).run()
         self.done.append(node)
 
+    def must_follow(self, node: Node) -> bool:
+        """Whether a node has to come after the pending kernels."""
+        if node.writes or node.region is not None or node.op.terminates or node.op is control.KEEP:
+            return True
+        used = node.uses()
+        if not self.unborn.isdisjoint(used):
+            return True
+        if node.snapshot is None and not conflict(MEMORY, node.reads):
+            return False
+        if node.snapshot is not None and self.exit not in (None, node.snapshot):
+            return True
+        seen = _roots(used)
+        return any(root in seen or not self.aliases.is_private(root) for root in self.overwritten)
+
+    def first_exit(self, sources: Iterable[Node]) -> Node | None:
+        """The earliest operation that leaves its floating-point errors to NumPy."""
+        careful = (node for node in sources if node.snapshot is not None)
+        return min(careful, key=self.order.__getitem__, default=None)
+
     def schedule(self, statement: Statement) -> None:
-        if _is_careful(statement):
+        root = statement.target.root
+        if (careful := self.first_exit(statement.sources)) is not None:
+            if self.pending and (self.overwritten or self.blocks_exit(careful)):
+                self.flush()
+            self.exit = careful.snapshot
+        elif self.exit is not None and not statement.defines:
             self.flush()
         for kernel in reversed(self.pending):
-            if _join(kernel, statement):
+            if self.join(kernel, statement):
                 break
-            if any(_dependences(kernel.statements, statement)):
+            if any(self.dependences(kernel.statements, statement)):
                 self.pending.append(Kernel([Nest([statement])]))
                 break
         else:
             self.pending.append(Kernel([Nest([statement])]))
         if statement.defines:
-            self.unborn.add(statement.target.root)
-        self.overwrites |= statement.target.root not in self.unborn
-        if _is_careful(statement) or len(self.pending) > MAX_PENDING:
+            self.unborn.add(root)
+        elif root not in self.unborn:
+            self.overwritten.add(root)
+        if len(self.pending) > MAX_PENDING:
             self.flush()
+
+    def blocks_exit(self, node: Node) -> bool:
+        assert node.snapshot is not None
+        needed = (part for value in node.snapshot.values for part in value.placed())
+        return self.exit not in (None, node.snapshot) or not self.unborn.isdisjoint(needed)
 
     def flush(self) -> None:
         self.done += [*self.pending, *self.waiting]
-        self.pending, self.waiting, self.unborn, self.overwrites = [], [], set(), False
+        self.pending, self.waiting, self.unborn, self.overwritten = [], [], set(), set()
+        self.exit = None
 
+    # Joining
 
-def _finish(kernel: Kernel, local: set[Value]) -> list[Node]:
-    """The nodes for a kernel. `local`: the arrays that no more than one kernel touches."""
-    shared = _collapse(kernel)
-    statements = list(kernel.statements)
-    new = [s.target.root for s in statements if s.defines]
-    for array in (root for root in new if isinstance(root, ArrayValue) and root in local):
-        touching = [
-            (nest, s, a)
-            for nest in kernel.nests
-            for s in nest.statements
-            for a in (*s.reads, s.target)
-            if a.root is array
-        ]
-        first_nest, first, target = touching[0]
-        if len(touching) == 1:
-            continue  # It is computed only for its warnings.
-        if first.rule is None and all(
-            nest is first_nest and access == target for nest, _, access in touching
+    def dependences(self, earlier: Iterable[Statement], later: Statement) -> Iterator[_Dependence]:
+        for statement in earlier:
+            pairs = [(statement.target, access) for access in later.accesses]
+            pairs += [(access, later.target) for access in statement.reads]
+            for old, new in pairs:
+                if old.root is new.root and are_apart(old, new):
+                    continue
+                if self.aliases.may_alias(old.root, new.root):
+                    yield _Dependence(statement, old, later, new)
+
+    def join(self, kernel: Kernel, statement: Statement) -> bool:
+        """Add a statement to a kernel, if that is safe."""
+        members = list(kernel.statements)
+        if len(members) >= MAX_STATEMENTS or members[0].domain[0] != statement.domain[0]:
+            return False
+        if statement.is_serial or members[0].is_serial:
+            return False
+        for position in reversed(range(len(kernel.nests))):
+            nest = kernel.nests[position]
+            found = list(self.dependences(nest.statements, statement))
+            if _fits(nest, statement) and all(each.in_element() for each in found):
+                before = (s for earlier in kernel.nests[:position] for s in earlier.statements)
+                if all(each.in_row() for each in self.dependences(before, statement)):
+                    nest.statements.append(statement)
+                    return True
+            if found:
+                break
+        found = list(self.dependences(members, statement))
+        if not found or not all(each.in_row() for each in found):
+            return False
+        kernel.nests.append(Nest([statement]))
+        return True
+
+    # Finishing
+
+    def finish(self, kernel: Kernel, local: set[Value]) -> list[Node]:
+        """The nodes for a kernel. `local`: the arrays that no more than one kernel touches."""
+        shared = self.collapse(kernel)
+        new = [s.target.root for s in kernel.statements if s.defines]
+        for array in (root for root in new if isinstance(root, ArrayValue) and root in local):
+            _keep_inside(kernel, array, shared)
+        for statement in (s for s in kernel.statements if not s.defines):
+            target = statement.target.root
+            for root in dict.fromkeys(read.root for read in statement.reads):
+                if root is not target and self.aliases.may_alias(root, target):
+                    kernel.hazards.append((statement, root))
+        in_memory, place = kernel.arrays(), kernel.sources[-1].place
+        nodes = [Node(ops.ALLOCATE, [], [array], place) for array in new if array in in_memory]
+        results = [value for value in new if not isinstance(value, ArrayValue)]
+        launch = Node(ops.KERNEL, [*in_memory, *kernel.scalars()], results, place, kernel=kernel)
+        if (careful := self.first_exit(kernel.sources)) is not None:
+            launch.snapshot, launch.attrs["site"] = careful.snapshot, careful.attrs["site"]
+        return [*nodes, launch]
+
+    def collapse(self, kernel: Kernel) -> int:
+        """Give each nest its loops. Returns how many axes make up the loop that they share."""
+        nests, shared = kernel.nests, 1
+        crossing: list[_Dependence] = []
+        for position, nest in enumerate(nests):
+            before = [s for earlier in nests[:position] for s in earlier.statements]
+            crossing += [each for s in nest.statements for each in self.dependences(before, s)]
+        while (
+            all(_merges(nest, shared - 1) for nest in nests)
+            and len({nest.domain[shared] for nest in nests}) == 1
+            and all(each.in_row(shared) for each in crossing)
         ):
-            kernel.forwarded.add(array)
-        elif 0 not in first.reduced and _has_rows(
-            array, [access for _, _, access in touching], shared
-        ):
-            kernel.tiled[array] = slope(target.offset, shared - 1)
-    for statement in (s for s in statements if not s.defines):
-        target = statement.target.root
-        roots = dict.fromkeys(read.root for read in statement.reads)
-        kernel.hazards += [
-            (statement, root) for root in roots if root is not target and may_alias(root, target)
-        ]  # type: ignore[misc]
-    in_memory = kernel.arrays()
-    sources = kernel.sources
-    place = sources[-1].place
-    nodes = [Node(ops.ALLOCATE, [], [array], place) for array in new if array in in_memory]
-    results = [value for value in new if not isinstance(value, ArrayValue)]
-    launch = Node(ops.KERNEL, [*in_memory, *kernel.scalars()], results, place, kernel=kernel)
-    for node in (node for node in sources if node.snapshot is not None):
-        launch.snapshot, launch.attrs["site"] = node.snapshot, node.attrs["site"]
-    return [*nodes, launch]
+            shared += 1
+        for nest in nests:
+            for axis, extent in enumerate(nest.domain):
+                if 0 < axis < shared or (axis > shared and _merges(nest, axis - 1)):
+                    extent = nest.loops.pop()[0] * extent
+                nest.loops.append((extent, axis))
+        return shared
 
 
-def _has_rows(array: ArrayValue, accesses: list[Access], shared: int) -> bool:
-    """Whether the outer loop walks the array's slowest axes, so that a tile is one stretch of it."""
-    axes = [axis for axis in array.type.order if array.shape[axis] != 1][:shared]
-    counters = [Sym.of(counter) for counter in COUNTERS[:shared]]
-    return all(
-        a.dtype == array.dtype and [a.index[axis] for axis in axes] == counters for a in accesses
-    )
+def _fits(nest: Nest, statement: Statement) -> bool:
+    """Whether a statement can run in the loops of a nest."""
+    reductions = {each.reduced for each in (*nest.statements, statement) if each.reduced}
+    return nest.domain == statement.domain and len(reductions) <= 1
 
 
 def _merges(nest: Nest, outer: int) -> bool:
     """Whether a loop and the next one can be walked as one."""
-    if len(nest.domain) <= outer + 1 or any(
-        (outer in s.reduced) != (outer + 1 in s.reduced) for s in nest.statements
-    ):
+    inner = outer + 1
+    if len(nest.domain) <= inner:
         return False
-    extent = nest.domain[outer + 1]
+    for statement in nest.statements:
+        if (outer in statement.reduced) != (inner in statement.reduced):
+            return False
+        if statement.scanned in (outer, inner):
+            return False
     return all(
-        slope(offset, outer) == slope(offset, outer + 1) * extent for offset in nest.offsets()
+        slope(offset, outer) == slope(offset, inner) * nest.domain[inner]
+        and not (bends(offset, outer) or bends(offset, inner))
+        for offset in nest.offsets()
     )
 
 
-def _collapse(kernel: Kernel) -> int:
-    """Give each nest its loops. Returns how many axes make up the loop that they share."""
-    nests, shared = kernel.nests, 1
-    crossing = [
-        dependence
-        for position, nest in enumerate(nests) for statement in nest.statements
-        for dependence in _dependences((s for earlier in nests[:position] for s in earlier.statements), statement)
-    ]  # fmt: skip
-    while all(
-        _merges(nest, shared - 1) and nest.domain[shared] == nests[0].domain[shared]
-        for nest in nests
-    ):
-        if not all(_in_row(dependence, shared) for dependence in crossing):
-            break
-        shared += 1
-    for nest in nests:
-        for axis, extent in enumerate(nest.domain):
-            if 0 < axis < shared or (axis > shared and _merges(nest, axis - 1)):
-                extent = nest.loops.pop()[0] * extent
-            nest.loops.append((extent, axis))
-    return shared
+def _keep_inside(kernel: Kernel, array: ArrayValue, shared: int) -> None:
+    """Put an array that only this kernel touches into registers or scratch, if it can go there."""
+    touching = [
+        (nest, statement, access)
+        for nest in kernel.nests
+        for statement in nest.statements
+        for access in statement.accesses
+        if access.root is array
+    ]
+    home, first, target = touching[0]
+    if len(touching) == 1:
+        return  # It is computed only for its warnings.
+    if first.rule is None and all(nest is home and a == target for nest, _, a in touching):
+        kernel.forwarded.add(array)
+        return
+    if 0 in first.reduced:
+        return
+    # A tile has to be one stretch of each plane, and every access has to stay inside it.
+    axes = [axis for axis in array.type.order if array.shape[axis] != 1]
+    counters = [Sym.of(counter) for counter in COUNTERS[:shared]]
+    start = next((n for n, axis in enumerate(axes) if target.index[axis] == counters[0]), None)
+    if start is None:
+        return
+    slow, walked = axes[:start], axes[start : start + shared]
+    for _, _, access in touching:
+        if access.dtype != array.dtype or [access.index[axis] for axis in walked] != counters:
+            return
+        if any(access.index[axis] is None for axis in slow):
+            return
+    planes = [product(array.shape[axis] for axis in slow[n:]) for n in range(len(slow) + 1)]
+    steps = tuple(zip(slow, planes[1:], strict=True))
+    kernel.tiled[array] = Tiling(slope(target.offset, shared - 1), planes[0], steps)

@@ -1,20 +1,24 @@
 """Compiles a kernel to a function of one chunk, and writes the code that runs all chunks.
 
-The outer loop is cut into chunks by its size alone, and partial results are combined in the order
+The first loop is cut into chunks by its size alone, and partial results are combined in the order
 of the chunks, so a result never depends on the number of threads.
+
+    kernel(context, chunk, worker)    context: chunk length, tile, scratch, arrays, numbers
 """
 
 from __future__ import annotations
 
 import contextlib
-from typing import Protocol
+import functools
+import weakref
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 from pijit.ge import flags, scalars, threads
-from pijit.ge.kernels import COUNTERS, Access, Kernel, Statement, slope
-from pijit.ge.llvm import Code, Reg
-from pijit.ge.loops import Frame, NestWriter
+from pijit.ge.kernels import COUNTERS, TILE, Access, Kernel, Statement, is_bent, slope
+from pijit.ge.llvm import Code, Module, Reg
+from pijit.ge.loops import Frame, NestWriter, nothing
 from pijit.ge.scalars import Emitter, Number
-from pijit.ge.statements import identity
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym, product
 from pijit.ir.values import Value
@@ -23,8 +27,10 @@ from pijit.ops import elementwise as rules
 GRAIN = 1 << 20  # the work of a chunk, in bytes times additions: about ten microseconds
 MAX_CHUNKS = 64
 MAX_PARTIAL_ARRAYS = 8
-TILE_BYTES = 16 << 10
+FEW_RESULTS = 256  # partial results of up to this many elements cost nothing to keep
+TILE_BYTES = 32 << 10
 ALIGNMENT = 64
+_written: weakref.WeakKeyDictionary[Module, dict[str, str]] = weakref.WeakKeyDictionary()
 
 
 class Host(Protocol):
@@ -46,12 +52,23 @@ class Host(Protocol):
 
 
 def watched_flags(kernel: Kernel) -> int:
+    """Underflow only matters where it could raise."""
     found = 0
-    for node in kernel.sources:
-        found |= node.attrs.get("warns", (0,))[0] & ~(
-            rules.UNDERFLOW if node.snapshot is None else 0
-        )
+    for node in (node for node in kernel.sources if "warns" in node.attrs):
+        found |= node.attrs["warns"][0] & ~(rules.UNDERFLOW if node.snapshot is None else 0)
     return found
+
+
+def reach(first: Sym, moves: Iterable[tuple[Sym, Sym]]) -> tuple[Sym, Sym]:
+    """The lowest position and the end of the highest, for pairs of a step and an extent."""
+    low, high = first, first + 1
+    for step, extent in moves:
+        is_forward = all(n > 0 for n in step.terms.values()) and all(
+            atom.bounds[0] >= 0 for atom in step.atoms()
+        )
+        low += 0 if is_forward else step.minimum(0) * (extent - 1)
+        high += (step if is_forward else step.maximum(0)) * (extent - 1)
+    return low, high
 
 
 def launch(host: Host, kernel: Kernel) -> tuple[dict[Value, Number], Reg]:
@@ -65,240 +82,293 @@ class _Launch:
         self.arrays, self.scalars = kernel.arrays(), kernel.scalars()
         self.outer = kernel.nests[0].loops[0][0]
         self.partials = [s for s in kernel.statements if 0 in s.reduced]
+        self.watched = watched_flags(kernel)
         module = self.code.module
-        self.function = module.function(
-            f"kernel{len(module.functions)}", "i64", ["ptr", "i64", "i64"], tail="noinline"
-        )
-        self.function.quiet = True
-        self.frame = Frame(self.function)
+        name = f"kernel{len(module.functions)}"
+        while name in module.functions:
+            name += "_"
+        self.function = module.function(name, "i64", ["ptr", "i64", "i64"], tail="noinline")
+        self.function.quiet = bool(self.watched & rules.INVALID)
+        self.frame = Frame(self.function, kernel)
+        self.frame.watches_flags = bool(self.watched)
         self.writers = [NestWriter(self.frame, nest) for nest in kernel.nests]
-        self.dtypes = {s: w.target_dtype(s) for w in self.writers for s in w.nest.statements}
+        self.dtypes = {s: w.target_dtype(s) for w in self.writers for s in w.statements}
+        self.work = self._work()
+        is_serial = any(statement.is_serial for statement in kernel.statements)
+        self.is_long = self.work.bounds[1] >= 2 * GRAIN
+        self.may_split = self.is_long and not is_serial
+        across = any(w.axis == w.first and w.plan.outer for w in self.writers)
+        self.has_tiles = len(self.writers) > 1 or across
 
     def size(self, statement: Statement) -> Sym:
         """The number of elements in a reduction's result."""
         return product(
-            extent for axis, extent in enumerate(statement.domain) if axis not in statement.reduced
+            n for axis, n in enumerate(statement.domain) if axis not in statement.reduced
         )
 
-    def work(self) -> Sym:
+    def _work(self) -> Sym:
         total = Sym.of(0)
         for writer in self.writers:
-            cost = sum(
-                s.target.dtype.itemsize * 4
-                for s in writer.nest.statements
-                if s.target.root not in self.kernel.forwarded
-            )
+            stored = (s for s in writer.statements if s.target.root not in self.kernel.forwarded)
+            cost = sum(s.target.dtype.itemsize * (1 if s.reduced else 4) for s in stored)
             for expr in writer.varying:
-                is_load = isinstance(expr.what, Access)
-                cost += expr.dtype.itemsize * (
-                    (8 if expr.args else 2) if is_load else getattr(expr.what, "cost", 1)
-                )
+                if isinstance(expr.what, Access):
+                    is_dense = not expr.args and writer.plan.step(expr.what) in (0, 1)
+                    cost += expr.dtype.itemsize * 2 if is_dense else 48
+                else:
+                    cost += expr.dtype.itemsize * getattr(expr.what, "cost", 1)
             total += product(writer.nest.domain) * cost
         return total
 
-    def run(self) -> tuple[dict[Value, Number], Reg]:
-        code, host = self.code, self.host
-        outer, work = host.number(self.outer), self.work()
-        may_split = work.bounds[1] >= 2 * GRAIN
-        chunks, length = code.const("i64", 1), outer
-        if may_split:
+    def chunks(self) -> tuple[Reg, Reg]:
+        """How many chunks there are, and how long each is."""
+        code, outer = self.code, self.host.number(self.outer)
+        if not self.may_split:
+            return code.word(1), outer
+        count, length = code.variable(code.word(1)), code.variable(outer)
+        work = self.host.number(self.work)
+        with code.when(code.compare("uge", work, 2 * GRAIN)):
             most = code.intrinsic("smin", outer, MAX_CHUNKS)
-            if any(self.size(s).bounds[1] > 256 for s in self.partials):
+            if any(self.size(s).bounds[1] > FEW_RESULTS for s in self.partials):
                 most = code.intrinsic("smin", outer >> 5, MAX_PARTIAL_ARRAYS)
-            chunks = code.intrinsic(
-                "smax",
-                code.intrinsic("smin", code.binary("udiv", host.number(work), GRAIN), most),
-                1,
-            )
+            wanted = code.intrinsic("umin", code.binary("udiv", work, GRAIN), most)
             # An even number of chunks keeps two threads level.
-            chunks = code.select(code.compare("ugt", chunks, 1), chunks & -2, chunks)
-            length = code.binary("udiv", outer + chunks - 1, chunks)
-            if all(len(writer.loops) == 1 for writer in self.writers):
-                length = (length + 63) & -64
-        tile, sizes = self.layout(length)
-        workers = (
-            code.select(code.compare("ugt", chunks, 1), code.routine(threads.workers), 1)
-            if may_split and self.kernel.tiled
-            else 1
-        )
+            count.set(code.intrinsic("smax", wanted & -2, 1))
+            each = code.binary("udiv", outer + count.get() - 1, count.get())
+            is_along = all(writer.axis == writer.first for writer in self.writers)
+            length.set((each + 63) & -64 if is_along else each)
+        return count.get(), length.get()
+
+    def tile(self, length: Reg) -> Reg:
+        """How many passes of the first loop stay in cache together."""
+        if not self.has_tiles:
+            return length
+        row = Sym.of(0)
+        for writer in self.writers:
+            elements = product(extent for extent, _ in writer.nest.loops[1:])
+            if writer.axis == writer.first and (elements.number or FEW_RESULTS) > 16:
+                elements = Sym.of(4)  # Its other loops pass over the same few rows again.
+            row += elements * writer.statements[0].target.dtype.itemsize
+        code = self.code
+        rows = code.binary("udiv", TILE_BYTES, self.host.number(row + 1))
+        rows = code.select(code.compare("ugt", rows, 32), rows & -32, rows)
+        return code.intrinsic("smax", code.intrinsic("smin", rows, length), 1)
+
+    def is_in_place(self, statement: Statement) -> bool:
+        """Whether the first chunk of a reduction can work in the result itself."""
+        target = statement.target
+        return isinstance(target.root, ArrayValue) and self.dtypes[statement] == target.dtype
+
+    def run(self) -> tuple[dict[Value, Number], Reg]:
+        code, host, tiled = self.code, self.host, self.kernel.tiled
+        chunks, length = self.chunks()
+        tile = self.tile(length)
+        workers = code.word(1)
+        if self.may_split and tiled:
+            workers = code.select(code.compare("ugt", chunks, 1), code.routine(threads.workers), 1)
+        # Scratch holds a tile of some arrays for each worker, and partial results for each chunk.
+        sizes = [tile * host.number(t.row * t.planes * _itemsize(a)) for a, t in tiled.items()]
+        sizes += [host.number(self.size(s) * self.dtypes[s].itemsize) for s in self.partials]
+        sizes = [(size + ALIGNMENT - 1) & -ALIGNMENT for size in sizes]
+        counts = [workers] * len(tiled) + [chunks - self.is_in_place(s) for s in self.partials]
         with contextlib.ExitStack() as stack:
             pointers = {array: host.data(array) for array in self.arrays}
             for statement, root in self.kernel.hazards:
-                pointers[root] = code.offset(
-                    pointers[root], stack.enter_context(self.detached(statement, root))
-                )
-            regions: list[Reg] = []
-            if sizes:
-                counts = [workers] * len(self.kernel.tiled) + [chunks] * len(self.partials)
-                ends = [code.const("i64", 0)]
-                for size, count in zip(sizes, counts, strict=True):
-                    ends.append(ends[-1] + size * count)
-                base = stack.enter_context(host.scratch(ends.pop()))
-                regions = [code.offset(base, start) for start in ends]
-            numbers = [
-                part for value in self.scalars for part in scalars.registers(host.number(value))
-            ]
+                assert isinstance(root, ArrayValue)
+                distance = stack.enter_context(self.detached(statement, root))
+                pointers[root] = code.offset(pointers[root], distance)
+            regions = self.regions(stack, sizes, counts)
+            numbers = [part for v in self.scalars for part in scalars.registers(host.number(v))]
             words = [length, tile, *sizes, *regions, *pointers.values(), *numbers]
-            context = code.alloca("i64", len(words))
-            for position, word in enumerate(words):
-                code.store(code.word(word), context, 8 * position)
+            context = scalars.table(code, [code.word(word) for word in words])
             self.write_chunk([word.type for word in words])
-            raised = self.call(context, chunks, may_split)
-            count = len(self.kernel.tiled)
-            results = {
-                s.target.root: self.combine(s, region, size, chunks)
-                for s, region, size in zip(
-                    self.partials, regions[count:], sizes[count:], strict=True
-                )
-            }
-        return results, raised
+            raised = code.variable(self.call(self.shared_name(), context, chunks))
+            parts = zip(self.partials, regions[len(tiled) :], sizes[len(tiled) :], strict=True)
+            results = {s.target.root: self.combine(s, *rest, chunks, raised) for s, *rest in parts}
+        return results, raised.get()
 
-    def layout(self, length: Reg) -> tuple[Reg, list[Reg]]:
-        """The rows in a tile, and the bytes of scratch for each tiled array and partial result."""
-        code, tiled = self.code, self.kernel.tiled
-        tile = length
-        if len(self.writers) > 1:
-            row = sum(
-                (
-                    product(extent for extent, _ in w.nest.loops[1:])
-                    * w.nest.statements[0].target.dtype.itemsize
-                    for w in self.writers
-                ),
-                Sym.of(1),
-            )
-            tile = code.intrinsic(
-                "smax", code.binary("udiv", TILE_BYTES * 2, self.host.number(row)), 1
-            )
-            tile = code.select(code.compare("ugt", tile, 16), tile & -16, tile)
-        used = code.intrinsic("smin", tile, length)
-        sizes = [
-            used * self.host.number(row * array.dtype.itemsize) for array, row in tiled.items()
-        ]
-        sizes += [self.host.number(self.size(s) * self.dtypes[s].itemsize) for s in self.partials]
-        return tile, [(size + ALIGNMENT - 1) & -ALIGNMENT for size in sizes]
+    def regions(
+        self, stack: contextlib.ExitStack, sizes: list[Reg], counts: list[Reg]
+    ) -> list[Reg]:
+        if not sizes:
+            return []
+        code = self.code
+        if not self.kernel.tiled and not any(_is_array(s) for s in self.partials):
+            most = MAX_CHUNKS if self.may_split else 1
+            return [code.alloca("i8", most * ALIGNMENT) for _ in sizes]
+        ends = [code.word(0)]
+        for size, count in zip(sizes, counts, strict=True):
+            ends.append(ends[-1] + size * count)
+        base = stack.enter_context(self.host.scratch(ends.pop()))
+        return [code.offset(base, start) for start in ends]
 
-    def call(self, context: Reg, chunks: Reg, may_split: bool) -> Reg:
-        code, zero = self.code, self.code.const("i64", 0)
-        if not may_split:
-            return code.call(self.function.name, "i64", context, zero, zero)
+    def shared_name(self) -> str:
+        """The name of the first function of the module that has this kernel's code."""
+        function = self.function
+        text = "\n".join(function.head[1:] + function.lines)
+        name = _written.setdefault(function.module, {}).setdefault(text, function.name)
+        if name != function.name:
+            del function.module.functions[function.name]
+        return name
+
+    def call(self, name: str, context: Reg, chunks: Reg) -> Reg:
+        code, zero = self.code, self.code.word(0)
+        if not self.is_long:
+            return code.call(name, "i64", context, zero, zero)
+        is_long = code.compare("uge", self.host.number(self.work), 2 * GRAIN)
         raised = code.variable(zero)
-        with code.when(code.compare("eq", chunks, 1)):
-            raised.set(code.call(self.function.name, "i64", context, zero, zero))
-        with code.when(code.compare("ne", chunks, 1)), self.host.without_gil():
+        with code.when(~is_long):
+            raised.set(code.call(name, "i64", context, zero, zero))
+        with code.when(is_long), self.host.without_gil():
             raised.set(
-                code.routine(
-                    threads.parallel, Reg(code, "ptr", f"@{self.function.name}"), context, chunks
-                )
+                code.routine(threads.parallel, Reg(code, "ptr", f"@{name}"), context, chunks)
             )
         return raised.get()
 
     def write_chunk(self, kinds: list[str]) -> None:
         code, frame, tiled = self.function, self.frame, self.kernel.tiled
         context, chunk, worker = code.params
-        words = iter(
-            [code.from_word(code.load("i64", context, 8 * n), kind) for n, kind in enumerate(kinds)]
-        )
-        length, tile = next(words), next(words)
+        loaded = [code.from_word(code.load("i64", context, 8 * n), k) for n, k in enumerate(kinds)]
+        words = iter(loaded)
+        length, frame.values[TILE] = next(words), next(words)
         sizes = [next(words) for _ in (*tiled, *self.partials)]
-        regions = [
-            code.offset(next(words), size * (worker if n < len(tiled) else chunk))
-            for n, size in enumerate(sizes)
-        ]
+        regions = [next(words) for _ in sizes]
         frame.pointers = {array: next(words) for array in self.arrays}
-        frame.forwarded = self.kernel.forwarded
         for value in self.scalars:
-            frame.values[value] = (
-                (next(words), next(words)) if value.type.dtype.kind == "c" else next(words)
-            )  # type: ignore[attr-defined]
-        for statement, region in zip(self.partials, regions[len(tiled) :], strict=True):
-            frame.pointers[statement.target.root], dtype = region, self.dtypes[statement]
-            with code.loop(0, frame.number(self.size(statement))) as position:
-                nothing = scalars.constant(code, dtype, identity(statement.rule, dtype))  # type: ignore[arg-type]
-                scalars.store(code, dtype, nothing, code.offset(region, position * dtype.itemsize))
-        watched = watched_flags(self.kernel)
-        if watched:
+            is_complex = getattr(value.type, "kind", "") == "c"
+            frame.values[value] = (next(words), next(words)) if is_complex else next(words)
+        for statement, region, size in zip(
+            self.partials, regions[len(tiled) :], sizes[len(tiled) :], strict=True
+        ):
+            self.start_partial(statement, region, size, chunk)
+        if self.watched:
             flags.clear(code)
         start = chunk * length
         stop = code.intrinsic("smin", start + length, frame.number(self.outer))
-        with code.loop(start, stop, tile) as first:
-            for (array, row), region in zip(tiled.items(), regions, strict=False):
-                frame.pointers[array] = code.offset(
-                    region, first * frame.number(-row * array.dtype.itemsize)
-                )
-            for writer in self.writers:
-                writer.write(first, code.intrinsic("smin", first + tile, stop))
-        code.ret(
-            (flags.read(code) | frame.flags.get()) & watched if watched else code.const("i64", 0)
-        )
+        if not self.has_tiles and not tiled:
+            self.writers[0].write(start, stop)
+        else:
+            tile = frame.values[TILE]
+            with code.loop(start, stop, tile) as first:
+                for (array, tiling), region, size in zip(
+                    tiled.items(), regions, sizes, strict=False
+                ):
+                    before = first * frame.number(tiling.row * _itemsize(array))
+                    frame.pointers[array] = code.offset(region, size * worker - before)
+                for writer in self.writers:
+                    writer.write(first, code.intrinsic("smin", first + tile, stop))
+        raised = flags.read(code) | frame.flags.get() if self.watched else code.word(0)
+        code.ret(raised & self.watched)
 
-    def combine(self, statement: Statement, region: Reg, size: Reg, chunks: Reg) -> Number:
+    def start_partial(self, statement: Statement, region: Reg, size: Reg, chunk: Reg) -> None:
+        code, root, dtype = self.function, statement.target.root, self.dtypes[statement]
+        own = code.offset(region, size * (chunk - self.is_in_place(statement)))
+        if self.is_in_place(statement):
+            own = code.select(code.compare("eq", chunk, 0), self.frame.pointers[root], own)
+        self.frame.pointers[root] = own
+        with _each_element(code, statement, self.frame.number(self.size(statement))) as position:
+            address = code.offset(own, position * dtype.itemsize)
+            scalars.store(code, dtype, nothing(code, statement, dtype), address)
+
+    def combine(
+        self, statement: Statement, region: Reg, size: Reg, chunks: Reg, raised: Any
+    ) -> Number:
         """Fold the partial results of the chunks, in their order."""
+        assert statement.rule is not None
         code, dtype, target = self.code, self.dtypes[statement], statement.target
         emitter, count = Emitter(code), self.host.number(self.size(statement))
-        with code.loop(1, chunks) as chunk, code.loop(0, count) as position:
-            total = code.offset(region, position * dtype.itemsize)
-            pair = [
-                scalars.load(code, dtype, at) for at in (total, code.offset(total, chunk * size))
-            ]
-            scalars.store(code, dtype, emitter.apply(statement.rule, dtype, dtype, pair), total)  # type: ignore[arg-type]
+        in_place = self.is_in_place(statement)
+        result = self.host.data(target.root) if isinstance(target.root, ArrayValue) else region
+        totals = result if in_place else region
 
-        def final(position: Reg | int) -> Number:
-            total = scalars.load(code, dtype, code.offset(region, position * dtype.itemsize))
-            return emitter.apply(rules.cast, dtype, target.dtype, [total])
+        def note_trouble(operands: list[Number], outcome: Number, kind: rules.Dtype) -> None:
+            """This arithmetic is outside the kernel, so its flags have to come from its values."""
+            if statement.rule is rules.add and self.watched and kind.kind in "fc":
+                test = functools.partial(_holds_for_any, emitter, dtype, operands)
+                is_infinite = _holds_for_any(emitter, kind, [outcome], rules.isinf) & ~test(
+                    rules.isinf
+                )
+                is_nan = _holds_for_any(emitter, kind, [outcome], rules.isnan) & ~test(rules.isnan)
+                found = code.word(is_infinite) * rules.OVERFLOW | code.word(is_nan) * rules.INVALID
+                raised.set(raised.get() | found)
 
-        if not isinstance(target.root, ArrayValue):
-            return final(0)
-        with code.loop(0, count) as position:
-            scalars.store(
-                code,
-                target.dtype,
-                final(position),
-                code.offset(self.host.data(target.root), position * target.dtype.itemsize),
-            )
-        return None
+        if self.may_split:
+            with code.loop(1, chunks) as chunk, _each_element(code, statement, count) as position:
+                moved = position * dtype.itemsize
+                total, part = (
+                    code.offset(totals, moved),
+                    code.offset(region, (chunk - in_place) * size + moved),
+                )
+                pair = [scalars.load(code, dtype, address) for address in (total, part)]
+                combined = emitter.apply(statement.rule, dtype, dtype, pair)
+                scalars.store(code, dtype, combined, total)
+                note_trouble(pair, combined, dtype)
+        if in_place:
+            return None
+        with _each_element(code, statement, count) as position:
+            final = scalars.load(code, dtype, code.offset(region, position * dtype.itemsize))
+            if dtype != target.dtype:
+                wide, final = final, emitter.apply(rules.cast, dtype, target.dtype, [final])
+                note_trouble([wide], final, target.dtype)
+            if _is_array(statement):
+                address = code.offset(result, position * target.dtype.itemsize)
+                scalars.store(code, target.dtype, final, address)
+        return final
 
     def detached(
-        self, statement: Statement, root: ArrayValue
+        self, store: Statement, root: ArrayValue
     ) -> contextlib.AbstractContextManager[Reg]:
-        """Read `root` from a copy if it turns out to overlap what the statement writes."""
+        """Read `root` from a copy if it turns out to overlap what a statement writes."""
         code = self.code
-        spans = [
-            self.span(s, read)
-            for s in self.kernel.statements
-            for read in dict.fromkeys(s.reads)
-            if read.root is root
+        reads = [
+            (s, r) for s in self.kernel.statements for r in dict.fromkeys(s.reads) if r.root is root
         ]
-        low, high = spans[0]
-        for other_low, other_high in spans[1:]:
-            low, high = (
-                code.intrinsic("smin", low, other_low),
-                code.intrinsic("smax", high, other_high),
-            )
-        first, last = self.span(statement, statement.target)
+        if len(reads) == 1:
+            low, high = self.span(*reads[0])
+        else:
+            low, high = self.bytes(root, *_whole(root), root.dtype.itemsize)
+        first, last = self.span(store, store.target)
         overlaps = code.compare("slt", low, last) & code.compare("slt", first, high)
-        return self.host.detached(
-            low,
-            high,
-            overlaps & code.compare("sgt", self.host.number(product(statement.domain)), 0),
-        )
+        for extent in store.domain:
+            overlaps &= code.compare("sgt", self.host.number(extent), 0)
+        return self.host.detached(low, high, overlaps & code.compare("slt", low, high))
 
     def span(self, statement: Statement, access: Access) -> tuple[Reg, Reg]:
         """The lowest address of an access, and the end of its highest element."""
-        root: ArrayValue = access.root  # type: ignore[assignment]
-        if access.indirect:
-            first, size, moves = (
-                Sym.of(0),
-                root.dtype.itemsize,
-                list(zip(root.strides, root.shape, strict=True)),
-            )
-        else:
-            moves = [
-                (slope(access.offset, axis), extent) for axis, extent in enumerate(statement.domain)
-            ]
-            first, size = access.offset, access.dtype.itemsize
-            for axis in range(len(moves)):
-                first = first.split(COUNTERS[axis])[1]  # type: ignore[index]
-        low = first + sum((step.minimum(0) * (extent - 1) for step, extent in moves), Sym.of(0))
-        high = first + sum((step.maximum(0) * (extent - 1) for step, extent in moves), Sym.of(1))
+        root = access.root
+        assert isinstance(root, ArrayValue)
+        if access.strides or is_bent(access.offset):
+            return self.bytes(root, *_whole(root), root.dtype.itemsize)
+        moves = [(slope(access.offset, axis), n) for axis, n in enumerate(statement.domain)]
+        first = access.offset - sum(
+            (step * COUNTERS[n] for n, (step, _) in enumerate(moves)), Sym.of(0)
+        )
+        return self.bytes(root, *reach(first, moves), access.dtype.itemsize)
+
+    def bytes(self, root: ArrayValue, low: Sym, high: Sym, size: int) -> tuple[Reg, Reg]:
         base = self.code.word(self.host.data(root))
         return base + self.host.number(low * size), base + self.host.number(high * size)
+
+
+def _whole(array: ArrayValue) -> tuple[Sym, Sym]:
+    return reach(Sym.of(0), zip(array.strides, array.shape, strict=True))
+
+
+def _itemsize(array: Value) -> int:
+    assert isinstance(array, ArrayValue)
+    return array.dtype.itemsize
+
+
+def _is_array(statement: Statement) -> bool:
+    return isinstance(statement.target.root, ArrayValue)
+
+
+def _each_element(code: Code, statement: Statement, count: Reg) -> Any:
+    return code.loop(0, count) if _is_array(statement) else contextlib.nullcontext(code.word(0))
+
+
+def _holds_for_any(
+    emitter: Emitter, dtype: rules.Dtype, numbers: list[Number], test: rules.Rule
+) -> Reg:
+    results = [emitter.apply(test, dtype, dtype, [number]) for number in numbers]
+    return functools.reduce(Reg.__or__, results)

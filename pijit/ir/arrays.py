@@ -65,11 +65,6 @@ class ArrayValue(Value):
         return moved * parts + self.node.attrs.get("imaginary", 0)
 
 
-def is_new(root: Value) -> bool:
-    """Whether the graph makes this array, so that nothing older shares its memory."""
-    return root.node is not None and (root.node.op.is_array or root.node.op.name == "allocate")
-
-
 def position_in_base(view: Node, index: Sequence[Any]) -> list[Any]:
     """Where a position in a `view` lies in its base. None stands for an unknown coordinate."""
     count = view.inputs[0].ndim

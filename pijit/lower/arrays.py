@@ -93,10 +93,25 @@ def nonzero(w: Writer, node: Node) -> Any:
     return parts
 
 
+@adapter(ops.APART)
+def apart(w: Writer, node: Node) -> None:
+    spans = []
+    for array in node.inputs:
+        ends = launch.reach(Sym.of(0), zip(array.strides, array.shape, strict=True))
+        spans.append([w.code.word(w.data(array)) + w.one(n * array.dtype.itemsize) for n in ends])
+    (low, high), (first, last) = spans
+    w.check(w.code.compare("sle", high, first) | w.code.compare("sle", last, low), node)
+
+
 class _Host:
     def __init__(self, writer: Writer) -> None:
         self.w, self.code = writer, writer.code
-        self.number, self.data = writer.number, writer.data
+
+    def number(self, value: Value) -> scalars.Number:
+        return self.w.number(value)
+
+    def data(self, array: ArrayValue) -> Reg:
+        return self.w.data(array)
 
     @contextlib.contextmanager
     def _temporary(self, size: Reg, needed: Reg, otherwise: Reg) -> Iterator[Reg]:
@@ -143,7 +158,7 @@ class _Host:
 @adapter(ops.KERNEL)
 def kernel(w: Writer, node: Node) -> None:
     code, fused = w.code, node.attrs["kernel"]
-    results, flags = launch.launch(_Host(w), fused)  # type: ignore[arg-type]
+    results, flags = launch.launch(_Host(w), fused)
     for value in node.results:
         w.define(value, scalars.registers(results[value]))
     if node.snapshot is not None:

@@ -7,9 +7,12 @@ A pure expression denotes a new array, whether or not the engine ever allocates 
 from __future__ import annotations
 
 from pijit.ir.graph import MEMORY, Op
+from pijit.ir.values import Value
+from pijit.ops import linalg, tiny
 
 # inputs: array, a start for each of its axes, a step for each axis of the result.
-# attrs: axes, for each axis of the result the axes of the input that it moves along.
+# attrs: axes, for each axis of the result the axes of the input that it moves along; whole, if it
+# is known to show every element once.
 VIEW = Op("view", borrows=True, is_view=True)
 RESHAPE = Op("reshape", borrows=True, is_view=True)  # the same first element, under new strides
 PART = Op("part", borrows=True, is_view=True)  # attrs: imaginary
@@ -27,7 +30,8 @@ REDUCE = Op("reduce", reads=MEMORY, is_array=True)
 # attrs: rule, axis. The running result of `rule` along one axis, in order. inputs: array.
 SCAN = Op("scan", reads=MEMORY, is_array=True)
 # inputs: array, then one integer array of the result's shape, or scalar, for each of its axes
-# that `axes` maps to None. Other axes follow the axis of the result that `axes` names.
+# that `axes` maps to None. Other axes follow the axis of the result that `axes` names. With
+# `whole`, it is known to read every element.
 GATHER = Op("gather", reads=MEMORY, is_array=True)
 # inputs: mask. Result: a tuple of the positions at which it holds, one vector for each axis.
 NONZERO = Op("nonzero", reads=MEMORY, repeatable=True)
@@ -40,3 +44,12 @@ ASSIGN = Op("assign", reads=MEMORY, writes=MEMORY, kept=True, is_array=True)
 SCATTER = Op("scatter", reads=MEMORY, writes=MEMORY, kept=True, is_array=True)
 
 KERNEL = Op("kernel", reads=MEMORY, writes=MEMORY, kept=True)  # attrs: kernel; made by the engine
+# inputs: two arrays. Exits unless their memory is disjoint. Added by the engine.
+APART = Op("apart", exits=True, kept=True)
+
+_MAKERS = (ALLOCATE, tiny.UNROLLED, linalg.MATMUL, linalg.LINALG)
+
+
+def is_new(root: Value) -> bool:
+    """Whether the graph makes this array, so that nothing older shares its memory."""
+    return root.node is not None and (root.node.op.is_array or root.node.op in _MAKERS)

@@ -33,8 +33,8 @@ _OPERATIONS: dict[rules.Rule, Callable[..., Sym]] = {
 }
 
 
-def formula(value: Value, index: Sequence[Sym], depth: int = 0) -> Sym | None:
-    """The element at `index`, if `value` is a formula and nothing in it can overflow.
+def formula(value: Value, index: Sequence[Sym], depth: int = 0, checks: bool = True) -> Sym | None:
+    """The element at `index`, if `value` is a formula and (if it `checks`) cannot overflow.
 
     A store can change the array afterwards, which is for the caller to rule out.
     """
@@ -50,7 +50,7 @@ def formula(value: Value, index: Sequence[Sym], depth: int = 0) -> Sym | None:
     if node is None:
         return None
     if node.op is ops.VIEW:
-        return formula(node.inputs[0], position_in_base(node, index), depth + 1)
+        return formula(node.inputs[0], position_in_base(node, index), depth + 1, checks)
     if node.op is ops.IOTA:
         return index[0] * node.inputs[1] + node.inputs[0]
     if node.op is not ops.MAP or node.attrs["rule"] not in _OPERATIONS or node.attrs.get("masked"):
@@ -58,12 +58,12 @@ def formula(value: Value, index: Sequence[Sym], depth: int = 0) -> Sym | None:
     arrays = sum(isinstance(each, ArrayValue) for each in node.inputs)
     if node.attrs["rule"] is rules.multiply and arrays > 1:
         return None
-    operands = [formula(each, index, depth + 1) for each in node.inputs]
+    operands = [formula(each, index, depth + 1, checks) for each in node.inputs]
     if any(each is None for each in operands):
         return None
     result = _OPERATIONS[node.attrs["rule"]](*operands)
     low, high = result.interval()
-    return result if -_LIMIT <= low and high <= _LIMIT else None
+    return result if not checks or -_LIMIT <= low and high <= _LIMIT else None
 
 
 def any_position(array: ArrayValue) -> list[Sym]:

@@ -163,7 +163,9 @@ def _float_range(b: Builder, *bounds: Abstract) -> Value:
     positions = operands.iota(b, length)
     moved = b.call(operator.mul, positions, b.call(operator.sub, second, start))
     first_two = b.call(np.where, b.call(operator.eq, positions, 0), start, second)
-    return b.call(np.where, b.call(operator.lt, positions, 2), first_two, b.call(np.add, moved, start))
+    return b.call(
+        np.where, b.call(operator.lt, positions, 2), first_two, b.call(np.add, moved, start)
+    )
 
 
 @entry(np.linspace)
@@ -176,7 +178,9 @@ def linspace(
     retstep: Abstract = FALSE,
     dtype: Abstract = NONE,
 ) -> Any:
-    if not all(getattr(b.type_of(each), "dtype", None) in (_FLOAT64, INT64) for each in (start, stop)):
+    if not all(
+        getattr(b.type_of(each), "dtype", None) in (_FLOAT64, INT64) for each in (start, stop)
+    ):
         return NotImplemented
     wanted = operands.dtype_argument(b, dtype, _FLOAT64)
     if not (numbers.is_number(start) and numbers.is_number(stop)) or wanted.kind != "f":
@@ -223,7 +227,9 @@ def _band(b: Builder, rule: Rule, shape: Sequence[Sym], offset: Abstract) -> Arr
     shift = numbers.as_index(b, offset)
     b.require(numbers.within(b, shift, -(2**48), 2**48), "offset is small")
     rows = operands.along(b, operands.iota(b, shape[0], shift), 0, shape)
-    return operands.on_indices(b, rule, operands.along(b, operands.iota(b, shape[1]), 1, shape), rows)
+    return operands.on_indices(
+        b, rule, operands.along(b, operands.iota(b, shape[1]), 1, shape), rows
+    )
 
 
 def _matrix(function: Any, rule: Rule) -> None:

@@ -23,7 +23,7 @@ from pijit.special_funcs.table import definition, entry
 
 
 def require(condition: Any) -> None:
-    """In a definition: leave the call to NumPy unless this holds, and for good if it often fails."""
+    """In a definition: leave the call to NumPy unless this holds, and for good if it fails."""
 
 
 @entry(require)
@@ -236,8 +236,10 @@ def nan_argmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 def _per_number(total: Any, count: Any) -> Any:
     """The check for a count of zero comes afterwards, so that it does not split the kernel."""
-    return (total / np.maximum(count, 1)).astype(total.dtype) if total.ndim else (
-        total.dtype.type(total / np.maximum(count, 1))
+    return (
+        (total / np.maximum(count, 1)).astype(total.dtype)
+        if total.ndim
+        else (total.dtype.type(total / np.maximum(count, 1)))
     )
 
 

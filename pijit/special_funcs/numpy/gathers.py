@@ -116,7 +116,9 @@ def gather(
 
     if order is None and len(shape) > 1:
         order = operands.order_of(operands.probe(model, source, *indices.values()))
-    return operands.new_array(b, ops.GATHER, [source, *spread], source.dtype, shape, order, axes=axes)
+    return operands.new_array(
+        b, ops.GATHER, [source, *spread], source.dtype, shape, order, axes=axes
+    )
 
 
 def remapped(
@@ -128,7 +130,10 @@ def remapped(
     shape = [indices[n].size if n in indices else size for n, size in enumerate(source.shape)]
     spread = [operands.along(b, indices[axis], axis, shape) for axis in sorted(indices)]
     axes = tuple(None if axis in indices else axis for axis in range(source.ndim))
-    return operands.new_array(b, ops.GATHER, [source, *spread], source.dtype, shape, order, axes=axes)
+    inputs = [source, *spread]
+    return operands.new_array(
+        b, ops.GATHER, inputs, source.dtype, shape, order, axes=axes, whole=True
+    )
 
 
 def scatter(
@@ -227,7 +232,9 @@ def bincount(
         unsigned = operands.cast(b, x, np.dtype(f"u{x.dtype.itemsize}"))
         highest = operands.native(b, np.max, unsigned)
         b.check(numbers.within(b, highest, 0, min(int(np.iinfo(x.dtype).max), 2**47)), "raise")
-        length = least.maximum(Sym.of(b.counter(numbers.convert(b, highest, types.INT), 0, 2**47)) + 1)
+        length = least.maximum(
+            Sym.of(b.counter(numbers.convert(b, highest, types.INT), 0, 2**47)) + 1
+        )
     dtype = operands.dtype_of(source)
     shape = operands.checked_shape(b, [length], dtype)
     result = operands.new_array(b, ops.ALLOCATE, [], dtype, shape, zeroed=True)

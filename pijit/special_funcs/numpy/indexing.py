@@ -15,7 +15,7 @@ import numpy as np
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline, Parts
-from pijit.ir import arrays, types
+from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import INT, Scalar
@@ -222,7 +222,7 @@ def set_item(b: Builder, array: ArrayValue, index: Abstract, value: Abstract) ->
             return NONE
         if item.ndim == array.ndim and isinstance(source, ArrayValue):
             # NumPy has a separate way for this, with its own errors and no care for overlap.
-            if source.ndim > 1 or not arrays.is_new(source.root) and not arrays.is_new(array.root):
+            if source.ndim > 1 or not ops.is_new(source.root) and not ops.is_new(array.root):
                 raise Decline("the values may overlap the target")
             if source.root is array.root:
                 raise Decline("the values overlap the target")

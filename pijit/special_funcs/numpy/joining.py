@@ -275,7 +275,9 @@ def pad(
     name = b.constant(mode, "the mode")
     if name not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         return NotImplemented
-    if constant_values is not None and (name != "constant" or not numbers.is_number(constant_values)):
+    if constant_values is not None and (
+        name != "constant" or not numbers.is_number(constant_values)
+    ):
         return NotImplemented
     pairs = _pairs(b, pad_width, array.ndim)
     if any(getattr(b.type_of(n), "kind", "") != "i" for pair in pairs for n in pair):
@@ -292,7 +294,9 @@ def pad(
     tests = []
     for axis, (before, _) in padded.items():
         position = operands.iota(b, shape[axis], -before)
-        tests.append(operands.along(b, on_indices(b, rules.equal, position, indices[axis]), axis, shape))
+        tests.append(
+            operands.along(b, on_indices(b, rules.equal, position, indices[axis]), axis, shape)
+        )
     inside = functools.reduce(functools.partial(b.call, operator.and_), tests)
     inputs = [result, indexing.stored(b, constant_values or ZERO, array), inside]
     return operands.apply_rule(b, rules.where, array.dtype, inputs, order, result.shape)

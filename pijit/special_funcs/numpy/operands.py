@@ -21,6 +21,7 @@ from pijit.ops import arrays as ops
 from pijit.ops import control, elementwise, objects
 from pijit.ops.elementwise import Dtype, Rule
 from pijit.special_funcs import numbers, purity, table
+from pijit.special_funcs.numpy import tiny
 
 INT64 = np.dtype(np.int64)
 # NumPy gets to decide about larger requests, so that its error reaches the user's handlers.
@@ -303,6 +304,8 @@ def may_warn(b: Builder, node: Node, flags: int, name: str) -> None:
     b.region.nodes.pop()
     quiet = only_warns(b)
     b.region.nodes.append(node)
+    if quiet and tiny.watch_values(b, node, flags):
+        return
     node.attrs["warns"] = (flags, name)
     if not quiet:
         b.rely_on("no floating-point error")
@@ -365,4 +368,7 @@ def assign(b: Builder, target: ArrayValue, source: Value, mask: ArrayValue | Non
 
 def wrote(b: Builder, node: Node) -> None:
     """Note that a node has written to its first operand."""
+    site = b.session.feedback.site("apart", "arrays do not overlap")
+    if node.op.is_array and not (site.failures or site.misses):
+        node.attrs["apart"] = site
     b.wrote(node, epoch=node.inputs[0].root.epoch)

@@ -27,7 +27,7 @@ from pijit.ops.elementwise import Dtype, Rule
 from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import indexing, masks, operands, views
 from pijit.special_funcs.numpy.operands import INT64
-from pijit.special_funcs.numpy.views import ONE, ZERO, on_elements
+from pijit.special_funcs.numpy.views import ZERO, on_elements
 from pijit.special_funcs.table import entry
 
 _BOOL, _FLOAT64 = np.dtype(bool), np.dtype(np.float64)
@@ -39,7 +39,8 @@ _LOGICAL = {
 }
 # The ufuncs that are associative and have an identity.
 _COMBINING: dict[np.ufunc, Rule] = _LOGICAL | {
-    getattr(np, rule.name): rule for rule in (rules.add, rules.multiply, *_EXTREMA, *_LOGICAL.values())
+    getattr(np, rule.name): rule
+    for rule in (rules.add, rules.multiply, *_EXTREMA, *_LOGICAL.values())
 }
 
 
@@ -166,7 +167,9 @@ def scan(b: Builder, ufunc: np.ufunc, a: ArrayValue, axis: Abstract, dtype: Abst
     if a.ndim > 1:
         model = operands.probe(lambda x: ufunc.accumulate(x, at, array.dtype), a)
         order = operands.order_of(model)
-    result = operands.new_array(b, ops.SCAN, [array], array.dtype, a.shape, order, rule=rule, axis=at)
+    result = operands.new_array(
+        b, ops.SCAN, [array], array.dtype, a.shape, order, rule=rule, axis=at
+    )
     operands.may_warn(b, result.node, rules.flags_of(rule, array.dtype, array.dtype), "accumulate")
     return result
 
@@ -192,7 +195,9 @@ def reduce_method(
     initial: Abstract | None = None,
 ) -> Any:
     given = operands.array_operand(b, array)
-    return _reduce_with(_combining(ufunc), b, given, axis, dtype, keepdims=keepdims, initial=initial)
+    return _reduce_with(
+        _combining(ufunc), b, given, axis, dtype, keepdims=keepdims, initial=initial
+    )
 
 
 @entry(np.ufunc.accumulate)
@@ -284,17 +289,6 @@ def count_nonzero(
     return numbers.to_integer(b, total) if is_int else total
 
 
-@on_elements(np.trace, np.ndarray.trace)
-def trace(
-    b: Builder,
-    a: ArrayValue,
-    offset: Abstract = ZERO,
-    axis1: Abstract = ZERO,
-    axis2: Abstract = ONE,
-) -> Any:
-    return _reduce_with(np.add, b, views.diagonal(b, a, offset, axis1, axis2), views.LAST)
-
-
 # Moments
 
 
@@ -369,8 +363,10 @@ def norm(
 ) -> Any:
     kind, (axes, keeps) = b.constant(ord, "the order"), _options(b, x, axis, keepdims)
     is_vector = len(axes) == 1
-    is_euclidean = kind is None and (axis == NONE or len(axes) == 2) or (
-        kind in (None, 2) if is_vector else kind == "fro" and len(axes) == 2
+    is_euclidean = (
+        kind is None
+        and (axis == NONE or len(axes) == 2)
+        or (kind in (None, 2) if is_vector else kind == "fro" and len(axes) == 2)
     )
     if not (is_euclidean or is_vector and kind in (1, np.inf, -np.inf)):
         return NotImplemented

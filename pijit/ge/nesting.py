@@ -1,0 +1,121 @@
+"""Chooses how the loops of a nest are arranged: which are unrolled, and which one has the vectors.
+
+The vectors run along the innermost long loop, since that is the densest in memory. Short loops
+inside it are unrolled; those that would make too much code go outside it, within a tile.
+
+    (n, 3)  ->  vectors along n, three copies of the body
+    (9, n)  ->  for each tile of n: for each of the 9: vectors along the tile
+"""
+
+from __future__ import annotations
+
+import math
+
+from pijit.ge import toolchain
+from pijit.ge.bends import Bends
+from pijit.ge.kernels import Access, Expr, Nest, Statement, loops_of, slope
+from pijit.ge.statements import is_short
+from pijit.ir.symbolic import Derived, Sym
+from pijit.ir.values import Value
+from pijit.ops import elementwise as rules
+from pijit.ops.elementwise import Rule
+
+MAX_UNROLLED = 9
+UNROLL_SIZE = 160  # expressions that unrolling more than four times may produce
+HEAVY = 20  # the cost from which a rule has a long latency
+Loop = tuple[Sym, int]
+
+
+def counted(statement: Statement) -> Expr | None:
+    """The mask whose true elements a statement counts, if that is what it does."""
+    value = statement.value
+    is_sum = statement.rule is rules.add and statement.reduced and value.dtype.kind in "iu"
+    is_count = is_sum and value.what is rules.cast and value.args[0].dtype.kind == "b"
+    return value.args[0] if is_count else None
+
+
+class Nesting:
+    def __init__(self, nest: Nest, in_registers: set[Value]) -> None:
+        self.nest, self.statements = nest, nest.statements
+        self.expressions = nest.expressions()
+        self.offsets = nest.offsets()
+        accesses = dict.fromkeys(a for s in self.statements for a in s.accesses)
+        self.accesses = [access for access in accesses if access.root not in in_registers]
+        self.is_heavy = any(
+            isinstance(e.what, Rule) and e.what.cost > HEAVY for e in self.expressions
+        )
+        self.outer, self.unrolled = list(nest.loops), list[Loop]()
+        while len(self.outer) > 1 and self._may_unroll(*self.outer[-1]):
+            self.unrolled.insert(0, self.outer.pop())
+        self.inner = self.outer.pop(self._vector_loop())
+        self.axis = self.inner[1]
+        self.bends = Bends(self.offsets, self.axis)
+        self.lanes = self._choose_lanes()
+
+    def step(self, access: Access, axis: int | None = None) -> int | None:
+        """How many elements an access moves in one step of a loop, if that is constant."""
+        if axis is None:
+            return slope(self.bends.straightened(access.offset), self.axis).number
+        return slope(Bends([access.offset], axis).straightened(access.offset), axis).number
+
+    def _may_unroll(self, extent: Sym, axis: int) -> bool:
+        copies = math.prod(count.number or 0 for count, _ in (*self.unrolled, (extent, axis)))
+        if not 0 < copies <= MAX_UNROLLED:
+            return False
+        fills_vectors = copies == 8 and all(self.step(a, axis) in (0, 1) for a in self.accesses)
+        if copies > 4 and (fills_vectors or copies * len(self.expressions) > UNROLL_SIZE):
+            return False
+        # The copies of the body take turns for whole vectors, which changes the order of terms.
+        for statement in (each for each in self.statements if each.in_order):
+            is_indexed = statement.indices and slope(statement.target.offset, axis) == 0
+            if axis in statement.reduced or is_indexed:
+                return False
+        atoms = (atom for offset in self.offsets for atom in offset.atoms())
+        return not any(isinstance(a, Derived) and loops_of(a) > {axis} for a in atoms)
+
+    def _scattering(self, axis: int) -> int:
+        return sum(self.step(access, axis) not in (-1, 0, 1) for access in self.accesses)
+
+    def _vector_loop(self) -> int:
+        last = len(self.outer) - 1
+        if not last or any(s.in_order and s.scanned is None for s in self.statements):
+            return last
+        extent, axis = self.outer[last]
+        if is_short(extent):
+            long = max((n for n, (e, _) in enumerate(self.outer) if not is_short(e)), default=last)
+            is_better = self._scattering(self.outer[long][1]) <= self._scattering(axis)
+            return long if is_better else last
+        # Across overlapping windows, each lane has its own sum, and none has to be folded.
+        previous = self.outer[last - 1][1]
+        slides = any(self.step(a, axis) == self.step(a, previous) == 1 for a in self.accesses)
+        reduces = all(axis in s.reduced and previous not in s.reduced for s in self.statements)
+        return last - 1 if slides and reduces and not self._scattering(previous) else last
+
+    def _choose_lanes(self) -> int:
+        casts = {s.value for s in self.statements if counted(s) and self.axis in s.reduced}
+        dtypes = [expr.dtype for expr in self.expressions if expr not in casts]
+        self.widest = max(dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes)
+        scattered = any(a.strides or self.step(a) not in (0, 1) for a in self.accesses)
+        # A second register hides latency, unless the body is long enough to do that itself.
+        has_chain = any(s.rule and not s.in_order for s in self.statements)
+        is_light = len(self.expressions) < 8 and not scattered and not self.unrolled
+        count = 2 if self.is_heavy or has_chain or is_light else 1
+        one_by_one = any(
+            s.indices or s.in_order and self.axis in (*s.reduced, s.scanned)
+            for s in self.statements
+        )
+        most = 8 if one_by_one else 16 if scattered and self.widest > 1 else 32
+        lanes = min(count * toolchain.vector_bytes() // self.widest, most)
+        while lanes > 2 and lanes > (self.inner[0].number or lanes):
+            lanes //= 2
+        return lanes
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether some access is dense along the loop around the vectors, and far apart in them."""
+        if not self.outer or any(s.rule or s.indices for s in self.statements) or self.bends:
+            return False
+        extent, axis = self.outer[-1]
+        if is_short(extent) or is_short(self.inner[0]):
+            return False
+        return any(self.step(a, axis) == 1 and self.step(a) is None for a in self.accesses)
