@@ -6,7 +6,9 @@ A program is run while it is written, so every line is valid. Values stay small 
 which the order of a sum makes no difference; what rounds is only returned.
 """
 
+import math
 import random
+import re
 import sys
 import traceback
 import warnings
@@ -83,7 +85,7 @@ class Program:
             items += ["None"] * (r.random() < 0.05)
             slices = ["1:", ":-1", "::2", "::-1", "1:-1", "k:", ":k", "-3:", "2::3"]
             items.append(r.choice([":"] * 5 + slices + ["0", "-1", "k"]))
-        return ", ".join(items)
+        return ", ".join(items) or "..."
 
     def positions(self, name, axis):
         r, n = self.random, f"{name}.shape[{axis}]"
@@ -172,6 +174,10 @@ class Program:
 
     def run(self, line, name, kind):
         """Whether a line works, and gives values that stay exact."""
+        shapes = [self.scope[each].shape for each in re.findall(r"\b[at]\d+", line.split("=", kind != "store")[-1])]
+        crosses = shapes if "> 0) *" in line else set(shapes)
+        if math.prod(map(math.prod, crosses)) > 20_000_000:
+            return False
         before = self.scope[name].copy() if kind == "store" else None
         try:
             with warnings.catch_warnings():
@@ -182,7 +188,7 @@ class Program:
                     finite = np.abs(value[np.isfinite(value)].astype(complex))
             is_exact = kind == "result" or finite.sum() < 2**21 and finite.max(initial=0) < 2000
             is_numpy = isinstance(self.scope[name], np.ndarray | np.generic)
-            if is_exact and is_numpy and value.size < 2_000_000 and value.dtype != np.float16:
+            if is_exact and is_numpy and value.size < 500_000 and value.dtype != np.float16:
                 return True
         except (ValueError, TypeError, IndexError, ArithmeticError, MemoryError, Warning):
             pass

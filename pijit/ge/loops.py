@@ -369,6 +369,7 @@ class _Row:
             arg for expr in writer.plan.expressions if expr in writer.varying for arg in expr.args
         ]
         used += [expr for statement in writer.statements for expr in statement.operands]
+        used += filter(None, map(counted, writer.statements))
         self.splats = {
             expr: each(lambda part: code.splat(part, writer.lanes), self.fixed[expr])
             for expr in dict.fromkeys(used)
