@@ -18,6 +18,13 @@ from pijit.ops import objects
 MAX_GUARDS = 64
 
 
+def may_alias(first: Value, second: Value) -> bool:
+    """Whether two roots may share memory, by their age alone."""
+    if first is second or not (isinstance(first, ArrayValue) and isinstance(second, ArrayValue)):
+        return first is second
+    return not ops.is_new(max(first, second, key=lambda root: root.serial))
+
+
 def _is_from_outside(root: Value) -> bool:
     return root.node is not None and root.node.op is objects.UNBOX
 
@@ -26,7 +33,7 @@ class Aliases:
     def __init__(self, body: Region) -> None:
         self._place: dict[Node, int] = {}
         self._escaping: set[Value] = set()
-        self._assumed: dict[frozenset[Value], tuple[ArrayValue, ArrayValue]] = {}
+        self._assumed: dict[frozenset[Value], tuple[Value, Value]] = {}
         self._site = None  # set by stores, until the guard has failed
         for position, node in enumerate(body.walk()):
             self._place[node] = position
@@ -39,13 +46,9 @@ class Aliases:
         return ops.is_new(root) and root not in self._escaping
 
     def may_alias(self, first: Value, second: Value) -> bool:
-        """Whether two roots may share memory."""
-        if first is second or not (
-            isinstance(first, ArrayValue) and isinstance(second, ArrayValue)
-        ):
+        if first is second or not may_alias(first, second):
             return first is second
-        newer = max(first, second, key=lambda root: root.serial)
-        if ops.is_new(newer) or self.is_private(first) or self.is_private(second):
+        if self.is_private(first) or self.is_private(second):
             return False
         pair = frozenset((first, second))
         if self._site is not None and _is_from_outside(first) and _is_from_outside(second):

@@ -106,6 +106,8 @@ class Nesting:
         )
         most = 8 if one_by_one else 16 if scattered and self.widest > 1 else 32
         lanes = min(count * toolchain.vector_bytes() // self.widest, most)
+        if any(getattr(expr.what, "ufunc", None) for expr in self.expressions):
+            lanes = most  # Each vector costs a call to NumPy's loop.
         while lanes > 2 and lanes > (self.inner[0].number or lanes):
             lanes //= 2
         return lanes

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from pijit.ge.aliases import may_alias as may_alias
 from pijit.ge.kernels import COUNTERS, Access, Expr, Statement, identity, loops_of, reads_of
 from pijit.ge.laziness import Laziness, unrolled_count
 from pijit.ir import arrays
