@@ -36,6 +36,10 @@ SEARCH_EACH = Op("search_each", reads=MEMORY, writes=MEMORY, kept=True)
 # result[i] is the sum of signal[i + k - shift] * weights[k] over the k for which that exists.
 CORRELATE = Op("correlate", reads=MEMORY, writes=MEMORY, kept=True)
 
+# inputs: result, dense operand, then data, indices and indptr of a CSR matrix; all contiguous.
+# The first two are both vectors or both matrices. Each row is added up in order.
+SPARSE_PRODUCT = Op("sparse_product", reads=MEMORY, writes=MEMORY, kept=True)
+
 _GET_ARRAY_FUNCTIONS = 365  # in NumPy's table of C functions
 _SORTS, _ARGSORTS, _STABLE = 33, 36, 2  # positions in a `PyArray_ArrFuncs`
 

@@ -49,9 +49,12 @@ _NUMPY = (
 _NEVER_METHODS = frozenset("resize setflags tofile dump setfield".split())
 _NEVER_FUNCTIONS = frozenset(
     "save savez savez_compressed savetxt apply_along_axis apply_over_axes piecewise "
-    "array2string array_repr array_str geterr seterr".split()
+    "array2string array_repr array_str geterr seterr save_npz load_npz rand random "
+    "random_array".split()
 )
 _PURE_MODULES = ("numpy.fft.", "numpy.polynomial.", "scipy.special.")
+# Python code that runs none of the user's, but may change the attributes of its own objects.
+_RECORD_MODULES = ("scipy.sparse._", "numpy.matrixlib.")
 _RANDOM_CLASSES = "Generator RandomState SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64".split()
 
 
@@ -81,8 +84,16 @@ def is_numerical(function: Any) -> bool:
         return function.__name__ not in _NEVER_FUNCTIONS
     if cls is python_types.FunctionType:
         is_pure = f"{function.__globals__.get('__name__')}.".startswith(_PURE_MODULES)
-        return is_pure and function.__name__ not in _NEVER_FUNCTIONS
-    return is_random(function) or _makes_generator(function)
+        return (is_pure or is_for_records(function)) and function.__name__ not in _NEVER_FUNCTIONS
+    return is_random(function) or _makes_generator(function) or is_for_records(function)
+
+
+def is_for_records(function: Any) -> bool:
+    """Whether it is a class of sparse or dense matrices, or a function that comes with those."""
+    if isinstance(function, type):
+        return function is np.matrix or function.__module__.startswith(_RECORD_MODULES)
+    is_python = isinstance(function, python_types.FunctionType)
+    return is_python and str(function.__globals__.get("__name__")).startswith(_RECORD_MODULES)
 
 
 def _is_from_numpy_random(function: Any) -> bool:
@@ -182,11 +193,11 @@ def _vouch_for_one(b: Builder, value: Value) -> None:
 
 
 def is_numeric_data(b: Builder, value: Abstract) -> bool:
-    """Inert, or expected to be: a real list of numbers, or what a numerical function returned."""
+    """Inert, or expected to be: a list of numbers, a matrix, or what a numerical function returned."""
     value = b.state.resolve(value)
     if (parts := b.parts(value)) is not None and parts.kind in (kinds.TUPLE, kinds.LIST):
         return all(is_numeric_data(b, item) for item in parts.items)
-    if is_inert(b, value) or is_untyped_result(b, value):
+    if is_inert(b, value) or is_untyped_result(b, value) or is_for_records(b.class_of(value)):
         return True
     return b.class_of(value) in (list, tuple) and _expects_inert(b.type_of(value), b.hint_of(value))
 
@@ -204,7 +215,7 @@ def _expects_inert(kind: Type | None, hint: Hint, depth: int = 0) -> bool:
         return not any(getattr(each, "dtype", None) == "O" for each in hint.examples)
     if isinstance(kind, types.Union):
         return all(_expects_inert(member, hint, depth) for member in kind.members)
-    return kind is None or _is_inert_type(kind)
+    return kind is None or _is_inert_type(kind) or is_for_records(kind.cls)
 
 
 def is_plain(b: Builder, value: Abstract) -> bool:

@@ -124,7 +124,7 @@ def _typed_call(
     if hint is not None and hint.type in _TEXT and function not in (operator.getitem, getattr):
         level = Level.COMPATIBLE
     is_numpys = not purity.is_builtin(function) or any(_is_numpys(b, each) for each in given)
-    if not all(purity.is_inert(b, each) for each in given):
+    if purity.is_for_records(function) or not all(purity.is_inert(b, each) for each in given):
         level = level if is_numpys else Level.COMPATIBLE
         result = execute(b, template, operands, reason, level, returns, hint=hint)
     elif outcome.is_pure and b.state.checkpoint is not None:
@@ -138,7 +138,9 @@ def _typed_call(
 
 
 def _is_numpys(b: Builder, value: Abstract) -> bool:
-    return b.class_of(value) in (np.ndarray, np.void) or purity.is_untyped_result(b, value)
+    cls = b.class_of(value)
+    is_array = cls in (np.ndarray, np.void) or purity.is_for_records(cls)
+    return is_array or purity.is_untyped_result(b, value)
 
 
 def _numeric(b: Builder, result: Abstract) -> Abstract:

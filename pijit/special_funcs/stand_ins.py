@@ -225,6 +225,8 @@ class _Maker:
             return self.like(examples[0])
         if cls is np.void:
             return self.like(np.asarray(examples[0])[None])[0]
+        if purity.is_for_records(cls):
+            return self.matrix(cls, hint)
         if cls is int:
             return 2**64
         if cls.__module__.startswith("numpy.random"):
@@ -236,6 +238,11 @@ class _Maker:
         if issubclass(cls, np.number):
             return cls(1)
         raise TypeError(f"there is no stand-in for {cls}")
+
+    def matrix(self, cls: Any, hint: Hint) -> Any:
+        stored = hint.part(("attr", "data")).type
+        dtype = stored.dtype if isinstance(stored, Array) else np.float64
+        return cls((np.eye(self.size) + np.eye(self.size, k=1)).astype(dtype))
 
     def like(self, example: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         """For an array that has no native form. Only its dtype, rank and order are expected."""
@@ -276,8 +283,8 @@ class _Maker:
 
 
 def _is_immutable(value: Any) -> bool:
-    mutable = isinstance(value, np.ndarray | np.void | list | tuple)
-    return not mutable and not type(value).__module__.startswith("numpy.random")
+    is_data = isinstance(value, np.ndarray | np.void | list | tuple)
+    return not (is_data or type(value).__module__.startswith(("numpy.random", "scipy")))
 
 
 def _generator(cls: type) -> Any:
