@@ -158,7 +158,7 @@ class Dispatcher:
         needs = self.admit(graph, start, args) if start.is_call else Level.STRICT
         is_poor = not self.is_worthwhile(graph)
         # The types that a run shows may make it worthwhile, so it gets a short trial.
-        on_trial = is_poor and self.has_news and any(n.op is objects.OBSERVE for n in graph.walk())
+        on_trial = is_poor and self.has_news and self.may_improve(graph)
         if is_poor and not on_trial:
             if not start.is_call:
                 raise Unsupported("its loop is mostly Python")
@@ -178,7 +178,12 @@ class Dispatcher:
         return variant
 
     def is_worthwhile(self, graph: Graph) -> bool:
-        return profit.is_worthwhile(graph)
+        """Only compiled code installs the frame hook for a library that may call back."""
+        calls_back = any(node.attrs.get("calls_back") for node in graph.walk())
+        return calls_back or profit.is_worthwhile(graph)
+
+    def may_improve(self, graph: Graph) -> bool:
+        return any(node.op is objects.OBSERVE for node in graph.walk())
 
     def on_leave(self) -> None:
         """Called when compiled code exits, before CPython carries on."""

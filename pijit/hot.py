@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -25,7 +26,7 @@ from pijit.capture.calls import program_of
 from pijit.cpython import Suspended, frames, is_resume_code
 from pijit.cpython.cache import per_code
 from pijit.dispatch import Dispatcher
-from pijit.fallback import exits, stubs
+from pijit.fallback import exits, profit, stubs
 from pijit.fallback.levels import CompileError
 from pijit.ir.graph import Graph, Place
 from pijit.ir.levels import Level
@@ -40,11 +41,13 @@ ARRAY_COST = 16  # how much more an instruction takes where there are arrays, be
 LONGEST_PASS = 64  # instructions that one pass of a loop is taken to run at most
 WATCHED_CALLS = 8  # calls in a row whose loops may be short, before calls are only counted
 FIRST_PASSES = 8
+CAUTION = 4  # Nobody asked for this compile, so its gain has to be clear.
 MAX_FUNCTIONS = 512  # whose compiled code is kept
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # Code that names one of these cares about its own frame or its caller's.
 _FRAME_NAMES = frozenset({"locals", "vars", "dir", "exec", "eval", "breakpoint", "warn"})
+_ARITHMETIC = re.compile(r"a0 ([-*/<>^&]|\*\*|//)=? a1")  # Text and lists have `+` and `%` too.
 
 # By the id of the code, oldest first. A code object's state may point to the record inside.
 dispatchers: dict[int, HotDispatcher] = {}
@@ -214,6 +217,14 @@ class HotDispatcher(Dispatcher):
             return super().extend(variants, start, args)
         except CompileError as error:  # It calls a jit function, which will refuse by itself.
             return self.give_up(start, error.reason)
+
+    def is_worthwhile(self, graph: Graph) -> bool:
+        return profit.is_worthwhile(graph, CAUTION)
+
+    def may_improve(self, graph: Graph) -> bool:
+        """A trial costs a compile, so there must be arithmetic that waits for its types."""
+        templates = (node.attrs.get("template", "") for node in graph.walk())
+        return super().may_improve(graph) and any(map(_ARITHMETIC.search, templates))
 
     def prepare(self, graph: Graph, start: Start) -> None:
         if any(node.op is RUN_PLAIN for node in graph.walk()):

@@ -34,6 +34,7 @@ _EDITS = (
     ("keeps failing", "keep the types and ranges of the values here the same in every call"),
     ("different functions", "call fewer different functions from this one place"),
     ("`print", "move the printing out of the function, or out of its hot loop"),
+    ("`str.", "work on the text outside the hot loop, and pass numbers in"),
     ("format", "return the values, and build the text in the caller"),
     ("concatenate(", "return the values, and build the text in the caller"),
     ("(object)", "keep the value to one type, so that a run can show which it is"),

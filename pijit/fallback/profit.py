@@ -26,32 +26,34 @@ _GAINS = {
 _ACCESS = 5  # for any other read or write
 
 
-def _gain(region: Region) -> int:
+def _gain(region: Region, caution: int) -> int:
     total, frames = 0, set()
     for node in region.nodes:
         if node.region is not None:
-            total += _gain(node.region)
+            total += _gain(node.region, caution)
         elif node.op is not control.RELEASE:
             touches = node.writes or (node.reads and not node.attrs.get("guard"))
-            total += _GAINS.get(node.op, _ACCESS * bool(touches))
+            gain = _GAINS.get(node.op, _ACCESS * bool(touches))
+            total += gain * caution if node.op is objects.PY_EXECUTE else gain
         if node.place is not None and node.place.caller is not None:
             frames.add((node.place.caller.index, node.place.caller.line))
     return total + 30 * len(frames)  # A call that is inlined is one that is not made.
 
 
-def is_worthwhile(graph: Graph) -> bool:
+def is_worthwhile(graph: Graph, caution: int = 1) -> bool:
+    """`caution` multiplies the loss of each PyExecute, to ask for a clear gain."""
     runs_python = any(node.op in (objects.PY_EXECUTE, objects.PURE_CALL) for node in graph.walk())
-    if not runs_python or any(map(_grows, graph.walk())):
+    if not runs_python or any(_grows(node, caution) for node in graph.walk()):
         return True
     has_loops = any(node.op is control.LOOP for node in graph.walk())
-    return not has_loops and _gain(graph.functions[0].body) >= 0
+    return not has_loops and _gain(graph.functions[0].body, caution) >= 0
 
 
-def _grows(node: Node) -> bool:
+def _grows(node: Node, caution: int) -> bool:
     """Whether its gain grows with the data, while what is lost around it does not."""
     if node.op is control.LOOP:
-        return _gain(node.body) > 0
-    return node.op in (arrays.KERNEL, control.CALL) or bool(node.attrs.get("calls_back"))
+        return _gain(node.body, caution) > 0
+    return node.op in (arrays.KERNEL, control.CALL)
 
 
 def leave_to_python(graph: Graph) -> None:

@@ -52,6 +52,7 @@ class _Drawing:
         self.shown = set(function.body.walk()) if guards else _essential(function)
         self.printer = Printer()
         self.makers: dict[Value, str] = {}
+        self.quoted: list[str] = []  # the source lines of the last node that showed any
         self.nodes: list[str] = []
         self.edges: dict[str, None] = {}
 
@@ -83,7 +84,7 @@ class _Drawing:
                 self.makers |= dict.fromkeys(node.region.params, name)
                 self.region(node.region, name)
                 self.nodes.append("}")
-            if node.op.kept and node.op is not objects.UNBOX:
+            if _has_effect(node) or (node.op.kept and node.op is not objects.UNBOX):
                 if previous is not None:
                     self.control(previous, name)
                 previous = name
@@ -105,24 +106,26 @@ class _Drawing:
         sources = [f"{line}| {linecache.getline(file, line).strip()}" for file, line in keys]
         kind = lines.kind_of(node)
         heading = ["PyExecute"] if node.op is objects.PY_EXECUTE else []
-        label = quote(*heading, text, *([] if is_trivial else sources))
+        if is_trivial or (kind == lines.NATIVE and sources == self.quoted):
+            sources = []
+        self.quoted = sources or self.quoted
+        label = quote(*heading, text, *sources)
         self.nodes.append(f'{name} [label={label}, fillcolor="{_FILLS.get(kind, _PLAIN)}"];')
         for value in node.operands():
             if value in self.makers:
                 self.edges[f"{self.makers[value]} -> {name};"] = None
 
 
+def _has_effect(node: Node) -> bool:
+    if node.writes or node.region or node.op.terminates:
+        return True
+    return not node.op.exits and (node.op.kept or not node.results)
+
+
 def _essential(function: Function) -> set[Node]:
     """The nodes that compute the result or have an effect, and all that those use."""
     nodes = list(function.body.walk())
-    pending = [
-        node
-        for node in nodes
-        if node.op not in _BOOKKEEPING
-        and (
-            node.writes or node.region or node.op.terminates or (node.op.kept and not node.op.exits)
-        )
-    ]
+    pending = [node for node in nodes if node.op not in _BOOKKEEPING and _has_effect(node)]
     makers = {value: node for node in nodes for value in node.defined()}
     found = set(pending)
     while pending:

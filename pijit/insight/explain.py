@@ -19,7 +19,7 @@ from typing import Any
 
 from pijit.capture import Start
 from pijit.dispatch import Dispatcher
-from pijit.fallback import levels, profit, stubs
+from pijit.fallback import levels, stubs
 from pijit.history import Compile, Departure, spell
 from pijit.insight import render
 from pijit.insight.calls import Call, Thorough, isolated
@@ -95,12 +95,12 @@ class Findings:
         self.guards: list[str] = []
         self.is_worthwhile = True
 
-    def read(self, graph: Graph, start: Start) -> None:
+    def read(self, graph: Graph, start: Start, is_worthwhile: bool) -> None:
         self.notes.read(graph)
         if start.is_call or not self.guards:
             self.level = max(map(levels.level_of, graph.walk()), default=Level.STRICT)
             self.guards = _guards(graph, start)
-            self.is_worthwhile = profit.is_worthwhile(graph)
+            self.is_worthwhile = is_worthwhile
 
     def explanation(self, signature: str, dispatcher: Dispatcher, total: float = 0) -> Explanation:
         """`total`: the samples that count as all of the time, if not just those of these lines."""
@@ -155,7 +155,7 @@ class _Explainer(Thorough):
             sys.settrace(tracer)
 
     def prepare(self, graph: Graph, start: Start) -> None:
-        self.findings.read(graph, start)
+        self.findings.read(graph, start, Dispatcher.is_worthwhile(self, graph))
         self.profile.instrument(graph)
 
     def on_leave(self) -> None:

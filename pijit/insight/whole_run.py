@@ -37,8 +37,9 @@ def explaining() -> Iterator[list[Explanation]]:
             return super().compile(start, args)
 
         def is_worthwhile(self, graph: Graph) -> bool:
-            self.findings.read(graph, self.beginning)
-            return super().is_worthwhile(graph)
+            is_worthwhile = super().is_worthwhile(graph)
+            self.findings.read(graph, self.beginning, is_worthwhile)
+            return is_worthwhile
 
         def prepare(self, graph: Graph, start: Start) -> None:
             super().prepare(graph, start)
