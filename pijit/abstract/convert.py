@@ -122,6 +122,14 @@ class Converter(Emitter):
             self.state.known["box", value] = boxed
         return self.state.known["box", value]
 
+    def box_late(self, value: Abstract) -> Value:
+        """`box`, for an op that can write a new number into the object that it replaces."""
+        value = self.state.resolve(value)
+        if isinstance(value, Value) and value.type in (types.INT, types.FLOAT):
+            if not isinstance(value, Constant) and ("box", value) not in self.state.known:
+                return value
+        return self.box(value)
+
     def export(self, value: Abstract) -> Value:
         """`box`, for the result of the whole call: no compiled code sees it afterwards."""
         self.exporting = True

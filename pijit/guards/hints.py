@@ -232,6 +232,8 @@ def _parts(value: Any, key: Any) -> Iterable[Any]:
     try:
         if isinstance(slot, python_types.MemberDescriptorType) or (native and slot is not None):
             return [slot.__get__(value)]  # type: ignore[union-attr]
+        if slot is None:  # Asking for the dict would make one, and slow the instance down.
+            return [object.__getattribute__(value, name)]
         return [_instance_dict(value)[name]]
-    except (AttributeError, KeyError, ValueError):
+    except (AttributeError, KeyError, ValueError, TypeError):
         return ()

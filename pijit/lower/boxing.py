@@ -79,6 +79,30 @@ def box(w: Writer, kind: Type, parts: Parts) -> Reg:
     return result.get()
 
 
+def replace_reference(w: Writer, slot: Reg, value: Value) -> None:
+    """Put a value where an object is. A number that nothing else refers to is overwritten."""
+    code, done = w.code, object()
+    old = code.load("ptr", slot)
+    if value.type in (types.FLOAT, types.INT):
+        number = w.one(value)
+        is_alone = code.compare("eq", objects.load_from(code, "count", "i32", old), 1)
+        is_alike = code.compare("eq", code.load("ptr", old, layouts.OB_TYPE), code.object(value.type.cls))
+        is_reusable = is_alone & is_alike
+        if value.type == types.INT:
+            is_reusable &= objects.has_one_digit(code, number)
+        with code.when(is_reusable):
+            if value.type == types.INT:
+                objects.overwrite_int(code, old, number)
+            else:
+                objects.store_in(code, "float", number, old, layouts.FLOAT_VALUE)
+            code.jump(w.arrive(done, []))
+            code.label(code.fresh())
+    code.store(box(w, value.type, w.parts(value)), slot)
+    objects.decref(code, old)
+    code.jump(w.arrive(done, []))
+    w.meet(done)
+
+
 def describe(w: Writer, kind: Array, sizes: Parts) -> list[Any]:
     """The dtype, rank, extents and strides, as the runtime takes them."""
     ndim = len(kind.shape)
@@ -240,11 +264,13 @@ adapter(ops.BOX)(lambda w, node: box(w, node.inputs[0].type, w.parts(node.inputs
 @adapter(ops.UNBOX)
 def unbox_checked(w: Writer, node: Node) -> Any:
     obj, kind = w.one(node.inputs[0]), node.result.type
-    return w.hold(kind, unbox(w, kind, obj, lambda holds: w.check(holds, node, obj), node.result))
+    return w.take(node, unbox(w, kind, obj, lambda holds: w.check(holds, node, obj), node.result))
 
 
 def assume(w: Writer, kind: Type, obj: Reg) -> Parts:
     return w.hold(kind, unbox(w, kind, obj, lambda holds: None))
 
 
-adapter(ops.ASSUME)(lambda w, node: assume(w, node.result.type, w.one(node.inputs[0])))
+@adapter(ops.ASSUME)
+def unbox_unchecked(w: Writer, node: Node) -> Any:
+    return w.take(node, unbox(w, node.result.type, w.one(node.inputs[0]), lambda holds: None))

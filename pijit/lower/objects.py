@@ -14,6 +14,7 @@ from pijit.ir import types
 from pijit.ir.graph import EVERYTHING, Node
 from pijit.ir.values import UNBOUND, Value
 from pijit.lower import layout
+from pijit.lower.boxing import replace_reference
 from pijit.lower.writer import Writer, adapter
 from pijit.ops import objects as ops
 from pijit.runtime import arrays, calls, fpstate, hook, objects
@@ -33,7 +34,7 @@ _FIELDS = {
 
 def _found(w: Writer, node: Node, borrowed: Reg) -> Any:
     w.check(w.code.compare("ne", borrowed, 0), node)
-    return w.new_reference(borrowed)
+    return w.take(node, [borrowed])
 
 
 def _operands(w: Writer, node: Node) -> list[Reg]:
@@ -90,26 +91,17 @@ adapter(ops.GET_FIELD)(
 )
 
 
-@adapter(ops.GET_ATTR)
-def get_attribute(w: Writer, node: Node) -> Any:
-    found = w.code.routine(calls.own_attribute, *_operands(w, node), result="ptr")
-    w.check(w.code.compare("ne", found, 0), node)
-    return found
-
-
-@adapter(ops.NOT_SHADOWED)
-def not_shadowed(w: Writer, node: Node) -> None:
-    w.check(w.code.routine(calls.is_not_shadowed, *_operands(w, node), result="i1"), node)
-
-
-@adapter(ops.SET_ATTR, ops.INIT_ATTR)
-def set_attribute(w: Writer, node: Node) -> None:
-    w.or_fail(w.code.call("PyObject_GenericSetAttr", "i32", *_operands(w, node)))
-
-
 @adapter(ops.SET_CELL)
 def set_cell(w: Writer, node: Node) -> None:
-    w.code.call("PyCell_Set", "i32", *_operands(w, node))
+    code, cell = w.code, w.one(node.inputs[0])
+    value = node.inputs[1]
+    if isinstance(value.type, types.Scalar):
+        slot = code.offset(cell, layouts.CELL_CONTENTS)
+        with code.when(code.compare("eq", code.load("ptr", slot), 0), likely=False):
+            code.call("PyCell_Set", "i32", cell, code.object(None))
+        replace_reference(w, slot, value)
+    else:
+        code.call("PyCell_Set", "i32", cell, w.one(value))
 
 
 # Containers
@@ -166,16 +158,13 @@ def _slot(w: Writer, node: Node, cls: type, operand: int = 1) -> Reg:
 
 
 adapter(ops.SEQUENCE_GET)(
-    lambda w, node: w.new_reference(w.code.load("ptr", _slot(w, node, node.attrs["cls"])))
+    lambda w, node: w.take(node, [w.code.load("ptr", _slot(w, node, node.attrs["cls"]))])
 )
 
 
 @adapter(ops.LIST_SET)
 def list_set(w: Writer, node: Node) -> None:
-    slot = _slot(w, node, list)
-    old = w.code.load("ptr", slot)
-    w.code.store(w.new_reference(w.one(node.inputs[2]))[0], slot)
-    objects.decref(w.code, old)
+    replace_reference(w, _slot(w, node, list), node.inputs[2])
 
 
 @adapter(ops.LIST_SWAP)
@@ -215,7 +204,8 @@ def dict_next(w: Writer, node: Node) -> None:
         node.results[0], [code.select(code.compare("ne", more, 0), code.load("i64", words), -1)]
     )
     for position in (1, 2):
-        w.define(node.results[position], w.new_reference(code.load("ptr", words, 8 * position)))
+        result = node.results[position]
+        w.define(result, w.take(node, [code.load("ptr", words, 8 * position)], result))
 
 
 @adapter(ops.C_CALL, ops.C_UPDATE)

@@ -173,9 +173,10 @@ class Writer:
     def drop(self, kind: Type, parts: Parts) -> None:
         self._count(objects.decref, kind, parts)
 
-    def take(self, node: Node, parts: Parts) -> Parts:
+    def take(self, node: Node, parts: Parts, result: Value | None = None) -> Parts:
         """What a node has read, with references of its own unless it may borrow them."""
-        return self.hold(node.result.type, parts) if owns(node.result) else parts
+        result = result or node.result
+        return self.hold(result.type, parts) if owns(result) else parts
 
     def new_reference(self, reference: Reg) -> Parts:
         return self.hold(Object(), [reference])

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from pijit.cpython import containers, layouts
-from pijit.ge.systems import WORD, address, external, load, routine
+from pijit.cpython import containers, instances, layouts
+from pijit.ge.systems import WORD, address, external, load, load8, load32, routine, static
 from pijit.runtime.objects import drop, hold, take_exception
 
 _STR, _METHOD_TYPE = str, type((lambda: None).__get__(0))
 _EXCEPTION_FLAG = 1 << 30
+_MAX_SCANNED = 16
+NOWHERE = static(WORD)  # a slot that is always empty
 
 PyList_SetSlice = external("int PyList_SetSlice(ptr, long, long, ptr)")
+PyDict_GetItem = external("ptr PyDict_GetItem(ptr, ptr)")
 PyDict_New = external("ptr PyDict_New()")
 PyDict_SetItem = external("int PyDict_SetItem(ptr, ptr, ptr)")
 PyErr_Clear = external("void PyErr_Clear()")
@@ -81,19 +84,49 @@ def text_equal(left: int, right: int) -> int:
 
 
 @routine
-def own_attribute(owner: int, name: int) -> int:
-    """An attribute that no descriptor computes, or null with no exception set."""
-    found = PyObject_GenericGetAttr(owner, name)
-    if not found:
-        PyErr_Clear()
-    return found
+def _managed_dict(owner: int) -> int:
+    table = load(owner + instances.MANAGED_DICT)
+    return 0 if table & 1 else table
 
 
 @routine
-def is_not_shadowed(owner: int, name: int, function: int) -> int:
-    """Whether reading a method through an instance gives the one of its class."""
-    found = own_attribute(owner, name)
+def slot_in_dict(owner: int, name: int, shared_keys: int, index: int) -> int:
+    """Where the dict of an instance keeps an attribute, if that is quick to tell; or `NOWHERE`."""
+    table = _managed_dict(owner)
+    if not table:
+        return NOWHERE
+    keys = load(table + instances.DICT_KEYS)
+    if keys == shared_keys:
+        return load(table + instances.DICT_VALUES) + instances.VALUES_ITEMS + index * WORD
+    if load8(keys + instances.KEYS_KIND) == instances.KEYS_OF_TEXT:
+        first = keys + instances.KEYS_INDICES + (1 << load8(keys + instances.KEYS_LOG2_INDEX_BYTES))
+        for position in range(min(load(keys + instances.KEYS_COUNT), _MAX_SCANNED)):
+            if load(first + position * instances.TEXT_ENTRY) == name:
+                return first + position * instances.TEXT_ENTRY + WORD
+    return NOWHERE
+
+
+@routine
+def own_attribute(owner: int, name: int) -> int:
+    """A borrowed attribute that no descriptor computes, or null with no exception set."""
+    found = PyObject_GenericGetAttr(owner, name)
     if not found:
+        PyErr_Clear()
+        return 0
+    # A bound method is new: the instance has no such attribute, and its class has a function.
+    is_held = load32(found + layouts.OB_REFCNT) != 1
+    drop(found)
+    return found if is_held else 0
+
+
+@routine
+def is_not_shadowed(owner: int, name: int, function: int, is_managed: int) -> int:
+    """Whether reading a method through an instance gives the one of its class."""
+    if is_managed and _managed_dict(owner):
+        return not PyDict_GetItem(_managed_dict(owner), name)
+    found = PyObject_GenericGetAttr(owner, name)
+    if not found:
+        PyErr_Clear()
         return 0
     inherited = found == function
     if load(found + layouts.OB_TYPE) == address(_METHOD_TYPE):

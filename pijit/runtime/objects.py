@@ -121,6 +121,20 @@ def unbox_int(code: Code, obj: Reg) -> tuple[Reg, Reg]:
     return value.get(), fits.get()
 
 
+def has_one_digit(code: Code, number: Reg) -> Reg:
+    """Whether an int takes one digit, and is none of those that CPython keeps a single copy of."""
+    return code.compare("ugt", number + 5, 5 + 256) & code.compare("ult", number + (2**30 - 1), 2**31 - 1)
+
+
+def overwrite_int(code: Code, obj: Reg, number: Reg) -> None:
+    """Give an int that nothing else refers to a value that `has_one_digit`."""
+    is_negative = code.compare("slt", number, 0)
+    negative, positive = (8 + 2, 8) if layouts.INT_IS_TAGGED else (-1, 1)
+    code.store(code.select(is_negative, code.word(negative), positive), obj, layouts.OB_SIZE)
+    digit = code.resize(code.select(is_negative, -number, number), "i32")
+    code.store(digit, obj, layouts.INT_DIGITS)
+
+
 @Intrinsic
 def hold(code: Code, obj: Reg) -> Reg:
     """`incref` inside a routine. It returns the object."""

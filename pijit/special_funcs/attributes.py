@@ -28,7 +28,7 @@ from pijit.abstract.values import Abstract, Decline, Kind, Parts, Ref, lift
 from pijit.guards.hints import DEFINITIONS, MISSING
 from pijit.ir import graph
 from pijit.ir.levels import Level
-from pijit.ir.types import OBJECT
+from pijit.ir.types import OBJECT, Object
 from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import objects
 from pijit.special_funcs import python, scopes, table
@@ -293,12 +293,13 @@ def plain_set_attribute(b: Builder, owner: Abstract, name_value: Abstract, value
             return NONE
         owner = b.box(owner)
     b.rely_on("has attribute")
-    inputs = [guard_class(b, cls, owner), Constant(name), boxed := b.box(value)]
+    inputs = [guard_class(b, cls, owner), Constant(name), b.box_late(value)]
     b.wrote(
         b.node(objects.SET_ATTR, inputs, site=b.site("has attribute")),
         graph.ITEMS | {("attr", name)},
     )
     b.expect(b.hint_of(owner), value, ("attr", name))
+    boxed = b.box(value) if isinstance(inputs[2].type, Object) else b.emit(objects.BOX, [value], OBJECT)
     b.state.reads[objects.GET_ATTR, *inputs[:2], OBJECT] = boxed, _effects(name)
     b.state.reads["refined", boxed] = value, _effects(name)
     return NONE

@@ -125,7 +125,7 @@ def set_item(b: Builder, target: Abstract, index: Abstract, value: Abstract) -> 
     if natives.family_of(held):
         natives.store(b, held, ITEM, value, position)
     else:
-        containers.update(b, objects.LIST_SET, held, position, b.box(value), site=b.site("raise"))
+        containers.update(b, objects.LIST_SET, held, position, b.box_late(value), site=b.site("raise"))
         b.expect(b.hint_of(held), value, ITEM)
     return NONE
 

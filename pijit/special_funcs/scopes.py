@@ -47,7 +47,7 @@ def write_cell(b: Builder, cell: Abstract, value: Abstract) -> None:
         natives.store(b, cell, _CONTENTS, value)
     else:
         assert isinstance(cell, Value)
-        b.wrote(b.node(objects.SET_CELL, [cell, b.box(value)]))
+        b.wrote(b.node(objects.SET_CELL, [cell, b.box_late(value)]))
         b.expect(b.hint_of(cell), value, _CONTENTS)
 
 
