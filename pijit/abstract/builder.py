@@ -228,4 +228,4 @@ def _is_definition(example: Any, is_argument: bool) -> bool:
     if isinstance(example, FunctionType):
         # A function that is passed in is often made anew for each call; its code is guarded.
         return not (is_argument and "<locals>" in example.__qualname__)
-    return isinstance(example, (*DEFINITIONS, enum.Enum)) or isinstance(example, JITTED)
+    return example is NotImplemented or isinstance(example, (*DEFINITIONS, enum.Enum, JITTED))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pijit.abstract import values as kinds
 from pijit.abstract.convert import Converter
 from pijit.abstract.emitter import Edge
 from pijit.abstract.state import State
@@ -22,7 +23,7 @@ from pijit.ir.graph import Node, Region
 from pijit.ir.levels import Level
 from pijit.ir.types import Type
 from pijit.ir.values import NONE, UNBOUND, Constant, Value
-from pijit.ops import control, objects
+from pijit.ops import control, elementwise, objects
 
 
 @dataclass(eq=False)
@@ -32,6 +33,17 @@ class Label:
 
 
 class Joiner(Converter):
+    held: tuple[Abstract, ...] = ()
+
+    @contextlib.contextmanager
+    def holding(self, value: Abstract) -> Iterator[None]:
+        """Keep a virtual object through the joins inside, though no frame may refer to it."""
+        outer, self.held = self.held, (*self.held, value)
+        try:
+            yield
+        finally:
+            self.held = outer
+
     def open(self) -> Label:
         return Label(self.region, len(self.region.nodes))
 
@@ -73,12 +85,15 @@ class Joiner(Converter):
 
     def carry(self, value: Abstract, target: Type, others: Sequence[Abstract] = ()) -> Value:
         carried = self.coerce(value, target)
-        known = [other.type for other in others if isinstance(other, Value)]
+        given = [other for other in others if isinstance(other, Value)]
+        known = [other.type for other in given]
         if target == types.OBJECT and carried.node and known and types.OBJECT not in known:
             if carried.node.op is objects.BOX:
                 listed = ", ".join(dict.fromkeys(map(str, known)))
                 reason = f"paths that meet here give too many types: {listed}"
-                carried.node.attrs |= {"level": Level.LAX, "reason": reason}
+                places = [other.node.place if other.node else self.frame.place for other in given]
+                branches = list(zip(places, map(str, known), strict=True))
+                carried.node.attrs |= {"level": Level.LAX, "reason": reason, "branches": branches}
         return carried
 
     @contextlib.contextmanager
@@ -88,7 +103,8 @@ class Joiner(Converter):
         outer, state = self.region, self.state
         self.region = node.region = Region()
         self.state = state.copy()
-        self.state.known["truth", condition], state.known["truth", condition] = True, False
+        _learn(self.state, condition, True)
+        _learn(state, condition, False)
         with contextlib.suppress(DeadEnd):
             yield
         assert not self.alive
@@ -137,11 +153,20 @@ class Joiner(Converter):
         narrowed.hint = value.hint
         return self.unpack(narrowed)
 
+    def possible(self, value: Value) -> list[Type]:
+        """The members of a union that the tests on the way here have left."""
+        options = types.members(value.type)
+        tests = (self.state.known.get((control.HAS_TAG, value, m, types.BOOL)) for m in options)
+        known = [test and self.decided(test) for test in tests]
+        if True in known:
+            return [options[known.index(True)]]
+        return [m for m, holds in zip(options, known, strict=True) if holds is None] or [options[0]]
+
     def each_member(
         self, value: Any, then: Callable[[Any], Abstract], result: Type | None = None
     ) -> Any:
         """Capture `then` once for each type that a union may hold."""
-        *first, last = value.type.members
+        *first, last = self.possible(value)
         with self.joining() as label:
             for member in first:
                 self.leave_if(
@@ -150,6 +175,13 @@ class Joiner(Converter):
                 )
             self.arrive(label, then(self.narrow(value, last)))
         return self.gather(label, result)
+
+
+def _learn(state: State, condition: Value, holds: bool) -> None:
+    state.known["truth", condition] = holds
+    node = condition.node
+    if node is not None and node.op is elementwise.SCALAR and node.attrs["rule"] is elementwise.invert:
+        _learn(state, node.inputs[0], not holds)
 
 
 class _Merge:
@@ -188,7 +220,7 @@ class _Merge:
                 continue
             if reachable is None:
                 reachable = set().union(
-                    *(edge.state.reachable([edge.value]) for edge in self.edges)
+                    *(edge.state.reachable([edge.value, *self.builder.held]) for edge in self.edges)
                 )
             if any(each is None for each in column) or ref not in reachable:
                 del merged.heap[ref]
@@ -212,10 +244,30 @@ class _Merge:
         if all(same(first, other) for other in column):
             if not isinstance(first, Ref) or all(first in state.heap for state in self.states):
                 return first
+        if (choice := self.choice(column)) is not None:
+            return choice
         if isinstance(first, Parts) and all(map(first.is_like, column)):
             items = zip(*(parts.items for parts in column), strict=True)
             return first.holding([self.value(item) for item in items])
         return self.phi(column)
+
+    def choice(self, column: Sequence[Abstract]) -> Parts | None:
+        """Methods of different classes, as one whose function follows from its object."""
+        functions: dict[type | None, Abstract] = {}
+        owners = []
+        for edge, method in zip(self.edges, column, strict=True):
+            if not isinstance(method, Parts) or method.kind is not kinds.METHOD:
+                return None
+            function, owner = method.items
+            self.builder.visit(edge)
+            if not same(functions.setdefault(self.builder.class_of(owner), function), function):
+                return None
+            owners.append(owner)
+        if None in functions or not all(isinstance(each, Constant) for each in functions.values()):
+            return None
+        if len(set(functions.values())) == 1:
+            return None
+        return Parts(kinds.METHODS, tuple(functions.items()), (self.value(owners),))
 
     def phi(self, column: Sequence[Abstract], kind: Type | None = None) -> Value:
         packed, hints = [], []

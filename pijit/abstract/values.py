@@ -128,6 +128,13 @@ class _Method(Kind):
         return function.__get__(owner, type(owner))
 
 
+class _Methods(Kind):
+    """One of several methods. `static` pairs classes with functions; the item is the object."""
+
+    def build(self, static: Any, *items: Any) -> Any:
+        return METHOD.build(None, dict(static)[type(items[0])].value, *items)
+
+
 class _Function(Kind):
     """`static`: code, globals, and the names of the attributes that its items are."""
 
@@ -148,6 +155,7 @@ class _Function(Kind):
 
 
 TUPLE, INSTANCE, METHOD, FUNCTION = _Tuple(), _Instance(), _Method(), _Function()
+METHODS = _Methods()
 SLICE, RANGE = _Simple(slice), _Simple(range)
 LIST, DICT, CELL = _List(list), _Dict(dict), _Cell(python_types.CellType)
 

@@ -211,7 +211,9 @@ def join(left: Type, right: Type) -> Type:
                 break
         else:
             options.append(new)
-    if OBJECT in options or len(options) > MAX_UNION:
+    # Objects share one slot, and a hierarchy of classes is often wider than a few.
+    width = len(options) - min(sum(isinstance(option, Object) for option in options) - 1, MAX_UNION)
+    if OBJECT in options or min(width, len(options)) > MAX_UNION:
         return union([OBJECT, UNBOUND] if UNBOUND in options else [OBJECT])
     return union(options)
 

@@ -66,15 +66,24 @@ class _Attribute:
         return slot.get()
 
 
-@adapter(ops.GET_ATTR)
-def get_attribute(w: Writer, node: Node) -> Any:
+def _look_up(w: Writer, node: Node) -> Reg:
+    """A borrowed reference, or null."""
     code, attribute = w.code, _Attribute(w, node)
     found = code.variable(code.load("ptr", attribute.slot()))
     if attribute.offset is None:
         with code.when(code.compare("eq", found.get(), 0), likely=False):
             found.set(code.routine(calls.own_attribute, attribute.owner, attribute.name, result="ptr"))
-    w.check(code.compare("ne", found.get(), 0), node)
-    return w.take(node, [found.get()])
+    return found.get()
+
+
+adapter(ops.HAS_ATTR)(lambda w, node: w.code.compare("ne", _look_up(w, node), 0))
+
+
+@adapter(ops.GET_ATTR)
+def get_attribute(w: Writer, node: Node) -> Any:
+    found = _look_up(w, node)
+    w.check(w.code.compare("ne", found, 0), node)
+    return w.take(node, [found])
 
 
 @adapter(ops.NOT_SHADOWED)

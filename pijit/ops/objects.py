@@ -15,6 +15,7 @@ SAME_CLASS = Op("same_class", DEFINITIONS, exits=True, kept=True, repeatable=Tru
 GET_GLOBAL = Op("get_global", exits=True, kept=True, repeatable=True)  # globals, builtins, name
 GET_ATTR = Op("get_attr", exits=True, kept=True, repeatable=True)  # an instance's own attribute
 GET_FIELD = Op("get_field", exits=True, kept=True, repeatable=True)  # attrs: field of a C struct
+HAS_ATTR = Op("has_attr", repeatable=True)
 SET_ATTR = Op("set_attr", exits=True, kept=True)
 SET_CELL = Op("set_cell", writes=CELLS, kept=True)
 

@@ -7,6 +7,7 @@ an instance holds is read when the code runs.
 from __future__ import annotations
 
 import collections
+import enum
 import inspect
 from types import (
     ClassMethodDescriptorType,
@@ -27,8 +28,9 @@ from pijit.abstract.builder import JITTED, Builder
 from pijit.abstract.values import Abstract, Decline, Kind, Parts, Ref, lift
 from pijit.guards.hints import DEFINITIONS, MISSING
 from pijit.ir import graph
+from pijit.ir.families import Form
 from pijit.ir.levels import Level
-from pijit.ir.types import OBJECT, Object
+from pijit.ir.types import BOOL, OBJECT, Object, Union
 from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import objects
 from pijit.special_funcs import python, scopes, table
@@ -38,6 +40,27 @@ _IMMUTABLE_TYPE = 1 << 8
 _LAZY_MODULES = ("fft", "linalg", "polynomial", "random", "strings", "char", "rec")
 FROM_KEYS = dict.fromkeys  # Each read makes a new object, so this one stands for all.
 _TUPLE_FIELD = type(inspect.Attribute.name)  # what a named tuple's fields are
+
+
+def _stand_in(name: str) -> FunctionType:
+    def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(owner, name)(*args, **kwargs)
+
+    # Under this name it is not inlined, and leaves no frame in a traceback.
+    scope = {"__name__": "pijit.named_tuples"}
+    return FunctionType(method.__code__, scope, name, None, method.__closure__)
+
+
+# Each named tuple has its own copies of these. They share their code, which leads to one entry.
+_EXAMPLE: Any = collections.namedtuple("_EXAMPLE", "field")
+NAMED_TUPLE_METHODS = {name: _stand_in(name) for name in ("_replace", "_asdict", "_make")}
+_BY_CODE = {getattr(_EXAMPLE, name).__code__: f for name, f in NAMED_TUPLE_METHODS.items()}
+
+
+def _method(function: Any, owner: Abstract) -> Parts:
+    if type(function) is FunctionType and function.__globals__ is vars(collections):
+        function = _BY_CODE.get(function.__code__, function)
+    return Parts(kinds.METHOD, None, (Constant(function), owner))
 
 
 class _Super(Kind):
@@ -121,7 +144,7 @@ def _has_plain_lookup(cls: type) -> bool:
 def _bind(b: Builder, found: Any, owner: Abstract, cls: type) -> Abstract:
     """What an attribute of the class is, when read through an instance."""
     if _is_method(found):
-        return Parts(kinds.METHOD, None, (Constant(found), owner))
+        return _method(found, owner)
     if type(found) is property and found.fget is not None:
         return b.tail_call(found.fget, owner)
     if type(found) is _TUPLE_FIELD and (parts := b.parts(owner, kinds.TUPLE)) is not None:
@@ -136,7 +159,7 @@ def _through_class(b: Builder, found: Any, cls: type) -> Abstract:
     if type(found) is staticmethod:
         return Constant(found.__func__)
     if type(found) is classmethod and _is_method(found.__func__):
-        return Parts(kinds.METHOD, None, (Constant(found.__func__), Constant(cls)))
+        return _method(found.__func__, Constant(cls))
     if class_attribute(type(found), "__get__") is not MISSING:
         raise Decline(f"the attribute is computed by a `{type(found).__name__}`")
     if type(found) is np.ndarray:
@@ -181,6 +204,8 @@ def get_attribute(b: Builder, owner: Abstract, name_value: Abstract) -> Any:
     if not _has_plain_lookup(cls) and cls.__module__ != "numpy":
         raise Decline(f"`{cls.__name__}` has its own way to look up attributes")
     found = class_attribute(cls, name)
+    if has_attribute(b, owner, cls, name) is False:
+        b.exit()
     is_slot = type(found) is MemberDescriptorType and is_mutable(found.__objclass__)
     if (
         found is not MISSING
@@ -206,6 +231,50 @@ def get_attribute(b: Builder, owner: Abstract, name_value: Abstract) -> Any:
     return _of_instance(b, owner, cls, name, MISSING if is_slot else found)
 
 
+def has_attribute(b: Builder, owner: Abstract, cls: type, name: str) -> bool | None:
+    """Whether reading the attribute succeeds, if capture can tell without running any code."""
+    if not _has_plain_lookup(cls) or class_attribute(cls, "__getattr__") is not MISSING:
+        return None
+    found, parts = class_attribute(cls, name), b.parts(owner, kinds.INSTANCE)
+    family = natives.family_of(owner)
+    if found is not MISSING and (type(found) is not MemberDescriptorType or not is_mutable(cls)):
+        is_computed = not _is_method(found) and class_attribute(type(found), "__get__") is not MISSING
+        return None if is_computed else True
+    if parts is not None:
+        return name in parts.static[1]
+    if family is not None and family.form is Form.RECORD and is_mutable(cls):
+        return name in natives.attribute_names(b, family)
+    return False if found is MISSING and not cls.__dictoffset__ else None
+
+
+def _test_attribute(b: Builder, owner: Abstract, name_value: Abstract) -> Value | None:
+    name = b.constant(name_value, "the name of an attribute")
+    if b.class_of(owner) is None or type(name) is not str:
+        return None
+    cls = stable_class(b, owner)
+    if (known := has_attribute(b, owner, cls, name)) is not None:
+        return Constant(known)
+    found = class_attribute(cls, name)
+    is_own = found is MISSING or type(found) is MemberDescriptorType
+    is_plain = _has_plain_lookup(cls) and class_attribute(cls, "__getattr__") is MISSING
+    if not (is_own and is_plain and isinstance(owner, Value)):
+        return None
+    inputs = [guard_class(b, cls, owner), Constant(name)]
+    return b.emit(objects.HAS_ATTR, inputs, BOOL, _effects(name))
+
+
+@entry(hasattr)
+def test_attribute(b: Builder, owner: Abstract, name: Abstract) -> Any:
+    return _test_attribute(b, owner, name) or NotImplemented
+
+
+@entry(getattr)
+def get_or_default(b: Builder, owner: Abstract, name: Abstract, default: Abstract) -> Any:
+    if (is_there := _test_attribute(b, owner, name)) is None:
+        return NotImplemented
+    return b.branch(is_there, lambda: b.call(getattr, owner, name), lambda: default)
+
+
 def _of_instance(b: Builder, owner: Value, cls: type, name: str, found: Any) -> Any:
     binds = _is_method(found) or type(found) in (classmethod, staticmethod)
     if found is MISSING and class_attribute(cls, "__getattr__") is not MISSING:
@@ -229,8 +298,12 @@ def _of_instance(b: Builder, owner: Value, cls: type, name: str, found: Any) -> 
             objects.NOT_SHADOWED, [*inputs, function], None, _effects(name), site=site, guard=True
         )
         return _bind(b, found, owner, cls)
-    if hint.type is None and found is not MISSING:
+    if hint.consult() is None and found is not MISSING:
         hint = b.session.hint_for(found)
+    elif hint.type is None and not b.failed("is filled") and not b.site("type").seen.type:
+        if b.hint_of(owner).examples and b.state.checkpoint is not None:
+            # No instance has had it so far. Another round may come here knowing what is stored.
+            b.exit("is filled")
     return b.refine(b.emit(objects.GET_ATTR, inputs, OBJECT, _effects(name), site=site), hint)
 
 
@@ -244,6 +317,9 @@ def _of_class(b: Builder, cls: type, name: str) -> Any:
     if class_attribute(meta, "__getattribute__") is not type.__getattribute__:
         return NotImplemented
     found = class_attribute(cls, name)
+    if meta is enum.EnumType and name in cls.__members__:  # type: ignore[attr-defined]
+        guard_class(b, cls)
+        return Constant(getattr(cls, name))
     if found is MISSING or inspect.isdatadescriptor(class_attribute(meta, name)):
         return NotImplemented
     guard_class(b, cls)
@@ -258,6 +334,10 @@ def _of_class(b: Builder, cls: type, name: str) -> Any:
 
 @entry(setattr, unions=True)
 def set_attribute(b: Builder, owner: Abstract, name: Abstract, value: Abstract) -> Any:
+    if isinstance(owner, Value) and isinstance(owner.type, Union):
+        return b.each_member(owner, lambda member: b.tail_call(setattr, member, name, value))
+    if owner == NONE:
+        b.exit()
     cls = stable_class(b, owner)
     setter = class_attribute(cls, "__setattr__")
     if type(setter) is FunctionType:

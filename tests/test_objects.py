@@ -1,0 +1,248 @@
+"""Instances, closures and enums, made here and passed in, against CPython."""
+
+import copy
+import dataclasses
+import enum
+import gc
+import pickle
+import tracemalloc
+import weakref
+from typing import NamedTuple
+
+import pytest
+from support import assert_native, check, graph_text
+
+import pijit
+
+
+class Node:
+    def __init__(self, key, following=None):
+        self.key, self.following, self.before = key, following, None
+
+
+class Slotted:
+    __slots__ = ("count", "total", "unset")
+
+    def __init__(self):
+        self.count, self.total = 1000, 0.5
+
+    def __eq__(self, other):
+        return (self.count, self.total) == (other.count, other.total)
+
+
+class Plain:
+    scale = 2
+
+    def __init__(self):
+        self.count, self.total = 1000, 0.5
+
+    def doubled(self):
+        return self.scale * self.total
+
+
+def chain(n):
+    head = None
+    for key in range(n):
+        head = Node(key, head)
+    return head
+
+
+def ring(n):
+    head = tail = Node(0.5)
+    for key in range(n):
+        tail.following = Node(key)
+        tail.following.before, tail = tail, tail.following
+    tail.following = head
+    return head
+
+
+def test_linked_nodes_are_native():
+    def total(n):
+        node, result = chain(n), 0
+        while node is not None:
+            result, node = result + node.key, node.following
+        return result
+
+    check(total, (50,), (0,), (200_000,))
+    assert "init_attr" not in graph_text(total, 50)
+
+
+def test_a_result_keeps_its_sharing_and_cycles():
+    head = pijit.jit(ring, jit_syntax_level="STRICT")(30_000)
+    node, keys = head.following, []
+    while node is not head:
+        assert node.before.following is node
+        keys.append(node.key)
+        node = node.following
+    assert keys == list(range(30_000)) and list(vars(head)) == ["key", "following", "before"]
+
+
+def test_cycles_are_collected():
+    @pijit.jit(jit_syntax_level="STRICT")
+    def churn(n):
+        return sum(ring(20).before is None for _ in range(n))
+
+    assert churn(50) == 50
+    tracemalloc.start()
+    try:
+        churn(5000)
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 100_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_exit_hands_over_native_objects():
+    def overflows(n):
+        rows, table, value = [], {}, 1
+        for i in range(n):
+            rows.append([value])
+            table[i] = Node(rows[-1], table.get(i - 1))
+            value *= 1000
+        return [table[i].key is rows[i] for i in range(n)], rows, table[n - 1].following.key
+
+    check(overflows, (12,), level="LAX")
+
+
+def test_recursive_closures_keep_their_cells_native():
+    def subsets(n):
+        found, count = [], 0
+
+        def extend(chosen, start):
+            nonlocal count
+            count += 1
+            found.append(chosen)
+            for item in range(start, n):
+                extend([*chosen, item], item + 1)
+
+        extend([], 0)
+        return found, count
+
+    def returns_closure(n):
+        def down(k):
+            return n if k == 0 else down(k - 1)
+
+        down(n)
+        return down
+
+    check(subsets, (4,))
+    assert "set_cell" not in graph_text(subsets, 4)
+    assert pijit.jit(returns_closure)(5)(2) == 5
+
+
+def accumulate(owner, n):
+    first = owner.count, owner.total
+    for i in range(n):
+        owner.count -= 100
+        owner.total += i
+    return first, getattr(owner, "unset", -1), hasattr(owner, "total")
+
+
+def with_dict():
+    made = Plain()
+    vars(made)["other"] = []
+    return made
+
+
+@pytest.mark.parametrize(
+    "make", [Slotted, Plain, with_dict, lambda: pickle.loads(pickle.dumps(Plain()))]
+)
+def test_numbers_are_overwritten_only_where_nothing_else_sees_them(make):
+    check(accumulate, lambda: (make(), 30))
+    compiled, owner = pijit.jit(accumulate), make()
+    compiled(owner, 3)
+    twin, held = copy.copy(owner), owner.total
+    compiled(owner, 30)
+    assert (twin.count, twin.total, held) == (700, 3.5, 3.5)
+
+
+def test_an_instance_may_shadow_a_method_later():
+    compiled, owner = pijit.jit(lambda owner: owner.doubled()), Plain()
+    assert compiled(owner) == 1.0
+    owner.scale = 4
+    assert compiled(owner) == 2.0
+    owner.doubled = lambda: "own"
+    assert compiled(owner) == "own" and compiled(Plain()) == 1.0
+
+
+class Leaf:
+    def __init__(self, value):
+        self.value = value
+
+    def size(self):
+        return self.value
+
+
+class Pair:
+    def __init__(self, left, right):
+        self.left, self.right = left, right
+
+    def size(self):
+        return self.left.size() + self.right.size()
+
+
+def test_methods_of_several_classes():
+    def built(n):
+        tree = Leaf(1)
+        for i in range(n):
+            tree = Pair(tree, Leaf(i))
+        return tree.size()
+
+    check(built, (20,))
+    check(lambda trees: [t.size() for t in trees], ([Leaf(1), Pair(Leaf(2), Pair(Leaf(3), Leaf(4)))],))
+
+
+class Suit(enum.Enum):
+    HEARTS = 1
+    SPADES = 2
+
+
+class Card(NamedTuple):
+    rank: int
+    suit: Suit = Suit.HEARTS
+
+
+@dataclasses.dataclass(frozen=True, order=True, slots=True)
+class Money:
+    cents: int
+    notes: tuple = ()
+
+    def __add__(self, other):
+        return Money(self.cents + other.cents) if isinstance(other, Money) else NotImplemented
+
+    def __radd__(self, other):
+        return dataclasses.replace(self, cents=self.cents + other)
+
+
+def test_enums_named_tuples_and_dataclasses():
+    def deal(n, suit):
+        counts = {each: 0 for each in Suit}
+        for i in range(n):
+            counts[Suit(i % 2 + 1)] += 1
+        card = Card(n)._replace(suit=suit)
+        return counts, card._asdict(), suit.value, suit.name, suit == Suit.SPADES, Card._make((1, 2))
+
+    def pay(n):
+        total = sum(Money(i) for i in range(n))
+        return total, total != Money(3), total == 5, Money(1) < Money(n), Node(1) == Node(1)
+
+    check(deal, (21, Suit.SPADES), (21, Suit.HEARTS))
+    check(pay, (20,))
+    assert_native(deal, 21, Suit.SPADES)
+
+
+def test_an_object_lives_as_long_as_the_list_that_holds_it():
+    def watch(make, n, alive):
+        held = []
+        for _ in range(n):
+            held.append(make())
+        before = alive()
+        held.pop()
+        return before, alive()
+
+    def arguments():
+        made = weakref.WeakSet()
+        return lambda: made.add(item := Plain()) or item, 20, made.__len__
+
+    compiled = pijit.jit(watch)
+    assert [compiled(*arguments()) for _ in range(3)] == [(20, 19)] * 3
