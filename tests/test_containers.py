@@ -65,7 +65,14 @@ def dict_methods(given):
     merged = table | given
     del table["z"]
     given["new"] = len(table.keys())
-    return table, merged, table == merged, 5 in table.values(), given.popitem(), dict.fromkeys(table)
+    return (
+        table,
+        merged,
+        table == merged,
+        5 in table.values(),
+        given.popitem(),
+        dict.fromkeys(table),
+    )
 
 
 def visits(n):

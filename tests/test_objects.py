@@ -189,7 +189,9 @@ def test_methods_of_several_classes():
         return tree.size()
 
     check(built, (20,))
-    check(lambda trees: [t.size() for t in trees], ([Leaf(1), Pair(Leaf(2), Pair(Leaf(3), Leaf(4)))],))
+    check(
+        lambda trees: [t.size() for t in trees], ([Leaf(1), Pair(Leaf(2), Pair(Leaf(3), Leaf(4)))],)
+    )
 
 
 class Suit(enum.Enum):
@@ -220,7 +222,14 @@ def test_enums_named_tuples_and_dataclasses():
         for i in range(n):
             counts[Suit(i % 2 + 1)] += 1
         card = Card(n)._replace(suit=suit)
-        return counts, card._asdict(), suit.value, suit.name, suit == Suit.SPADES, Card._make((1, 2))
+        return (
+            counts,
+            card._asdict(),
+            suit.value,
+            suit.name,
+            suit == Suit.SPADES,
+            Card._make((1, 2)),
+        )
 
     def pay(n):
         total = sum(Money(i) for i in range(n))

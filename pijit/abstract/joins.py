@@ -180,7 +180,11 @@ class Joiner(Converter):
 def _learn(state: State, condition: Value, holds: bool) -> None:
     state.known["truth", condition] = holds
     node = condition.node
-    if node is not None and node.op is elementwise.SCALAR and node.attrs["rule"] is elementwise.invert:
+    if (
+        node is not None
+        and node.op is elementwise.SCALAR
+        and node.attrs["rule"] is elementwise.invert
+    ):
         _learn(state, node.inputs[0], not holds)
 
 

@@ -195,7 +195,10 @@ def prepare(
 
 
 def keep_nan_out(family: Family) -> None:
-    if SEARCHED not in family.marks and families.key_form(family.consult(ITEM) or OBJECT) == "float":
+    if (
+        SEARCHED not in family.marks
+        and families.key_form(family.consult(ITEM) or OBJECT) == "float"
+    ):
         family.marks.add(SEARCHED)
         family.on_change()
 
@@ -205,7 +208,10 @@ def _check_not_nan(b: Converter, family: Family, value: Abstract) -> None:
         if b.failed(NOT_NAN) or b.state.checkpoint is None:
             family.escape()
         else:
-            b.check(b.emit(elementwise.SCALAR, [value, value], types.BOOL, rule=elementwise.equal), NOT_NAN)
+            b.check(
+                b.emit(elementwise.SCALAR, [value, value], types.BOOL, rule=elementwise.equal),
+                NOT_NAN,
+            )
 
 
 def settle_parts(b: Converter, value: Abstract) -> None:
@@ -277,7 +283,9 @@ def load(b: Builder, owner: Value, field: Hashable, *position: Index) -> Abstrac
         site = b.site("raise")
         value = b.emit(ops.FETCH, [owner, *position], kind, reads, field=field, site=site)
     else:
-        value = b.emit(ops.LOAD if position else ops.GET, [owner, *position], kind, reads, field=field)
+        value = b.emit(
+            ops.LOAD if position else ops.GET, [owner, *position], kind, reads, field=field
+        )
     result = typed(b, value, family.hint.part(field))
     if not families.is_opaque(kind):  # An array could be reshaped before it is read again.
         b.state.reads[key] = result, reads

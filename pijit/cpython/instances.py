@@ -56,7 +56,9 @@ def _keys_offset() -> int | None:
     probe = Probe()
     probe.name = None  # type: ignore[attr-defined]
     keys = _word(id(vars(probe)) + DICT_KEYS)
-    return next((at for at in range(0, type.__basicsize__, 8) if _word(id(Probe) + at) == keys), None)
+    return next(
+        (at for at in range(0, type.__basicsize__, 8) if _word(id(Probe) + at) == keys), None
+    )
 
 
 def shared_keys(cls: type) -> SharedKeys | None:

@@ -72,7 +72,9 @@ def _look_up(w: Writer, node: Node) -> Reg:
     found = code.variable(code.load("ptr", attribute.slot()))
     if attribute.offset is None:
         with code.when(code.compare("eq", found.get(), 0), likely=False):
-            found.set(code.routine(calls.own_attribute, attribute.owner, attribute.name, result="ptr"))
+            found.set(
+                code.routine(calls.own_attribute, attribute.owner, attribute.name, result="ptr")
+            )
     return found.get()
 
 

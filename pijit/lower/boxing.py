@@ -86,7 +86,9 @@ def replace_reference(w: Writer, slot: Reg, value: Value) -> None:
     if value.type in (types.FLOAT, types.INT):
         number = w.one(value)
         is_alone = code.compare("eq", objects.load_from(code, "count", "i32", old), 1)
-        is_alike = code.compare("eq", code.load("ptr", old, layouts.OB_TYPE), code.object(value.type.cls))
+        is_alike = code.compare(
+            "eq", code.load("ptr", old, layouts.OB_TYPE), code.object(value.type.cls)
+        )
         is_reusable = is_alone & is_alike
         if value.type == types.INT:
             is_reusable &= objects.has_one_digit(code, number)

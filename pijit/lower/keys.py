@@ -216,7 +216,9 @@ def arrange(w: Writer, node: Node) -> None:
         count = code.load("i64", w.one(items), layouts.OB_SIZE)
     w.check(code.compare("eq", count, keys.get(COUNT)), node)
     leading = Reg(code, "ptr", f"@{first.name}")
-    w.or_fail(code.routine(natives.arrange, data, stride, keys.pointer, leading, less, w.one(reverse)))
+    w.or_fail(
+        code.routine(natives.arrange, data, stride, keys.pointer, leading, less, w.one(reverse))
+    )
 
 
 def _write_less(w: Writer, keys: Access) -> Code:

@@ -53,7 +53,9 @@ class Access:
         """Borrowed parts."""
         slots = zip(layout.registers(self.type(field)), self.packing.offsets[field], strict=True)
         code = code or self.code
-        return [objects.load_from(code, f"{self.number}+{at}", kind, item, at) for kind, at in slots]
+        return [
+            objects.load_from(code, f"{self.number}+{at}", kind, item, at) for kind, at in slots
+        ]
 
     def store(self, item: Reg, field: Hashable, parts: Parts) -> None:
         for part, at in zip(parts, self.packing.offsets[field], strict=True):
@@ -94,10 +96,14 @@ def new(w: Writer, node: Node) -> None:
     size = {
         Form.RECORD: FIELDS + packing.stride,
         Form.TABLE: natives.TABLE_SIZE,
-        Form.SEQUENCE: natives.INLINE + (room * packing.stride + 7) // 8 * 8 + 8 * (packing.stride < 8),
+        Form.SEQUENCE: natives.INLINE
+        + (room * packing.stride + 7) // 8 * 8
+        + 8 * (packing.stride < 8),
     }[family.form]
     kind = code.object(natives.python_type(packing.is_tracked))
-    w.define(node.result, [w.or_fail(code.routine(natives.new, kind, packing.word, size, result="ptr"))])
+    w.define(
+        node.result, [w.or_fail(code.routine(natives.new, kind, packing.word, size, result="ptr"))]
+    )
     made = Access(w, node.result)
     if family.form is Form.SEQUENCE:
         made.set(ROOM, code.word(room))

@@ -189,7 +189,9 @@ def dict_set(w: Writer, node: Node) -> None:
 def dict_find(w: Writer, node: Node) -> Any:
     code = w.code
     found = code.call("PyDict_GetItem", "ptr", *_operands(w, node))
-    return w.take(node, [code.select(code.compare("ne", found, 0), found, code.object(UNBOUND.value))])
+    return w.take(
+        node, [code.select(code.compare("ne", found, 0), found, code.object(UNBOUND.value))]
+    )
 
 
 @adapter(ops.DICT_NEXT)

@@ -80,7 +80,9 @@ class Plans:
         fields = list(family.fields)
         if family.form is Form.TABLE:
             fields = [field for field in (KEY, ITEM) if field in family.fields]
-        self.families[family] = self.words(kind, self.object(maker), len(fields), *[0, 0] * len(fields))
+        self.families[family] = self.words(
+            kind, self.object(maker), len(fields), *[0, 0] * len(fields)
+        )
         plan, offsets = self.kept[-1], Packing(family).offsets
         for position, field in enumerate(fields):
             plan[3 + 2 * position] = self.object(field[1]) if isinstance(field, tuple) else 0
@@ -128,7 +130,9 @@ def _maker(family: Family) -> tuple[int, Any]:
         return exports.SET if cls is set else exports.DICT, cls
     if cls is python_types.FunctionType:
         return exports.CLOSURE, family.build
-    return exports.RECORD, cls if cls is python_types.CellType else functools.partial(object.__new__, cls)
+    return exports.RECORD, cls if cls is python_types.CellType else functools.partial(
+        object.__new__, cls
+    )
 
 
 def plans_of(family: Family) -> Plans:

@@ -42,7 +42,9 @@ def insert_releases(graph: Graph) -> None:
     for function in graph.functions:
         for node in function.body.walk():
             is_read = node.op in _NATIVE_READS or node.op in _PYTHON_READS
-            is_cast = node.op in (objects.UNBOX, objects.ASSUME) and not _has_array(node.result.type)
+            is_cast = node.op in (objects.UNBOX, objects.ASSUME) and not _has_array(
+                node.result.type
+            )
             if is_read or is_cast:
                 node.attrs["borrowed"] = True
         while (search := _Liveness(function.body)).endangered:

@@ -170,7 +170,9 @@ def is_plain_key(key: int) -> int:
     position = set_next(key, 0)
     while position >= 0:
         item = load(load(key + containers.SET_TABLE) + position * containers.SET_ENTRY)
-        if not (is_plain_key(item) if load(item + layouts.OB_TYPE) == address(tuple) else _is_atom(item)):
+        if not (
+            is_plain_key(item) if load(item + layouts.OB_TYPE) == address(tuple) else _is_atom(item)
+        ):
             return 0
         position = set_next(key, position + 1)
     return 1

@@ -280,7 +280,11 @@ def rebuild(table: int) -> int:
         bits += 1
     room = 1 << (bits - 1)
     index = PyMem_Calloc(1 << bits, 4) if bits < 32 else 0
-    block = PyMem_Realloc(load(table + BLOCK), max(room, load(table + COUNT)) * stride + WORD) if index else 0
+    block = (
+        PyMem_Realloc(load(table + BLOCK), max(room, load(table + COUNT)) * stride + WORD)
+        if index
+        else 0
+    )
     if not block:
         PyMem_Free(index)
         return _fail()

@@ -123,7 +123,9 @@ def unbox_int(code: Code, obj: Reg) -> tuple[Reg, Reg]:
 
 def has_one_digit(code: Code, number: Reg) -> Reg:
     """Whether an int takes one digit, and is none of those that CPython keeps a single copy of."""
-    return code.compare("ugt", number + 5, 5 + 256) & code.compare("ult", number + (2**30 - 1), 2**31 - 1)
+    return code.compare("ugt", number + 5, 5 + 256) & code.compare(
+        "ult", number + (2**30 - 1), 2**31 - 1
+    )
 
 
 def overwrite_int(code: Code, obj: Reg, number: Reg) -> None:

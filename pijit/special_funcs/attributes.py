@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import enum
 import inspect
+import random
 from types import (
     ClassMethodDescriptorType,
     FunctionType,
@@ -37,6 +38,11 @@ from pijit.special_funcs import python, scopes, table
 from pijit.special_funcs.table import entry
 
 _IMMUTABLE_TYPE = 1 << 8
+_PLAIN_LOOKUP = (
+    *(object, tuple, list, dict, set, frozenset, str, bytes, bytearray, int, float, complex, range),
+    *(BaseException, SimpleNamespace, collections.deque, collections.defaultdict),
+    random.Random.__base__,
+)
 _LAZY_MODULES = ("fft", "linalg", "polynomial", "random", "strings", "char", "rec")
 FROM_KEYS = dict.fromkeys  # Each read makes a new object, so this one stands for all.
 _TUPLE_FIELD = type(inspect.Attribute.name)  # what a named tuple's fields are
@@ -121,24 +127,7 @@ def _is_method(found: Any) -> bool:
 
 def _has_plain_lookup(cls: type) -> bool:
     found = class_attribute(cls, "__getattribute__")
-    owners = (
-        object,
-        tuple,
-        list,
-        dict,
-        set,
-        str,
-        bytes,
-        int,
-        float,
-        complex,
-        SimpleNamespace,
-        range,
-        frozenset,
-        collections.deque,
-        collections.defaultdict,
-    )
-    return getattr(found, "__objclass__", None) in owners
+    return getattr(found, "__objclass__", None) in _PLAIN_LOOKUP
 
 
 def _bind(b: Builder, found: Any, owner: Abstract, cls: type) -> Abstract:
@@ -238,7 +227,9 @@ def has_attribute(b: Builder, owner: Abstract, cls: type, name: str) -> bool | N
     found, parts = class_attribute(cls, name), b.parts(owner, kinds.INSTANCE)
     family = natives.family_of(owner)
     if found is not MISSING and (type(found) is not MemberDescriptorType or not is_mutable(cls)):
-        is_computed = not _is_method(found) and class_attribute(type(found), "__get__") is not MISSING
+        is_computed = (
+            not _is_method(found) and class_attribute(type(found), "__get__") is not MISSING
+        )
         return None if is_computed else True
     if parts is not None:
         return name in parts.static[1]
@@ -379,7 +370,9 @@ def plain_set_attribute(b: Builder, owner: Abstract, name_value: Abstract, value
         graph.ITEMS | {("attr", name)},
     )
     b.expect(b.hint_of(owner), value, ("attr", name))
-    boxed = b.box(value) if isinstance(inputs[2].type, Object) else b.emit(objects.BOX, [value], OBJECT)
+    boxed = (
+        b.box(value) if isinstance(inputs[2].type, Object) else b.emit(objects.BOX, [value], OBJECT)
+    )
     b.state.reads[objects.GET_ATTR, *inputs[:2], OBJECT] = boxed, _effects(name)
     b.state.reads["refined", boxed] = value, _effects(name)
     return NONE

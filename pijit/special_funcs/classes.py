@@ -173,7 +173,9 @@ def _attempts(
             found.append((method, owner, other))
         elif method is not MISSING and getattr(method, "__objclass__", None) is not object:
             # Python's own numbers and text know nothing of the user's classes.
-            if cls not in (*_NUMBERS, str, type(None)) or not all(map(is_mutable, its.__mro__[:-1])):
+            if cls not in (*_NUMBERS, str, type(None)) or not all(
+                map(is_mutable, its.__mro__[:-1])
+            ):
                 return found or None
             if cls is str and name not in ("__eq__", "__ne__"):
                 return found or None
@@ -193,7 +195,9 @@ def _operator(function: Any, names: tuple[str, ...], reflected: str) -> None:
             if method is None:
                 if function not in (operator.eq, operator.ne):
                     b.exit()
-                return b.call(operator.is_ if function is operator.eq else operator.is_not, left, right)
+                return b.call(
+                    operator.is_ if function is operator.eq else operator.is_not, left, right
+                )
             # CPython could not finish the operator if the method gave up, so it is not resumed.
             gives_up = "NotImplemented" in getattr(method, "__code__").co_names  # noqa: B009
             result = b.call_delivering(None if gives_up else b.delivery, method, owner, other)
@@ -214,7 +218,11 @@ def _fails_on_none(function: Any) -> None:
     def fail(b: Builder, first: Abstract, /, *rest: Abstract) -> Any:
         classes = {b.class_of(each) for each in (first, *rest)}
         is_arithmetic = type(None) in classes and classes <= {type(None), *types.SCALARS}
-        return b.exit() if (first == NONE if function in _ON_OWNER else is_arithmetic) else NotImplemented
+        return (
+            b.exit()
+            if (first == NONE if function in _ON_OWNER else is_arithmetic)
+            else NotImplemented
+        )
 
 
 _ON_OWNER = (len, iter, operator.getitem, operator.setitem, operator.contains)

@@ -48,7 +48,12 @@ def _empty(b: Builder, maxlen: Abstract) -> Any:
     return containers.create(b, deque, Form.SEQUENCE, limit, deque, make_tuple([]), lift(limit))
 
 
-@definition(deque, when=lambda b, iterable=None, maxlen=None: iterable is None or iterators.is_native_iterable(b, iterable))
+@definition(
+    deque,
+    when=lambda b, iterable=None, maxlen=None: (
+        iterable is None or iterators.is_native_iterable(b, iterable)
+    ),
+)
 def make_deque(iterable: Any = (), maxlen: int | None = None) -> Any:
     queue = empty(maxlen)
     for item in iterable:
@@ -152,7 +157,10 @@ def extend_left(queue: Any, source: Any, /) -> None:
         queue.appendleft(item)
 
 
-@definition(deque.rotate, when=lambda b, queue, n=None: _is_deque(b, queue) and (n is None or b.type_of(n) == INT))
+@definition(
+    deque.rotate,
+    when=lambda b, queue, n=None: _is_deque(b, queue) and (n is None or b.type_of(n) == INT),
+)
 def rotate(queue: Any, n: int = 1, /) -> None:
     size = len(queue)
     if size > 1:
@@ -165,6 +173,8 @@ def rotate(queue: Any, n: int = 1, /) -> None:
                 queue.append(queue.popleft())
 
 
-@definition(deque.copy, when=lambda b, queue: _is_deque(b, queue) and bool(natives.family_of(queue)))
+@definition(
+    deque.copy, when=lambda b, queue: _is_deque(b, queue) and bool(natives.family_of(queue))
+)
 def copy(queue: Any, /) -> Any:
     return deque(queue, queue.maxlen)

@@ -1,7 +1,7 @@
 """Hands native lists to functions that only read them, without making them Python objects for good.
 
-    np.array(sizes)    a loop that fills a new array
-    np.median(sizes)   NumPy's own function, on a copy
+np.array(sizes)    a loop that fills a new array
+np.median(sizes)   NumPy's own function, on a copy
 """
 
 from __future__ import annotations

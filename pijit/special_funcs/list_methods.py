@@ -43,7 +43,9 @@ def _matches(b: Builder, item: Abstract, wanted: Abstract) -> Any:
     if numbers.is_number(item) or numbers.is_number(wanted):
         return b.call(_match_numbers, item, wanted)
     classes = b.class_of(item), b.class_of(wanted)
-    if any(cls is not None and (cls in (str, bytes, int) or is_plain_tuple(cls)) for cls in classes):
+    if any(
+        cls is not None and (cls in (str, bytes, int) or is_plain_tuple(cls)) for cls in classes
+    ):
         return b.call(operator.truth, b.call(operator.eq, item, wanted))
     return NotImplemented
 
@@ -133,7 +135,9 @@ def assign_slice(items: list[Any], where: slice, source: Any, /) -> None:
 def _are_alike(b: Builder, left: Abstract, right: Abstract) -> bool:
     if lists.is_tuple(b, left):
         return lists.is_tuple(b, right)
-    return b.class_of(left) is b.class_of(right) and _is_searched(b, left) and _is_searched(b, right)
+    return (
+        b.class_of(left) is b.class_of(right) and _is_searched(b, left) and _is_searched(b, right)
+    )
 
 
 def _comparison(function: Any) -> None:

@@ -125,7 +125,9 @@ def set_item(b: Builder, target: Abstract, index: Abstract, value: Abstract) -> 
     if natives.family_of(held):
         natives.store(b, held, ITEM, value, position)
     else:
-        containers.update(b, objects.LIST_SET, held, position, b.box_late(value), site=b.site("raise"))
+        containers.update(
+            b, objects.LIST_SET, held, position, b.box_late(value), site=b.site("raise")
+        )
         b.expect(b.hint_of(held), value, ITEM)
     return NONE
 
@@ -333,7 +335,9 @@ def extend(b: Builder, target: Abstract, source: Abstract) -> Any:
             append(b, b.state.resolve(target), item)
     elif _are_real(b, held := b.pack(target), source):
         end = Constant(2**62)
-        containers.update(b, objects.C_UPDATE, held, end, end, b.box(source), function="PyList_SetSlice")
+        containers.update(
+            b, objects.C_UPDATE, held, end, end, b.box(source), function="PyList_SetSlice"
+        )
         containers.pass_on(b, source, held)
     elif held.epoch is b.state.checkpoint or _are_native(held, source):
         copy_range(b, held, source, 0, b.call(len, source), 1)

@@ -20,7 +20,9 @@ MAX_MEMBERS = 32  # of an enum whose members are tried one by one
 # Enums
 
 for _name in "name", "value":
-    entry(vars(enum.Enum)[_name])(lambda b, member, name=_name: b.call(getattr, member, f"_{name}_"))
+    entry(vars(enum.Enum)[_name])(
+        lambda b, member, name=_name: b.call(getattr, member, f"_{name}_")
+    )
 
 
 def _members(b: Builder, cls: Abstract) -> list[Any] | None:
@@ -87,7 +89,11 @@ def make(b: Builder, cls: Abstract, source: Abstract) -> Any:
     parts = containers.sequence_parts(b, source)
     if not isinstance(cls, Constant) or parts is None or not is_plain_tuple(cls.value):
         return NotImplemented
-    return make_tuple(parts.items, cls.value) if len(parts.items) == len(cls.value._fields) else b.exit()
+    return (
+        make_tuple(parts.items, cls.value)
+        if len(parts.items) == len(cls.value._fields)
+        else b.exit()
+    )
 
 
 # Dataclasses

@@ -42,7 +42,9 @@ def arrange(items: list[Any], keys: list[Any], reverse: bool) -> None:
 
 
 def _is_ordered(form: Any) -> bool:
-    return all(map(_is_ordered, form)) if isinstance(form, tuple) else form in ("int", "float", "str")
+    return (
+        all(map(_is_ordered, form)) if isinstance(form, tuple) else form in ("int", "float", "str")
+    )
 
 
 @entry(arrange)
@@ -70,7 +72,8 @@ def _has_flag(b: Builder, reverse: Abstract | None) -> bool:
 
 
 @definition(
-    list.sort, when=lambda b, items, /, key=None, reverse=None: _is_list(b, items) and _has_flag(b, reverse)
+    list.sort,
+    when=lambda b, items, /, key=None, reverse=None: _is_list(b, items) and _has_flag(b, reverse),
 )
 def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
     keys = items
@@ -81,7 +84,12 @@ def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None
     arrange(items, keys, bool(reverse))
 
 
-@definition(sorted, when=lambda b, source, /, key=None, reverse=None: _iterates(b, source) and _has_flag(b, reverse))
+@definition(
+    sorted,
+    when=lambda b, source, /, key=None, reverse=None: (
+        _iterates(b, source) and _has_flag(b, reverse)
+    ),
+)
 def sorted_list(source: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
     items = list(any_order(source) if key is None else source)
     sort(items, key=key, reverse=reverse)

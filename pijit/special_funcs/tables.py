@@ -75,7 +75,9 @@ def _vet(b: Builder, key: Abstract, is_native: bool) -> None:
         for item in parts.items:
             _vet(b, item, is_native)
     elif kind in (Object(tuple), Object(frozenset)):
-        is_plain = b.emit(objects.C_CALL, [b.box(key)], BOOL, graph.NOTHING, function="is_plain_key")
+        is_plain = b.emit(
+            objects.C_CALL, [b.box(key)], BOOL, graph.NOTHING, function="is_plain_key"
+        )
         b.require(is_plain, "key is plain")
     elif not is_plain_key(kind):
         raise Decline(f"a key of type {kind} may run Python code when it is hashed")

@@ -61,7 +61,9 @@ class _TableWalk(IteratorKind):
     def build(self, static: tuple[str, int], *items: Any) -> Any:
         table, _, taken, length = items
         if not isinstance(table, dict):
-            return _skipped(iter(table), taken) if len(table) == length else _invalidated({0}, set.add)
+            return (
+                _skipped(iter(table), taken) if len(table) == length else _invalidated({0}, set.add)
+            )
         if len(table) != length:
             return _invalidated({0: 0}, dict.setdefault)
         view = getattr(dict, static[0])(table)
