@@ -227,11 +227,12 @@ EXPRESSIONS = {
     "d": {"": ["{$k: $i}", "{v % 3: v for v in @l}", "dict(@d)"]},
     "o": {"": ["Box($i)"]},
 }  # fmt: skip
+# A row is assigned from a copy: if it crosses its source, NumPy reads what it has just written.
 STATEMENTS = {
     "": ["@i = $i", "@x = $x", "@i += $i", "@x -= $x", "@i, @x = $i, $x", "i0, i1 = i1, i0", "@x *= $x", "if $b:\n    return $i, $x"],
     "a": [
         *("@a = $a", "@m = $m", "@a[$k] = $k", "@a[$k] += 1", "@m[$k, $k] = @a[$k]", "@a += $a", "@a[1:] = @a[:-1]"),
-        *("@a[1:-1] = @a[2:] - @a[:-2]", "@m[$k] = $a", "@m[:, $k] -= $a", "@a[@a > 1] = $k", "@m[...] = $m"),
+        *("@a[1:-1] = @a[2:] - @a[:-2]", "@m[$k] = +$a", "@m[:, $k] -= $a", "@a[@a > 1] = $k", "@m[...] = $m"),
         *("@a[:$k] = 0", "a0, a1 = a1, a0", "@m -= $a", "@a[@a < 0] *= -1", "@a[[0, 1, 0]] += 1"),
     ],
     "l": [

@@ -10,8 +10,8 @@ that can exit.
 
 from __future__ import annotations
 
+from pijit.ge.aliases import may_alias
 from pijit.ge.passes.counted import Counted, offset_of
-from pijit.ge.statements import may_alias
 from pijit.ir.graph import MEMORY, Node, Region, conflict
 from pijit.ir.symbolic import Sym, substitute
 from pijit.ir.types import BOOL, Scalar

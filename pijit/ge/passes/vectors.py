@@ -11,8 +11,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from pijit.ge.aliases import may_alias
 from pijit.ge.passes.counted import Counted, offset_of
-from pijit.ge.statements import may_alias
 from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node, Op, Region
