@@ -238,6 +238,12 @@ class Machine:
                 push(None)
             case "raise":
                 raise self.pop(arg)[0]
+            case "send":
+                try:
+                    stack[-1] = next(stack[-2])
+                except StopIteration as stop:
+                    stack[-2:] = [stop.value]
+                    return arg
             case "import_from":
                 push(getattr(stack[-1], arg))
             case "get_len":
@@ -543,9 +549,9 @@ def test_a_suspended_frame_can_be_interpreted_further(name):
         assert state == outcome(lambda: function(*args))
 
 
-def test_the_corpus_needs_cpython_only_for_handlers_and_yield_from():
+def test_the_corpus_needs_cpython_for_nothing_outside_handlers():
     for name, (function, _) in CORPUS.items():
         program = decode(function.__code__)
         last = [program.instrs[block.stop - 1] for block in program.flow().blocks.values()]
         found = [instr.arg for instr in last if instr.op == "unsupported"]
-        assert found == (["GET_YIELD_FROM_ITER"] if name == "generator" else [])
+        assert found == [], name

@@ -24,6 +24,7 @@ from pijit.ir.types import Type
 from pijit.ir.values import Constant, Value
 from pijit.ops import control
 
+NOTHING_CAUGHT = "nothing is caught"
 MAX_NODES = 200_000  # emitted while capturing one function, discarded attempts included
 
 
@@ -67,8 +68,42 @@ class Emitter:
 
     def site(self, name: str, detail: Hashable = None) -> Site:
         """The feedback on one assumption of the present instruction."""
+        if name == "raise" and (watcher := self.catch_site()) and not watcher.failures:
+            return watcher
         key = (self.frame.path, self.frame.index, name, detail, self.detail)
         return self.session.feedback.site(key, name)
+
+    def catching_frame(self, index: int | None = None) -> int | None:
+        """The depth of the frame whose handler an exception from instruction `index` could reach
+        by a jump, if there is one."""
+        frames = self.state.frames
+        for depth in reversed(range(len(frames))):
+            frame = frames[depth]
+            if frame.program.instrs[frame.index if index is None else index].catcher:
+                return depth
+            if frame.delivery is None or frame.generator is not None:
+                break
+            index = None
+        return None
+
+    def catch_site(self, index: int | None = None) -> Site | None:
+        """The assumption that this frame catches nothing. Once it fails, handlers are captured."""
+        depth = self.catching_frame(index)
+        return None if depth is None else self.catch_site_of(self.state.frames[depth])
+
+    def catch_site_of(self, frame: Frame) -> Site:
+        if frame.is_definition:
+            return Site(NOTHING_CAUGHT, failures=1)  # It would have no handler otherwise.
+        return self.session.feedback.site((frame.path, NOTHING_CAUGHT), NOTHING_CAUGHT)
+
+    def catches(self, index: int | None = None) -> bool:
+        """Whether an exception from here is worth a native path to its handler."""
+        site = self.catch_site(index)
+        return site is not None and site.failures > 0
+
+    def throw(self, exception: Abstract) -> NoReturn:
+        """Raise a virtual exception: by a jump to its handler, or else by leaving it to CPython."""
+        self.exit()
 
     @contextlib.contextmanager
     def detailed(self, detail: Hashable) -> Iterator[None]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+from types import CodeType
 from typing import Any
 
 from pijit.abstract.state import Frame
 from pijit.abstract.values import Abstract, Decline, Kind, Parts, Ref
-from pijit.cpython import NULL, resume
+from pijit.cpython import NULL, decode, resume, resume_started
 from pijit.ir.graph import Snapshot
 from pijit.ir.levels import Level
-from pijit.ir.recipes import RESULT, Fixed, FrameRecipe, Made
+from pijit.ir.recipes import RESULT, Fixed, FrameRecipe, Handling, Made
 from pijit.ir.values import UNBOUND, Constant, Value
 
 
@@ -21,6 +22,9 @@ class Generator(Kind):
     python_class = type(_ for _ in ())
     level = Level.COMPATIBLE
 
+    def cls(self, static: Any) -> type | None:
+        return STANDS_FOR.get(static[0].value, self.python_class)
+
     def build(self, static: Any, *items: Any) -> Any:
         code, scope, index, names = static
         variables = {n: v for n, v in zip(names, items, strict=False) if v is not UNBOUND.value}
@@ -29,10 +33,34 @@ class Generator(Kind):
             spent = (_ for _ in ())
             spent.close()
             return spent
-        return resume(code.value, scope.value, index, variables, stack)
+        start = resume_started if has_started(static) else resume
+        return start(code.value, scope.value, index, variables, stack)
 
 
-GENERATOR = Generator()
+class _Handling(Kind):
+    """The stack slot in which CPython keeps what was being handled before a handler began.
+    Its item is the exception of that handler; an exit works out the one before."""
+
+    def build(self, static: None, *items: Any) -> Any:
+        return Handling(*items)
+
+
+GENERATOR, HANDLING = Generator(), _Handling()
+# The class of iterator that a generator in a definition stands for.
+STANDS_FOR: dict[CodeType, type] = {}
+
+
+def has_started(static: Any) -> bool:
+    """Whether a generator has done more than load the iterator of a generator expression."""
+    code, _, index, _ = static
+    if index is None:
+        return True
+    done = decode(code.value).instrs[:index]
+    return any(instr.arg != ".0" and instr.op != "get_iter" for instr in done)
+
+
+def is_handling(value: Any) -> bool:
+    return isinstance(value, Parts) and value.kind is HANDLING
 
 
 def suspended(frame: Frame, index: int | None, stack: list[Any]) -> Parts:
@@ -127,6 +155,7 @@ def take(
                 [writer.recipe(value) for value in stack],
                 [writer.recipe(value) for value in kept],
                 frame.path,
+                next((writer.recipe(v) for v in frame.stack[::-1] if is_handling(v)), None),
             )
         )
     return Snapshot(list(writer.values), recipes)

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from types import CodeType
 from typing import Any
 
 from pijit.abstract import snapshots
 from pijit.abstract import values as kinds
 from pijit.abstract.state import PUSH, Frame, State
-from pijit.abstract.values import Abstract, DeadEnd, Decline, Parts, Ref, Unsupported, make_tuple
-from pijit.capture.structure import Walker
+from pijit.abstract.values import Abstract, Decline, Parts, Unsupported, make_tuple
+from pijit.capture.generators import Generating
 from pijit.cpython import Program, Undecodable, decode
 from pijit.guards.hints import Hint
 from pijit.ir import arrays, types
 from pijit.ir.graph import Function
-from pijit.ir.values import NONE, UNBOUND, Constant, Value
+from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import control, objects
-from pijit.special_funcs import functions, python, table, unions
+from pijit.special_funcs import callables, exceptions, functions, python, table, unions, wide
 from pijit.special_funcs.functions import Callee
 
-MAX_DEPTH = 24  # of inlined calls
 MAX_SIGNATURES = 6  # for one recursive function
 MAX_SPLITS = 3  # union arguments of one call that are told apart
 # Code that names one of these may read its own frame, so it has to run in a real one.
@@ -40,10 +40,9 @@ def program_of(code: CodeType) -> Program:
         raise Unsupported(str(error)) from None
 
 
-class Caller(Walker):
+class Caller(Generating):
     functions: dict[Hashable, Function]  # of this round, by code and signature
     active: tuple[CodeType, ...] = ()  # those being captured, around the present function
-    splits = 0
 
     def dispatch(
         self, callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]
@@ -59,27 +58,66 @@ class Caller(Walker):
                 if self.splits < MAX_SPLITS or self.frame.is_definition:
                     return self._split([callee, *args], position, kwargs)
         reason = None
+        self.nesting += 1
         try:
             with self.attempt():
-                result = table.apply(self, handlers, args, kwargs)
-                if result is NotImplemented:
-                    result = self._call_object(callee, args, kwargs)
+                result = self._call_natively(callee, handlers, args, kwargs)
                 if result is not NotImplemented:
                     return result
         except (Decline, Unsupported) as error:
             reason = str(error)
+        finally:
+            self.nesting -= 1
+        if handlers and any(map(wide.is_wide, args)):
+            with contextlib.suppress(Decline, Unsupported), self.attempt():
+                narrow = wide.narrowed(self, args)
+                if (result := table.apply(self, handlers, narrow, kwargs)) is not NotImplemented:
+                    return result
+                raise Decline("it has no native form for plain ints either")
+        if self.state.checkpoint is not None and exceptions.misuses_none(self, callee, args):
+            self.exit()
         return python.call(self, callee, args, kwargs, reason)
 
+    def _call_natively(
+        self,
+        callee: Abstract,
+        handlers: list[table.Handler],
+        args: list[Abstract],
+        kwargs: dict[str, Abstract],
+    ) -> Any:
+        """A kind of virtual value may define `call`, for calls to its values, and `intercept`,
+        which comes before the table for calls that have one as their first argument."""
+        parts = self.parts(callee) or callables.see_through(self, callee)
+        if parts is not None and hasattr(parts.kind, "call"):
+            return parts.kind.call(self, parts, args, kwargs)
+        if isinstance(callee, Constant) and args and not kwargs:
+            if self.nesting == 1 and not self.frame.is_definition:
+                exceptions.foresee(self, callee.value, args)
+                args = [self.state.resolve(arg) for arg in args]
+            if (parts := self.parts(args[0])) is not None and hasattr(parts.kind, "intercept"):
+                if (result := parts.kind.intercept(self, callee.value, args)) is not NotImplemented:
+                    return result
+        result = table.apply(self, handlers, args, kwargs)
+        return self._call_object(callee, args, kwargs) if result is NotImplemented else result
+
     def _split(self, operands: list[Abstract], position: int, kwargs: dict[str, Abstract]) -> Any:
+        union, results = operands[position], {}
+        assert isinstance(union, Value)
+
         def then(member: Abstract) -> Abstract:
-            callee, *args = (member if each is operands[position] else each for each in operands)
-            return self.dispatch(callee, args, kwargs)
+            callee, *args = (member if each is union else each for each in operands)
+            kind = self.type_of(member)
+            results[kind] = self.dispatch(callee, args, kwargs)
+            return results[kind]
 
         self.splits += 1
         try:
-            return self.each_member(operands[position], then)
+            joined = self.each_member(union, then)
         finally:
             self.splits -= 1
+        if results.keys() <= set(types.members(union.type)):
+            self.note_test(joined, union, results)
+        return joined
 
     def _call_object(
         self, callee: Abstract, args: list[Abstract], kwargs: dict[str, Abstract]
@@ -93,7 +131,7 @@ class Caller(Walker):
         try:
             frame = self._new_frame(target, self._bind(target, args, kwargs))
             if frame.program.is_generator:
-                return self._start_generator(frame)
+                return self.start_generator(frame)
             stack = [*self.active, *(each.code for each in self.state.frames)]
             if any(code is target.code for code in stack) and not frame.is_definition:
                 return self._call_function(frame)
@@ -146,106 +184,11 @@ class Caller(Walker):
         frame.is_definition = callee.is_definition
         return frame
 
-    def make_cells(self, frame: Frame) -> None:
-        for name in sorted(frame.program.cells.difference(frame.program.freevars)):
-            ref = Ref((frame.path, name))
-            self.state.heap[ref] = Parts(kinds.CELL, None, (frame.variables.get(name, UNBOUND),))
-            frame.variables[name] = ref
-
     def _inline(self, frame: Frame) -> Abstract:
         self.make_cells(frame)
         returns = self.open()
-        self._enter(frame, returns)
+        self.enter_frame(frame, returns)
         return self.gather(returns)
-
-    def _enter(self, frame: Frame, returns: Any, yields: Any = None) -> None:
-        if len(self.state.frames) > MAX_DEPTH:
-            raise Unsupported(f"calls are nested more than {MAX_DEPTH} deep")
-        self.state.frames.append(frame)
-        splits, self.splits = self.splits, 0
-        try:
-            self.run_frame(returns, yields)
-        finally:
-            self.splits = splits
-
-    def leave_frame(self) -> None:
-        frames = self.state.frames
-        if len(frames) > 1:
-            frames[-2:] = [frames[-2].copy()]
-        else:
-            frames[0].variables, frames[0].stack = {}, []
-
-    # Generators
-
-    def _start_generator(self, frame: Frame) -> Ref:
-        instrs = frame.program.instrs
-        for instr in instrs:
-            receives = instr.op == "yield" and instrs[instr.index + 1].op != "pop"
-            if instr.handled or receives:
-                raise Unsupported(
-                    f"the generator `{frame.code.co_name}` is a coroutine or has a handler"
-                )
-        self.make_cells(frame)
-        ref = Ref(frame.path)
-        self.state.heap[ref] = self._suspend(frame, 0)
-        return ref
-
-    def _suspend(self, frame: Frame, index: int) -> Parts:
-        """Move on to the next real work, so that all passes of a loop start from the same state."""
-        instrs, stack = frame.program.instrs, list(frame.stack)
-        while True:
-            instr = instrs[index]
-            if instr.op == "jump":
-                index = instr.arg - 1
-            elif instr.op == "pop":
-                stack.pop()
-            elif instr.op == "load_local" and instr.arg == ".0":
-                stack.append(frame.variables[".0"])
-            elif not (instr.op == "get_iter" and instrs[index - 1].arg == ".0"):
-                return snapshots.suspended(frame, index, stack)
-            index += 1
-
-    def advance_generator(self, generator: Ref, stop: Callable[[], None]) -> Abstract:
-        parts = self.parts(generator)
-        assert parts is not None
-        code, scope, index, names = parts.static
-        if index is None:
-            stop()
-            raise DeadEnd
-        caller = self.frame
-        variables = dict(zip(names, parts.items, strict=False))
-        frame = Frame(
-            code.value,
-            scope.value,
-            decode(code.value),
-            generator.site,
-            caller.place,
-            self.delivery,
-            variables,
-        )
-        frame.stack, frame.index, frame.generator = (
-            list(parts.items[len(names) :]),
-            index,
-            generator,
-        )
-        frame.is_definition = functions.is_definition(scope.value)
-        if any(each.generator is generator for each in self.state.frames):
-            raise Unsupported("a generator is advanced while it runs")
-        yields, returns = self.open(), self.open()
-        self._enter(frame, returns, yields)
-        self.close(returns)
-        if self.alive:
-            stop()
-        return self.gather(yields)
-
-    def suspend(self, finished: bool) -> None:
-        frame = self.frame
-        assert frame.generator is not None
-        if finished:
-            self.state.heap[frame.generator] = snapshots.suspended(frame, None, [])
-        else:
-            frame.stack.append(NONE)
-            self.state.heap[frame.generator] = self._suspend(frame, frame.index + 1)
 
     # Functions of the graph
 
@@ -259,6 +202,7 @@ class Caller(Walker):
         }
         given = {n: self.pack(v) for n, v in frame.variables.items() if n not in fixed}
         identity = (id(frame.code), id(frame.globals), *fixed.items(), *given)
+        identity += (self.is_in_handler(),)
         signatures = self.session.memory.setdefault(identity, [])
         wanted = [_without_extents(value.type) for value in given.values()]
         signature = next((s for s in signatures if all(map(types.fits, wanted, s))), None)
@@ -307,6 +251,7 @@ class Caller(Walker):
             self.functions,
             (*self.active, *(f.code for f in self.state.frames)),
         )
+        inner.called_by_handler = self.is_in_handler()
         for (name, kind), hint in zip(signature.items(), hints, strict=False):
             function.body.params.append(param := arrays.fresh(kind))
             param.hint = None if isinstance(kind, types.Scalar) else hint

@@ -6,20 +6,21 @@ the infer table alone decides what is native.
 
 from __future__ import annotations
 
-import builtins
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from pijit.abstract import values as kinds
-from pijit.abstract.state import DROP, PUSH, Delivery, lingers
-from pijit.abstract.values import Abstract, Decline, Parts, Unsupported, lift, make_tuple
+from pijit.abstract.snapshots import GENERATOR, suspended
+from pijit.abstract.state import DROP, PUSH, lingers
+from pijit.abstract.values import Abstract, Decline, Parts, Ref, lift, make_tuple
 from pijit.capture.calls import Caller
 from pijit.cpython import Instr
 from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.values import NONE, UNBOUND, Constant, Value
 from pijit.ops import control, objects
-from pijit.special_funcs import attributes, containers, iterators, python, scopes, syntax
+from pijit.special_funcs import attributes, containers, iterators, patterns, python, scopes, syntax
 
 _UNARY = {"neg": operator.neg, "pos": operator.pos, "invert": operator.invert}
 
@@ -28,19 +29,17 @@ class Interpreter(Caller):
     def step(self, instr: Instr) -> Value | None:
         if self.unsettled and instr.resumable:
             self.settle_stack(instr)
-        handler = getattr(self, f"_{instr.op}", None)
+        handler: Callable[[Any], Value | None] | None = getattr(self, f"_{instr.op}", None)
         if handler is None:
-            self.hand_over(
-                f"the instruction `{instr.arg if instr.op == 'unsupported' else instr.op}` is not compiled"
-            )
+            name = instr.arg if instr.op == "unsupported" else instr.op
+            self.hand_over(f"the instruction `{name}` is not compiled")
         self.delivery = None
         try:
-            return handler(instr.arg)  # type: ignore[misc]
+            return handler(instr.arg)
         except Decline as error:
             if self.frame.is_definition or self.state.checkpoint is None:
                 raise
             self.hand_over(str(error))
-            raise
 
     def settle_stack(self, instr: Instr) -> None:
         self.unsettled = False
@@ -55,20 +54,6 @@ class Interpreter(Caller):
             settled = [self.settle(value) for value in self.frame.stack]
             self.frame.stack = settled
 
-    def push(self, *values: Abstract) -> None:
-        self.frame.stack += values
-
-    def pop(self, count: int) -> list[Abstract]:
-        stack = self.frame.stack
-        values = stack[len(stack) - count :]
-        del stack[len(stack) - count :]
-        return values
-
-    def apply(self, function: Any, *args: Any, delivery: Delivery = PUSH) -> None:
-        result = self.call_delivering(delivery, function, *args)
-        if delivery:
-            self.push(result)
-
     # Variables
 
     def _load_const(self, value: Any) -> None:
@@ -77,7 +62,7 @@ class Interpreter(Caller):
     def _load_local(self, name: str) -> None:
         value = self.frame.variables.get(name, UNBOUND)
         self.frame.variables[name] = value = scopes.bound(self, value)
-        self.push(value)
+        self.push(self.narrowed(value))
 
     def _store_local(self, name: str) -> None:
         self.let_go(self.frame.variables.get(name, UNBOUND))
@@ -285,6 +270,22 @@ class Interpreter(Caller):
     def _get_len(self, _: None) -> None:
         self.apply(len, self.frame.stack[-1])
 
+    # Patterns
+
+    def _match_sequence(self, _: None) -> None:
+        self.push(patterns.has_flag(self, self.frame.stack[-1], patterns.SEQUENCE))
+
+    def _match_mapping(self, _: None) -> None:
+        self.push(patterns.has_flag(self, self.frame.stack[-1], patterns.MAPPING))
+
+    def _match_keys(self, _: None) -> None:
+        subject, keys = self.frame.stack[-2:]
+        self.push(patterns.values_at(self, subject, keys))
+
+    def _match_class(self, count: int) -> None:
+        subject, cls, keywords = self.pop(3)
+        self.push(patterns.attributes(self, subject, cls, count, self.constant(keywords)))
+
     # Calls
 
     def callee(self) -> tuple[Abstract, list[Abstract]]:
@@ -337,7 +338,7 @@ class Interpreter(Caller):
 
     def _import_name(self, name: str) -> None:
         level, names = self.pop(2)
-        self.apply(builtins.__import__, name, self.frame.globals, None, names, level)
+        self.push(syntax.import_name(self, name, names, level))
 
     def _import_from(self, name: str) -> None:
         self.push(syntax.import_from(self, self.frame.stack[-1], name))
@@ -362,40 +363,27 @@ class Interpreter(Caller):
     def _get_iter(self, _: None) -> None:
         (iterable,) = self.pop(1)
         frame = self.frame
-        if frame.program.instrs[frame.index + 1].op == "for_iter":
-            made_last = getattr(iterable, "site", ())[:2] == (frame.path, frame.index - 1)
-            self.push(iterators.private(self, iterable, made_last))
-        else:
-            self.apply(iter, iterable)
+        following = [instr.op for instr in frame.program.instrs[frame.index + 1 : frame.index + 3]]
+        if following[0] != "for_iter" and following != ["load_const", "send"]:
+            return self.apply(iter, iterable)
+        made_last = getattr(iterable, "site", ())[:2] == (frame.path, frame.index - 1)
+        if made_last and isinstance(iterable, Ref) and self.parts(iterable, GENERATOR):
+            return self.push(self.private_generator(iterable))
+        return self.push(iterators.private(self, iterable, made_last))
 
     def _for_iter(self, target: int) -> None:
         def stop() -> None:
             self.let_go(self.frame.stack.pop())
             self.go_to(self.walk.flow.blocks[target])
 
-        self.delivery = PUSH
-        try:
-            with self.attempt():
-                item, iterator = iterators.advance(self, self.frame.stack[-1], stop)
-        except (Decline, Unsupported):
-            self.frame.stack[-1] = boxed = self.box(self.frame.stack[-1])
-            item, iterator = iterators.advance(self, boxed, stop)
-        self.frame.stack[-1:] = [iterator, item]
+        self.push(self.advance_slot(-1, stop))
 
     def _return(self, _: None) -> None:
         (value,) = self.pop(1)
-        for held in self.frame.variables.values():
+        frame = self.frame
+        for held in frame.variables.values():
             self.let_go(held)
-        if self.frame.generator is not None:
-            self.suspend(finished=True)
-            value = NONE
+        if frame.generator is not None:
+            self.state.heap[frame.generator] = suspended(frame, None, [])
         self.leave_frame()
         self.arrive(self.walk.returns, value)
-
-    def _yield(self, _: None) -> None:
-        if self.walk.yields is None:
-            raise Unsupported("it is a generator function")
-        (value,) = self.pop(1)
-        self.suspend(finished=False)
-        self.leave_frame()
-        self.arrive(self.walk.yields, value)

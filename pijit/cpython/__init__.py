@@ -9,14 +9,15 @@
 
 from pijit.cpython.decode import decode
 from pijit.cpython.flow import Block, Flow
-from pijit.cpython.instructions import Instr, Undecodable
+from pijit.cpython.instructions import ADVANCES, Instr, Undecodable
 from pijit.cpython.iterators import unwrap_iterator
 from pijit.cpython.program import Program
-from pijit.cpython.resume import is_resume_code, prepare_resume, resume
+from pijit.cpython.resume import is_resume_code, prepare_resume, resume, resume_started
 from pijit.cpython.suspended import NULL, Suspended
 from pijit.cpython.version import check_version
 
 __all__ = [
+    "ADVANCES",
     "NULL",
     "Block",
     "Flow",
@@ -29,5 +30,6 @@ __all__ = [
     "is_resume_code",
     "prepare_resume",
     "resume",
+    "resume_started",
     "unwrap_iterator",
 ]

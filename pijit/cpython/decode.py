@@ -12,13 +12,14 @@ from types import CodeType
 
 from pijit.cpython.cache import per_code
 from pijit.cpython.concrete import Real, read
-from pijit.cpython.instructions import BRANCHES, Instr, Undecodable
+from pijit.cpython.instructions import BRANCHES, Catcher, Instr, Undecodable
 from pijit.cpython.program import Program
 from pijit.cpython.translate import translate
 
 # How the handlers that the compiler adds for itself begin: the one that restores the variables of
 # an inlined comprehension, the StopIteration wrapper of a generator, and that of `yield from`.
 _COMPILER_HANDLERS = frozenset({"SWAP", "CALL_INTRINSIC_1", "CLEANUP_THROW"})
+_RESTORES_HANDLED = ["COPY", "POP_EXCEPT", "RERAISE"]
 _FRAME_READERS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
 
 
@@ -83,9 +84,20 @@ def _instructions(
     for instr in instrs:
         if instr.op in BRANCHES:
             instr.arg = instr.arg[0], indices[instr.arg[1]]
-        elif instr.op in ("jump", "for_iter"):
+        elif instr.target is not None:
             instr.arg = indices[instr.arg]
+        if instr.handled:
+            instr.catcher = _catcher(reals, indices, reals[instr.origin])
     return instrs, indices
+
+
+def _catcher(reals: list[Real], indices: list[int], real: Real) -> Catcher | None:
+    while real.handler is not None and _reaches_user_handler(reals, real):
+        target, depth, takes_position = real.handler
+        if [each.name for each in reals[target : target + 3]] != _RESTORES_HANDLED:
+            return Catcher(indices[target], depth, takes_position)
+        real = reals[target + 2]
+    return None
 
 
 def _reaches_user_handler(reals: list[Real], real: Real) -> bool:

@@ -44,6 +44,7 @@ class Entry(NamedTuple):
     nulls: tuple[bool, ...]
     throws: bool
     counts: bool
+    pauses: bool = False  # a generator yields once first, so that it can be seen to have started
 
 
 def encode(code: CodeType, program: Program, entry: Entry) -> CodeType:
@@ -74,6 +75,8 @@ class _Encoder:
         for real in program.reals[: program.body]:
             self.copy(replace(real, handler=None))
         self.load_frame()
+        if entry.pauses:
+            self.pause()
         if entry.throws:
             self.throw()
         else:
@@ -149,6 +152,12 @@ class _Encoder:
                 self.emit("PUSH_NULL")
                 self.emit("SWAP", depth + 1)
                 self.emit("POP_TOP")
+
+    def pause(self) -> None:
+        self.load_const(None)
+        self.emit("YIELD_VALUE", UNSET if VERSION == (3, 11) else 0)
+        self.emit("RESUME", 1)
+        self.emit("POP_TOP")
 
     def throw(self) -> None:
         instr = self.program.instrs[self.entry.instr]

@@ -20,7 +20,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pijit.cpython.instructions import Instr, Undecodable
+from pijit.cpython.instructions import ADVANCES, Instr, Undecodable
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -30,6 +30,9 @@ class Block:
     stop: int
     # One for each edge: the fall-through first, then the jump target.
     successors: list[Block] = field(default_factory=list)
+    # Where an exception goes, in a flow that includes handlers. It is always labelled.
+    catcher: Block | None = None
+    is_handler: bool = False
     # For the header of a natural loop: the starts of its members, and whether none is a header.
     is_loop: bool = False
     loop: frozenset[int] = frozenset()
@@ -44,6 +47,12 @@ class Block:
     weight: int = 0
     # Every path from here ends in `raise`, with no loop or `yield` on the way.
     doomed: bool = False
+    # If so, the index of one of those `raise` instructions.
+    raises_at: int = 0
+
+    @property
+    def targets(self) -> list[Block]:
+        return self.successors if self.catcher is None else [*self.successors, self.catcher]
 
     def __repr__(self) -> str:
         return f"Block({self.start}:{self.stop})"
@@ -56,13 +65,13 @@ class Flow:
     blocks: dict[int, Block]
 
 
-def structure(instrs: Sequence[Instr], entry: int) -> Flow:
-    order = _reverse_postorder(_split(instrs, entry))
+def structure(instrs: Sequence[Instr], entry: int, catching: bool = False) -> Flow:
+    order = _reverse_postorder(_split(instrs, entry, catching))
     rank = {block: number for number, block in enumerate(order)}
     forward: dict[Block, list[Block]] = {block: [] for block in order}
     backward: dict[Block, list[Block]] = {block: [] for block in order}
     for block in order:
-        for successor in block.successors:
+        for successor in block.targets:
             (forward if rank[successor] > rank[block] else backward)[successor].append(block)
 
     dominator = _immediate_dominators(order, rank, forward)
@@ -82,7 +91,7 @@ def structure(instrs: Sequence[Instr], entry: int) -> Flow:
 
     for block in order[1:]:
         left = [each for each in enclosing[dominator[block]] if block.start not in each.loop]
-        block.labelled = bool(left) or len(forward[block]) > 1
+        block.labelled = bool(left) or len(forward[block]) > 1 or block.is_handler
         if block.labelled:
             (left[0].exits if left else dominator[block].followers).append(block)
 
@@ -92,25 +101,37 @@ def structure(instrs: Sequence[Instr], entry: int) -> Flow:
             dominator[block].weight += block.weight
         if block.successors:
             block.doomed = not block.is_loop and all(each.doomed for each in block.successors)
+            block.raises_at = block.successors[0].raises_at
         else:
-            block.doomed = instrs[block.stop - 1].op == "raise"
+            block.doomed = instrs[block.stop - 1].op in ("raise", "reraise")
+            block.raises_at = block.stop - 1
+        block.doomed &= block.catcher is None
     return Flow(order[0], {block.start: block for block in order})
 
 
-def _split(instrs: Sequence[Instr], entry: int) -> Block:
+def _split(instrs: Sequence[Instr], entry: int, catching: bool) -> Block:
     """Cut what `entry` reaches into linked blocks, and return the first."""
+
+    def goes_on(instr: Instr) -> bool:
+        if instr.successors != [instr.index + 1] or instr.op == "jump":
+            return False
+        following = instrs[instr.index + 1]
+        return following.op not in ADVANCES and (not catching or following.catcher == instr.catcher)
+
     starts, pending = {entry}, [entry]
     ends: dict[int, list[int]] = {}
     seen: set[int] = set()
     while pending:
         index = pending.pop()
+        if catching and (catcher := instrs[index].catcher) and catcher.start not in starts:
+            starts.add(catcher.start)
+            pending.append(catcher.start)
         while index not in seen:
             seen.add(index)
-            successors = instrs[index].successors
-            if successors == [index + 1] and instrs[index].op != "jump":
+            if goes_on(instrs[index]):
                 index += 1
             else:
-                ends[index] = successors
+                successors = ends[index] = instrs[index].successors
                 starts.update(successors)
                 pending += successors
 
@@ -119,6 +140,9 @@ def _split(instrs: Sequence[Instr], entry: int) -> Block:
         while block.stop - 1 not in ends and block.stop not in starts:
             block.stop += 1
         block.successors = [blocks[start] for start in ends.get(block.stop - 1, [block.stop])]
+        if catching and (catcher := instrs[block.start].catcher):
+            block.catcher = blocks[catcher.start]
+            block.catcher.is_handler = True
     return blocks[entry]
 
 
@@ -126,12 +150,12 @@ def _reverse_postorder(entry: Block) -> list[Block]:
     """Jump targets are visited first, which keeps the result close to the order of the source."""
     finished: list[Block] = []
     seen = {entry}
-    path = [(entry, reversed(entry.successors))]
+    path = [(entry, reversed(entry.targets))]
     while path:
         for successor in path[-1][1]:
             if successor not in seen:
                 seen.add(successor)
-                path.append((successor, reversed(successor.successors)))
+                path.append((successor, reversed(successor.targets)))
                 break
         else:
             finished.append(path.pop()[0])

@@ -35,22 +35,39 @@ Calls
 Control
     jump(target), branch((truth, target)), branch_none((is_none, target)), and
     branch_keep((truth, target)), which pops only if it does not jump. get_iter; for_iter(target)
-    pushes the next item, or pops the iterator and jumps. return, yield, raise(count).
+    pushes the next item, or pops the iterator and jumps. send(target) is the step of `yield from`:
+    it replaces the top by the next item, or the top two by the result and jumps. return, yield.
+Exceptions
+    raise(count), reraise. enter_handler puts what was being handled below the exception, and
+    leave_handler pops that. match_exception replaces a class by whether the exception below it is
+    one. exit_with(depth) calls the `__exit__` that lies that deep, and pushes its result.
 The rest
     import_name(name), import_from(name), get_len, match_sequence, match_mapping, match_keys,
     match_class(n). unsupported(opname) ends a path: only CPython can go on from there.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 BRANCHES = frozenset({"branch", "branch_none", "branch_keep"})
 # After these, normal flow never reaches the next instruction.
-STOPS = frozenset({"jump", "return", "yield", "raise", "unsupported"})
+STOPS = frozenset({"jump", "return", "yield", "raise", "reraise", "unsupported"})
+ADVANCES = frozenset({"for_iter", "send"})
 
 
 class Undecodable(Exception):
     """The code cannot be expressed in the stable instruction set. The message says why."""
+
+
+class Catcher(NamedTuple):
+    """A handler with code of the user's: its index, and the stack that it starts with.
+
+    That is `depth` slots of the old stack, a position if `takes_position`, and the exception.
+    """
+
+    start: int
+    depth: int
+    takes_position: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -64,13 +81,15 @@ class Instr:
     handled: bool
     # The position of the real instruction that this one came from.
     origin: int
+    # Where an exception goes, past the handlers that only restore what was being handled.
+    catcher: Catcher | None = None
 
     @property
     def target(self) -> int | None:
         """The index that this instruction may jump to."""
         if self.op in BRANCHES:
             return self.arg[1]
-        return self.arg if self.op in ("jump", "for_iter") else None
+        return self.arg if self.op == "jump" or self.op in ADVANCES else None
 
     @property
     def successors(self) -> list[int]:

@@ -10,11 +10,12 @@ where it started, and an exhausted iterator forgets its sequence.
 
 from typing import Any
 
-_SEE_THROUGH = frozenset(map(type, (iter(range(0)), iter(range(1 << 64)), iter([]), iter(()))))
+_SEQUENCES: tuple[Any, ...] = (range(0), range(1 << 64), [], (), "a", "\xe9", b"")
+_SEE_THROUGH = frozenset(type(iter(sequence)) for sequence in _SEQUENCES)
 
 
 def unwrap_iterator(obj: Any) -> tuple[Any, int] | None:
-    """The range, list or tuple under a builtin iterator and the position in it, or else None."""
+    """The sequence under a builtin iterator and the position in it, or else None."""
     if type(obj) not in _SEE_THROUGH:
         return None
     _, (sequence,), *state = obj.__reduce__()

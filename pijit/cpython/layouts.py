@@ -8,6 +8,8 @@ They hold for 64-bit little-endian builds with the GIL, and `verify` checks them
 from __future__ import annotations
 
 import ctypes
+import functools
+import random
 import sys
 import sysconfig
 import types
@@ -27,7 +29,15 @@ TUPLE_ITEMS = 32 if _VERSION >= (3, 14) else 24  # The items themselves.
 LIST_ITEMS = 24  # A pointer to the items.
 LIST_ALLOCATED = 32
 BYTES_DATA = 32
+BYTEARRAY_START = 40  # A pointer to the bytes.
 DICT_USED = 16
+
+STR_STATE = 32
+STR_IS_ASCII = 0x60  # Both bits of the state are set if the characters follow the header.
+STR_ASCII_DATA = 48 if _VERSION < (3, 12) else 40
+
+PARTIAL_FIELDS = {"func": 16, "args": 24, "keywords": 32}
+RANDOM_INDEX, RANDOM_STATE, RANDOM_WORDS = 16, 20, 624  # 32 bits each.
 
 FLOAT_VALUE = 16
 COMPLEX_REAL = 16
@@ -52,6 +62,7 @@ METHOD_FUNCTION = 16
 METHOD_SELF = 24
 
 TYPE_BASICSIZE = 32
+TYPE_GETATTRO = 144
 TYPE_FLAGS = 168
 TYPE_VERSION_TAG = 384  # 32 bits, and 0 once the type was modified.
 # The flags without which a version tag means nothing.
@@ -106,7 +117,9 @@ def _checks() -> dict[str, bool]:
     tag_flags = Probe.__flags__ & TYPE_VERSION_FLAGS
     Probe.attribute = 1
     count = half(item, OB_REFCNT)
-    pair = (None, item)
+    pair, partial = (None, item), functools.partial(function, 2, b=3)
+    buffer, generator = bytearray(b"xyz"), random.Random(1)
+    del buffer[0]
     return {
         "OB_REFCNT": half(item, OB_REFCNT) == count + 1,
         "OB_TYPE": word(item, OB_TYPE) == id(object),
@@ -117,6 +130,17 @@ def _checks() -> dict[str, bool]:
         and ctypes.c_int64.from_address(int(list_items)).value == id(item),
         "LIST_ALLOCATED": word(items, LIST_ALLOCATED) * 8 == items.__sizeof__() - [].__sizeof__(),
         "BYTES_DATA": half(b"\x07\0\0\0", BYTES_DATA) == 7,
+        "BYTEARRAY_START": ctypes.string_at(int(word(buffer, BYTEARRAY_START)), 2) == b"yz",
+        "STR_STATE": [int(half(s, STR_STATE)) & STR_IS_ASCII == STR_IS_ASCII for s in "a\xe9"]
+        == [True, False],
+        "STR_ASCII_DATA": half("\x07\0\0\0", STR_ASCII_DATA) == 7,
+        "PARTIAL_FIELDS": all(
+            word(partial, at) == id(getattr(partial, name)) for name, at in PARTIAL_FIELDS.items()
+        ),
+        "TYPE_GETATTRO": word(Probe, TYPE_GETATTRO)
+        == ctypes.cast(ctypes.pythonapi.PyObject_GenericGetAttr, ctypes.c_void_p).value,
+        "RANDOM_STATE": half(generator, RANDOM_STATE + 4) % 2**32 == generator.getstate()[1][1]
+        and half(generator, RANDOM_INDEX) == RANDOM_WORDS,
         "DICT_USED": word({1: 2, 3: 4, 5: 6}, DICT_USED) == 3,
         "FLOAT_VALUE": real(1.5, FLOAT_VALUE) == 1.5,
         "COMPLEX_REAL": real(2 + 3j, COMPLEX_REAL) == 2,

@@ -38,14 +38,18 @@ class Program:
     reals: list[Real]
     body: int
     indices: list[int]
-    _flows: dict[int, Flow] = field(default_factory=dict)
+    _flows: dict[tuple[int, bool], Flow] = field(default_factory=dict)
     _name_sets: dict[int, frozenset[str]] = field(default_factory=dict)
 
-    def flow(self, entry: int = 0) -> Flow:
-        """The normal control flow that can be reached from `entry`."""
-        if entry not in self._flows:
-            self._flows[entry] = structure(self.instrs, entry)
-        return self._flows[entry]
+    def flow(self, entry: int = 0, catching: bool = False) -> Flow:
+        """The control flow that can be reached from `entry`. Only `catching` includes handlers."""
+        if (entry, catching) not in self._flows:
+            self._flows[entry, catching] = structure(self.instrs, entry, catching)
+        return self._flows[entry, catching]
+
+    @cached_property
+    def has_handlers(self) -> bool:
+        return any(instr.handled for instr in self.instrs)
 
     def live(self, index: int) -> frozenset[str]:
         """The variables that may be read, deleted or cleared at or after an instruction."""

@@ -46,6 +46,20 @@ def resume(
     return function(values)
 
 
+def resume_started(
+    code: CodeType, globals: dict[str, Any], index: int, variables: dict[str, Any], stack: list[Any]
+) -> Any:
+    """A generator that goes on at `index`, and takes `send` and `throw` as a started one does."""
+    # Within `yield from`, only its own `yield` passes those on.
+    delegates = decode(code).instrs[index].op == "send"
+    function, values = prepare_resume(
+        code, globals, index + delegates, variables, stack, pauses=not delegates
+    )
+    generator = function(values)
+    next(generator)
+    return generator
+
+
 def prepare_resume(
     code: CodeType,
     globals: dict[str, Any],
@@ -54,6 +68,7 @@ def prepare_resume(
     stack: list[Any],
     throw: BaseException | None = None,
     budget: int | None = None,
+    pauses: bool = False,
 ) -> tuple[Callable[[list[Any]], Any], list[Any]]:
     """The function and the argument that `resume` would call it with.
 
@@ -61,7 +76,7 @@ def prepare_resume(
     """
     slots = stack if throw is None else [*stack, _raise_unchanged, throw]
     nulls = tuple([slot is NULL for slot in slots])
-    key = index, tuple(variables), nulls, throw is not None, budget is not None
+    key = index, tuple(variables), nulls, throw is not None, budget is not None, pauses
     known = _resumptions(code)
     found = known.get(key)
     if found is None:

@@ -105,7 +105,12 @@ _FIXED: dict[str, list[Step]] = {
     "MATCH_KEYS": [("match_keys", None)],
     "RETURN_VALUE": [("return", None)],
     "YIELD_VALUE": [("yield", None)],
-    "RERAISE": [("raise", 1)],
+    "GET_YIELD_FROM_ITER": [("get_iter", None)],
+    "RERAISE": [("reraise", None)],
+    "PUSH_EXC_INFO": [("enter_handler", None)],
+    "POP_EXCEPT": [("leave_handler", None)],
+    "CHECK_EXC_MATCH": [("match_exception", None)],
+    "WITH_EXCEPT_START": [("exit_with", 5 if VERSION >= (3, 14) else 4)],
 }
 
 _BRANCHES = {
@@ -191,6 +196,10 @@ def translate(
             # The target is END_FOR from 3.12, and from 3.13 one more instruction pops the iterator.
             assert real.target is not None
             return [("for_iter", real.target + (VERSION >= (3, 12)) + (VERSION >= (3, 13)))]
+        case "SEND":
+            # From 3.12 the target is END_SEND, which pops the iterator.
+            assert real.target is not None
+            return [("send", real.target + (VERSION >= (3, 12)))]
         case "RETURN_CONST":
             return [("load_const", code.co_consts[arg]), ("return", None)]
         case "LOAD_COMMON_CONSTANT":

@@ -6,18 +6,23 @@ At a loop header that is passed often enough, a frame may go back into compiled 
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from pijit.cpython import NULL, Suspended, decode, prepare_resume
 from pijit.fallback.stubs import is_stub, is_users
-from pijit.ir.recipes import RESULT, Fixed, FrameRecipe
+from pijit.ir.recipes import RESULT, Fixed, FrameRecipe, Handling
 from pijit.ir.values import UNBOUND
 
 Thunk = Callable[[], Any]
+_set_handled = ctypes.PYFUNCTYPE(None, ctypes.py_object)(
+    ("PyErr_SetHandledException", ctypes.pythonapi)
+)
 
 
 class Objects:
@@ -67,79 +72,142 @@ class Driver(Protocol):
 
 def as_callable(unwind: Unwind, driver: Driver) -> Thunk:
     """A callable that finishes the call, and leaves no frame of pijit's in a traceback."""
-    finishing = functools.partial(_finish, unwind, driver)
+    finishing = _Finisher(unwind, driver).finish
     return functools.partial(next, map(operator.call, map(operator.call, [finishing])))
 
 
-def _finish(unwind: Unwind, driver: Driver) -> Thunk:
-    frames, error, result = unwind.frames[::-1], unwind.error, None
-    unwind.frames, unwind.error = [], None
-    error = error and _without_own_frames(error)
-    unsettled: Unwind | None = unwind
-    while frames:
-        frame, objects = frames.pop()
-        if error is not None and not is_users(frame.place):
-            continue
-        objects.result, result = result, None
+class _Handler(Exception):
+    """Raised only to enter an `except` block, whose end restores what was being handled."""
+
+
+class _Finisher:
+    """Holds what passes from frame to frame, so that no variable keeps an object alive."""
+
+    def __init__(self, unwind: Unwind, driver: Driver) -> None:
+        self.driver = driver
+        self.frames: list[tuple[FrameRecipe, Objects]] = []
+        self.result: Any = unwind
+        self.error: BaseException | None = None
+        self.unsettled: Unwind | None = None
+        self.thunks: list[Thunk] = []
+
+    def finish(self) -> Thunk:
+        self.adopt()
+        while self.frames:
+            if self.error is not None and not _sees_errors(self.frames[-1]):
+                self.frames.pop()
+                continue
+            try:
+                self.run_innermost()
+            except BaseException as raised:  # noqa: BLE001
+                self.error, self.result = _without_own_frames(raised), None
+            if isinstance(self.result, Unwind):
+                self.adopt()
+            elif self.error is not None and not any(map(_may_catch, self.frames)):
+                self.settle(True)
+        self.settle(self.error is not None)
+        result, error, self.result, self.error = self.result, self.error, None, None
+        if error is None:
+            return [result].pop
+        spent = (_ for _ in ())
+        spent.close()
         try:
-            run = _resumption(frame, objects, error, driver)
-            objects = error = None  # type: ignore[assignment]
-            result = run()
-            while isinstance(result, Suspended):
-                if unsettled is not None:
-                    driver.settle(unsettled, False)
-                state, unsettled = result, None
-                if (result := driver.reenter(frame, state)) is state:
-                    place = frame.place
-                    function, values = prepare_resume(
-                        place.code,
-                        place.globals,
-                        state.index,
-                        state.variables,
-                        state.stack,
-                        None,
-                        driver.budget(frame),
-                    )
-                    result = function(values)
-        except BaseException as raised:  # noqa: BLE001
-            error = _without_own_frames(raised)
-        if isinstance(result, Unwind):
-            frames += reversed(result.frames)
-            error = result.error and _without_own_frames(result.error)
-            unsettled, result = result, None
-            unsettled.frames, unsettled.error = [], None
-        elif unsettled is not None and (error is not None or not frames):
-            driver.settle(unsettled, error is not None)
-            unsettled = None
-    if error is None:
-        return [result].pop
-    spent = (_ for _ in ())
-    spent.close()
-    try:
-        return functools.partial(spent.throw, error)
-    finally:
-        error = None  # This frame is the `f_back` of those in the traceback.
+            return functools.partial(spent.throw, error)
+        finally:
+            error = None  # This frame is the `f_back` of those in the traceback.
+
+    def adopt(self) -> None:
+        """Take over the frames of the exit that is the present result."""
+        unwind, self.result = self.result, None
+        self.frames += reversed(unwind.frames)
+        self.error = None if unwind.error is None else _without_own_frames(unwind.error)
+        unwind.frames, unwind.error = [], None
+        self.unsettled = unwind
+        # Native handlers do not tell CPython what they handle, so it could not chain the two.
+        if self.error is not None and self.error.__context__ is sys.exception():
+            if (handled := self.handled()) is not self.error:
+                self.error.__context__ = handled
+
+    def settle(self, raised: bool) -> None:
+        unwind, self.unsettled = self.unsettled, None
+        if unwind is not None:
+            self.driver.settle(unwind, raised)
+
+    def handled(self) -> BaseException | None:
+        """The exception of the innermost handler that is under way."""
+        for frame, objects in reversed(self.frames):
+            if frame.handling is not None:
+                handling: Handling = objects.make(frame.handling)
+                return handling.error
+        return sys.exception()
+
+    def run_innermost(self) -> None:
+        frame, handled = self.frames[-1][0], self.handled()
+        if handled is sys.exception():
+            del handled
+            self.prepare()
+            return self.run(frame)
+        self.prepare()
+        try:
+            raise _Handler
+        except _Handler:
+            _set_handled(handled)
+            del handled
+            return self.run(frame)
+
+    def run(self, frame: FrameRecipe) -> None:
+        place, driver = frame.place, self.driver
+        self.result = self.thunks.pop()()
+        while isinstance(state := self.result, Suspended):
+            self.settle(False)
+            self.result = driver.reenter(frame, state)
+            if self.result is state:
+                function, values = prepare_resume(
+                    place.code,
+                    place.globals,
+                    state.index,
+                    state.variables,
+                    state.stack,
+                    budget=driver.budget(frame),
+                )
+                self.result = function(values)
+
+    def prepare(self) -> None:
+        """Turn the innermost frame into a call that owns its values."""
+        frame, objects = self.frames.pop()
+        error, self.error = self.error, None
+        objects.result, self.result = self.result, None
+        place = frame.place
+        index = place.index if error is not None or frame.index is None else frame.index
+        variables = {name: objects.make(recipe) for name, recipe in frame.variables.items()}
+        variables = {name: v for name, v in variables.items() if v is not UNBOUND.value}
+        stack = [objects.make(recipe) for recipe in (frame.stack if error is None else frame.kept)]
+        objects.result = None
+        before = None if frame.handling is None else self.handled()
+        for depth, value in enumerate(stack):
+            if type(value) is Handling:
+                stack[depth], before = before, value.error
+            elif value is UNBOUND.value:
+                stack[depth] = NULL
+        is_generator = decode(place.code).is_generator
+        budget = None if is_generator else self.driver.budget(frame)
+        function, values = prepare_resume(
+            place.code, place.globals, index, variables, stack, error, budget
+        )
+        if is_generator:
+            self.thunks.append(functools.partial(next, function(values)))
+        else:
+            self.thunks.append(functools.partial(function, values))
 
 
-def _resumption(
-    frame: FrameRecipe, objects: Objects, error: BaseException | None, driver: Driver
-) -> Thunk:
-    place = frame.place
-    index = place.index if error is not None or frame.index is None else frame.index
-    variables = {name: objects.make(recipe) for name, recipe in frame.variables.items()}
-    variables = {name: value for name, value in variables.items() if value is not UNBOUND.value}
-    stack = [objects.make(recipe) for recipe in (frame.stack if error is None else frame.kept)]
-    stack = [NULL if value is UNBOUND.value else value for value in stack]
-    is_generator = decode(place.code).is_generator
-    budget = None if is_generator else driver.budget(frame)
-    function, values = prepare_resume(
-        place.code, place.globals, index, variables, stack, error, budget
-    )
-    return (
-        functools.partial(next, function(values))
-        if is_generator
-        else functools.partial(function, values)
-    )
+def _sees_errors(pending: tuple[FrameRecipe, Objects]) -> bool:
+    """A definition stays out of tracebacks."""
+    return is_users(pending[0].place) or _may_catch(pending)
+
+
+def _may_catch(pending: tuple[FrameRecipe, Objects]) -> bool:
+    place = pending[0].place
+    return decode(place.code).instrs[place.index].handled
 
 
 def _without_own_frames(error: BaseException) -> BaseException:

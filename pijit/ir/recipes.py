@@ -22,11 +22,18 @@ class Fixed:
 
 @dataclass(eq=False)
 class Made:
-    """`build(*items)`; or, for what can be part of a cycle, `build()` and then `fill(it, *items)`."""
+    """`build(*items)`; or, for what can be part of a cycle, `build()` and `fill(it, *items)`."""
 
     build: Callable[..., Any]
     fill: Callable[..., Any] | None = None
     items: list[Any] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Handling:
+    """On a stack: a handler for `error` is under way. What was handled before it belongs here."""
+
+    error: BaseException
 
 
 @dataclass(eq=False)
@@ -39,3 +46,4 @@ class FrameRecipe:
     stack: list[Any]
     kept: list[Any]  # the stack that the exception handler expects
     path: Any  # names the frame's sites in the feedback
+    handling: Any = None  # makes the `Handling` of its innermost handler that is under way

@@ -10,11 +10,11 @@ from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Parts, Ref, lift, same
 from pijit.guards.hints import DEFINITIONS, MISSING
-from pijit.ir import graph, types
+from pijit.ir import types
 from pijit.ir.symbolic import Sym
-from pijit.ir.types import BOOL, Object
+from pijit.ir.types import BOOL
 from pijit.ir.values import FALSE, NONE, TRUE, Constant, Value
-from pijit.ops import elementwise, objects
+from pijit.ops import c_api, elementwise, objects
 from pijit.special_funcs import classes, iterators, numbers
 from pijit.special_funcs.attributes import class_attribute, is_mutable, stable_class
 from pijit.special_funcs.table import entry
@@ -76,18 +76,35 @@ def type_of(b: Builder, value: Abstract) -> Any:
     return NotImplemented if b.class_of(value) is None else Constant(stable_class(b, value))
 
 
+def _classes(wanted: Any) -> tuple[Any, ...]:
+    if type(wanted) is tuple:
+        return tuple(cls for each in wanted for cls in _classes(each))
+    return wanted.__args__ if type(wanted) is type(int | str) else (wanted,)
+
+
 @entry(isinstance)
 def is_instance(b: Builder, value: Abstract, wanted: Abstract) -> Any:
-    cls, options = stable_class(b, value), b.constant(wanted, "the class to test for")
-    options = options if isinstance(options, tuple) else getattr(options, "__args__", (options,))
+    options = _classes(b.constant(wanted, "the class to test for"))
+    if b.class_of(value) is None and all(type(option) is type for option in options):
+        b.rely_on("class decides")
+        found: Value = FALSE
+        for option in options:
+            site = b.site("class decides")
+            this = b.emit(c_api.IS_INSTANCE, [b.box(value)], BOOL, cls=option, site=site)
+            found = this if found is FALSE else b.scalar(elementwise.bitwise_or, BOOL, found, this)
+        return found
+    cls = stable_class(b, value)
     # An abstract class may adopt a class later, but Python's own types are settled.
     metaclasses = (type, abc.ABCMeta) if not is_mutable(cls) else (type,)
     if class_attribute(cls, "__class__") is not vars(object)["__class__"] and not issubclass(
         cls, type
     ):
         return NotImplemented
-    if any(option in cls.__mro__ for option in options):
+    if any(option is cls for option in options):
         return TRUE
+    if all(type(option) in (type, abc.ABCMeta) for option in options):
+        if any(option in cls.__mro__ for option in options):
+            return TRUE
     if not all(type(option) in metaclasses for option in options):
         return NotImplemented
     return Constant(issubclass(cls, tuple(options)))
@@ -111,35 +128,36 @@ def is_callable(b: Builder, value: Abstract) -> Any:
     return Constant(class_attribute(stable_class(b, value), "__call__") is not MISSING)
 
 
-for _function in operator.eq, operator.ne:
+# Values of two classes are never equal unless the classes are in one of these groups.
+_GROUPS: list[tuple[type, ...]] = [
+    (bool, int, float, complex),
+    (set, frozenset),
+    *((cls,) for cls in (str, type(None), list, tuple, dict, range)),
+]
+_GROUP_OF = {cls: group for group in _GROUPS for cls in group}
 
-    @entry(_function)
-    def compare_plainly(
-        b: Builder, left: Abstract, right: Abstract, *, function: Any = _function
-    ) -> Any:
+
+def _is_plain_constant(value: Abstract) -> bool:
+    if not isinstance(value, Constant):
+        return False
+    is_definition = isinstance(value.value, DEFINITIONS) and not is_mutable(type(value.value))
+    return is_definition or type(value.value) in (str, bytes, type(None))
+
+
+def _equality(function: Any) -> None:
+    @entry(function)
+    def compare_plainly(b: Builder, left: Abstract, right: Abstract) -> Any:
         """Text, `None`, dtypes and classes: equality that needs no arithmetic."""
-        simple = (str, bytes, type(None))
-        if all(
-            isinstance(each, Constant)
-            and (
-                type(each.value) in simple
-                or (isinstance(each.value, DEFINITIONS) and not is_mutable(type(each.value)))
-            )
-            for each in (left, right)
-        ):
-            return lift(function(left.value, right.value))  # type: ignore[union-attr]
-        first, second = b.type_of(left), b.type_of(right)
-        if first == second == Object(str):
-            equal = b.emit(objects.C_CALL, [left, right], BOOL, graph.NOTHING, function="str_equal")  # type: ignore[list-item]
-            return equal if function is operator.eq else b.negate(equal)
-        pair = {first.cls, second.cls}
-        if (
-            len(pair) == 2
-            and pair & {str, type(None)}
-            and pair <= {str, type(None), int, float, bool, list, tuple, dict}
-        ):
-            return Constant(function is operator.ne)
-        return NotImplemented
+        if _is_plain_constant(left) and _is_plain_constant(right):
+            return lift(function(b.constant(left), b.constant(right)))
+        first, second = (_GROUP_OF.get(b.class_of(each) or object) for each in (left, right))
+        if first is None or second is None or first is second:
+            return NotImplemented
+        return Constant(function is operator.ne)
+
+
+_equality(operator.eq)
+_equality(operator.ne)
 
 
 @entry(range)
@@ -162,3 +180,26 @@ def length_of_range(b: Builder, value: Abstract) -> Any:
     b.require(b.at_least(step, 1), "counts up")
     distance = Sym.of(numbers.subtract(b, stop, start)).maximum(0)
     return ((distance - 1) // step + 1).maximum(0).plain()
+
+
+@entry(operator.getitem)
+def item_of_range(b: Builder, value: Abstract, index: Abstract) -> Any:
+    if b.class_of(value) is not range or not numbers.is_integer(index):
+        return NotImplemented
+    start, _, step = iterators.range_parts(b, value).items
+    position = numbers.position(b, numbers.as_index(b, index), Sym.of(b.call(len, value)))
+    return numbers.add(b, start, numbers.multiply(b, step, position.plain()))
+
+
+@entry(operator.contains)
+def is_in_range(b: Builder, value: Abstract, number: Abstract) -> Any:
+    if b.class_of(value) is not range or b.type_of(number) != types.INT:
+        return NotImplemented
+    assert isinstance(number, Value)
+    start, stop, step = iterators.range_parts(b, value).items
+    b.require(b.at_least(step, 1), "counts up")
+    inside = b.both(b.at_least(number, start), b.negate(b.at_least(number, stop)))
+    if step == Constant(1):
+        return inside
+    rest = b.call(operator.mod, numbers.subtract(b, number, start), step)
+    return b.both(inside, b.call(operator.not_, rest))

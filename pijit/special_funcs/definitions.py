@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
 from pijit.abstract.builder import Builder
+from pijit.abstract.snapshots import GENERATOR
 from pijit.abstract.values import Abstract
-from pijit.special_funcs import iterators, numbers
+from pijit.cpython import decode
+from pijit.special_funcs import iterators, numbers, wide
+from pijit.special_funcs.exceptions import throw
 from pijit.special_funcs.table import definition
 
 _NOTHING: Any = object()
@@ -40,13 +44,51 @@ def extend(items: list[Any], iterable: Any, /) -> None:
         items.append(item)
 
 
-@definition(next, when=lambda b, iterator, *rest: iterators.is_iterator(b, iterator))
-def next_item(iterator: Any, default: Any = _NOTHING, /) -> Any:
+def _ends_plainly(b: Builder, iterator: Abstract, *default: Abstract) -> bool:
+    """Whether it is virtual, and its `StopIteration` would not have to carry a value."""
+    parts = b.parts(iterator, GENERATOR)
+    if parts is None or default:
+        return iterators.is_iterator(b, iterator)
+    instrs = decode(parts.static[0].value).instrs
+    results = [instrs[instr.index - 1] for instr in instrs if instr.op == "return"]
+    return all((result.op, result.arg) == ("load_const", None) for result in results)
+
+
+@definition(next, when=_ends_plainly)
+def next_item(iterator: Any, /, *default: Any) -> Any:
     for item in iterator:
         return item
-    if default is _NOTHING:
-        raise StopIteration
-    return default
+    if not default:
+        throw(StopIteration())
+    (item,) = default
+    return item
+
+
+def _message(function: Any, *args: Any) -> str:
+    """The text of an error, which differs between versions."""
+    try:
+        function(*args)
+    except (TypeError, ValueError) as error:
+        return str(error)
+    raise AssertionError(f"{function} was expected to raise")
+
+
+_NOTHING_TO_REDUCE = _message(functools.reduce, max, ())
+
+
+@definition(functools.reduce, when=lambda b, f, items, /, *first: _iterates(b, items))
+def reduce(function: Any, iterable: Any, /, *first: Any) -> Any:
+    items = iter(iterable)
+    if first:
+        (total,) = first
+    else:
+        for total in items:  # noqa: B007
+            break
+        else:
+            throw(TypeError(_NOTHING_TO_REDUCE))
+    for item in items:
+        total = function(total, item)
+    return total
 
 
 @definition(any, when=_iterates)
@@ -68,29 +110,60 @@ def all_of(iterable: Any, /) -> bool:
 # From 3.12, `sum` compensates for the rounding of Python floats, until it meets another type.
 _COMPENSATES = sum([1e100, 1.0, -1e100]) == 1.0
 _COMPENSATES_INTS = sum([1e100, 1, -1e100]) == 1.0
+_COMPENSATES_COMPLEX = sum([1e100j, 1j, -1e100j]) == 1j
 
 
 @definition(sum, when=_iterates)
 def add_up(iterable: Any, /, start: Any = 0) -> Any:
     if isinstance(start, (str, bytes, bytearray)):
         raise TypeError
-    total, lost = start, 0.0
-    exact = _COMPENSATES and (type(start) is int or type(start) is float)
+    if _COMPENSATES:
+        return _compensated_sum(iterable, start)
     for item in iterable:
-        if _COMPENSATES and type(total) is float and exact:
-            is_int = type(item) is int or type(item) is bool
+        start = start + item
+    return start
+
+
+def _compensated_sum(iterable: Any, total: Any) -> Any:
+    """CPython has a loop for ints, then one for floats and one for complex numbers. Once the total
+    has been of any other type, it only adds."""
+    lost = lost_imaginary = 0.0
+    is_exact = _is_summed_exactly(total)
+    for item in iterable:
+        is_int = type(item) is int or type(item) is bool
+        if type(total) is float and is_exact:
             if type(item) is float or (_COMPENSATES_INTS and is_int):
-                term = float(item)
-                bigger = total + term
-                lost += (
-                    (total - bigger) + term if abs(total) >= abs(term) else (term - bigger) + total
-                )
-                total = bigger
+                total, lost = _two_sum(total, float(item), lost)
                 continue
             if not is_int:
-                total, lost, exact = _corrected(total, lost), 0.0, False
+                total, lost = _corrected(total, lost), 0.0
+        elif _COMPENSATES_COMPLEX and type(total) is complex and is_exact:
+            if is_int or isinstance(item, float) or type(item) is complex:
+                real, lost = _two_sum(total.real, float(item.real), lost)
+                imaginary = total.imag
+                if type(item) is complex:
+                    imaginary, lost_imaginary = _two_sum(imaginary, item.imag, lost_imaginary)
+                total = complex(real, imaginary)
+                continue
+            total = complex(_corrected(total.real, lost), _corrected(total.imag, lost_imaginary))
+            lost = lost_imaginary = 0.0
         total = total + item
-    return _corrected(total, lost) if _COMPENSATES and type(total) is float else total
+        is_exact = is_exact and _is_summed_exactly(total)
+    if _COMPENSATES_COMPLEX and type(total) is complex:
+        return complex(_corrected(total.real, lost), _corrected(total.imag, lost_imaginary))
+    return _corrected(total, lost) if type(total) is float else total
+
+
+def _is_summed_exactly(total: Any) -> bool:
+    return type(total) is int or type(total) is float or type(total) is complex
+
+
+def _two_sum(total: float, term: float, lost: float) -> tuple[float, float]:
+    """The rounded sum, and `lost` with its rounding error added."""
+    bigger = total + term
+    if abs(total) >= abs(term):
+        return bigger, lost + ((total - bigger) + term)
+    return bigger, lost + ((term - bigger) + total)
 
 
 def _corrected(total: float, lost: float) -> float:
@@ -98,36 +171,45 @@ def _corrected(total: float, lost: float) -> float:
 
 
 def _compares(b: Builder, *items: Abstract, **options: Abstract) -> bool:
-    return len(items) > 1 and "default" not in options or len(items) == 1 and _iterates(b, items[0])
+    if len(items) == 1:
+        return _iterates(b, items[0])
+    return len(items) > 1 and "default" not in options
 
 
-def _extreme(beats: Any, items: Any, key: Any, default: Any) -> Any:
+def _extreme(beats: Any, items: Any, key: Any, default: Any, if_empty: str) -> Any:
     items = iter(items)
-    for best in items:
-        best_key = best if key is None else key(best)
+    for best in items:  # noqa: B007
+        break
+    else:
+        if default is _NOTHING:
+            throw(ValueError(if_empty))
+        return default
+    if key is None:
         for item in items:
-            if key is None:
-                if beats(item, best):
-                    best = item
-            elif beats(item_key := key(item), best_key):
-                best, best_key = item, item_key
+            if beats(item, best):
+                best = item
         return best
-    if default is _NOTHING:
-        raise ValueError("the iterable is empty")
-    return default
+    best_key = key(best)
+    for item in items:
+        if beats(item_key := key(item), best_key):
+            best, best_key = item, item_key
+    return best
+
+
+_NO_LEAST, _NO_GREATEST = _message(min, ()), _message(max, ())
 
 
 @definition(min, when=_compares)
 def least(*items: Any, key: Any = None, default: Any = _NOTHING) -> Any:
-    return _extreme(operator.lt, items[0] if len(items) == 1 else items, key, default)
+    return _extreme(operator.lt, items[0] if len(items) == 1 else items, key, default, _NO_LEAST)
 
 
 @definition(max, when=_compares)
 def greatest(*items: Any, key: Any = None, default: Any = _NOTHING) -> Any:
-    return _extreme(operator.gt, items[0] if len(items) == 1 else items, key, default)
+    return _extreme(operator.gt, items[0] if len(items) == 1 else items, key, default, _NO_GREATEST)
 
 
-@definition(divmod, when=lambda b, x, y: numbers.is_number(x) and numbers.is_number(y))
+@definition(divmod, when=lambda b, x, y: all(numbers.is_number(v) or wide.is_int(v) for v in (x, y)))
 def quotient_and_remainder(x: Any, y: Any, /) -> tuple[Any, Any]:
     if not y:
         raise ZeroDivisionError

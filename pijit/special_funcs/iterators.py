@@ -6,26 +6,26 @@ loop can see is plain `Parts`; one that has a name is a `Ref` to them.
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
-from pijit.abstract.snapshots import GENERATOR
+from pijit.abstract.snapshots import GENERATOR, has_started
 from pijit.abstract.values import Abstract, DeadEnd, Decline, Kind, Parts, Ref, make_tuple
 from pijit.cpython import decode
-from pijit.guards.hints import ITEM, KEY
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.levels import Level
 from pijit.ir.symbolic import Sym
-from pijit.ir.types import BOOL, INT, OBJECT, Object
+from pijit.ir.types import BOOL, INT, Object
 from pijit.ir.values import FALSE, Constant, Value
 from pijit.ops import objects
 from pijit.special_funcs import numbers, purity, python
+from pijit.special_funcs.attributes import class_attribute, stable_class
 from pijit.special_funcs.table import entry
 
 Stop = Callable[[], None]
@@ -44,6 +44,10 @@ class IteratorKind(Kind):
     def remaining(self, b: Builder, parts: Parts) -> tuple[int | None, bool]:
         """How many items are left, if that is known, and whether they are held one by one."""
         raise NotImplementedError
+
+    def spent(self, parts: Parts) -> Parts:
+        """The state after the end was seen, from which it must not go on if its source grows."""
+        return parts
 
 
 Accepts = Callable[[Builder, Abstract], bool]
@@ -76,17 +80,20 @@ class _Counting(IteratorKind):
     def advance(self, b: Builder, parts: Parts, stop: Stop) -> tuple[Abstract, Parts]:
         first, value, end, step = parts.items
         b.leave_if(b.at_least(value, end) if parts.static else b.at_least(end, value), stop)
-        item = b.counter(
-            value, *((first, Sym.of(end) - 1) if parts.static else (Sym.of(end) + 1, first))
-        )
+        sign = 1 if parts.static else -1
+        last = Sym.of(end) - sign
+        stride, distance = Sym.of(step) * sign, (last - first) * sign
+        if (stride.number or 0) > 1 and max(map(abs, distance.bounds)) < LONGEST:
+            last = Sym.of(first) + distance // stride * step
+        item = b.counter(value, *((first, last) if parts.static else (last, first)))
         return item, parts.holding([first, (Sym.of(item) + step).plain(), end, step])
 
     def remaining(self, b: Builder, parts: Parts) -> tuple[int | None, bool]:
         _, value, end, step = map(Sym.of, parts.items)
         distance = (end - value).number
-        return None if distance is None or step.number is None else len(
-            range(0, distance, step.number)
-        ), False
+        if distance is None or step.number is None or abs(distance) > LONGEST:
+            return None, False
+        return len(range(0, distance, step.number)), False
 
 
 class _Indexing(IteratorKind):
@@ -97,7 +104,12 @@ class _Indexing(IteratorKind):
     def build(self, static: bool, *items: Any) -> Any:
         made: Any = reversed(items[0]) if static else iter(items[0])
         made.__setstate__(items[1])
+        if items[1] >= LONGEST:
+            next(made, None)
         return made
+
+    def spent(self, parts: Parts) -> Parts:
+        return parts.holding([parts.items[0], Constant(-1 if parts.static else LONGEST)])
 
     def advance(self, b: Builder, parts: Parts, stop: Stop) -> tuple[Abstract, Parts]:
         sequence, position = parts.items
@@ -114,57 +126,12 @@ class _Indexing(IteratorKind):
     def remaining(self, b: Builder, parts: Parts) -> tuple[int | None, bool]:
         sequence, position = b.state.resolve(parts.items[0]), Sym.of(parts.items[1]).number
         held = b.parts(sequence)
-        length = (
-            len(held.items)
-            if held
-            else sequence.type.shape[0]
-            if isinstance(sequence, ArrayValue)
-            else None
-        )
+        length = None if held is None else len(held.items)
+        if isinstance(sequence, ArrayValue):
+            length = sequence.type.shape[0]
         if length is None or position is None:
             return None, False
         return max(0, position + 1 if parts.static else length - position), held is not None
-
-
-class _DictWalk(IteratorKind):
-    """Items: the dict, a cursor, how many items were taken, and its length at the start.
-    `static`: "keys", "values" or "items"."""
-
-    counters = (1, 2)
-
-    def build(self, static: str, *items: Any) -> Any:
-        table, _, taken, length = items
-        if len(table) != length:
-            changed = {0: 0}
-            made = iter(changed)
-            changed[1] = 1  # so that the next step raises CPython's own error
-            return made
-        made = iter(getattr(table, static)())
-        next(itertools.islice(made, taken, taken), None)
-        return made
-
-    def advance(self, b: Builder, parts: Parts, stop: Stop) -> tuple[Abstract, Parts]:
-        table, cursor, taken, length = b.state.resolve(parts.items[0]), *parts.items[1:]
-        b.same_extent(b.call(len, table), length, "raise")
-        if (held := b.parts(table)) is not None and isinstance(taken, Constant):
-            b.leave_if(b.at_least(taken, length), stop)
-            key, value = held.static[taken.value], held.items[taken.value]
-            cursor = Constant(taken.value + 1)
-        else:
-            boxed = b.box(table)
-            cursor, key, value = b.node(
-                objects.DICT_NEXT, [boxed, cursor], INT, OBJECT, OBJECT
-            ).results
-            b.leave_if(b.at_least(-1, cursor), stop)
-            hint = b.hint_of(boxed)
-            key = key if parts.static == "values" else b.refine(key, hint.part(KEY), KEY)
-            value = value if parts.static == "keys" else b.refine(value, hint.part(ITEM))
-        item = {"keys": key, "values": value, "items": make_tuple([key, value])}[parts.static]
-        return item, parts.holding([table, cursor, (Sym.of(taken) + 1).plain(), length])
-
-    def remaining(self, b: Builder, parts: Parts) -> tuple[int | None, bool]:
-        held, taken = b.parts(b.state.resolve(parts.items[0])), Sym.of(parts.items[2]).number
-        return (None, False) if held is None or taken is None else (len(held.items) - taken, True)
 
 
 class _Enumerate(IteratorKind):
@@ -251,7 +218,7 @@ class _DictView(Kind):
         return getattr(items[0], static)()
 
 
-COUNTING, INDEXING, DICT_WALK = _Counting(), _Indexing(), _DictWalk()
+COUNTING, INDEXING = _Counting(), _Indexing()
 ENUMERATE, ZIP, MAP, DICT_VIEW = _Enumerate(), _Zip(), _Map(), _DictView()
 
 
@@ -270,7 +237,13 @@ def advance(b: Builder, iterator: Abstract, stop: Stop) -> tuple[Abstract, Abstr
         return item, iterator
     if parts.kind is GENERATOR:
         return b.advance_generator(iterator, stop), iterator
-    item, after = parts.kind.advance(b, parts, stop)
+
+    def stop_for_good() -> None:
+        if isinstance(iterator, Ref):
+            b.state.heap[iterator] = parts.kind.spent(parts)
+        stop()
+
+    item, after = parts.kind.advance(b, parts, stop_for_good)
     if isinstance(iterator, Ref):
         if b.parts(iterator) is not parts:
             raise Decline("an iterator is used while it advances")
@@ -304,28 +277,25 @@ def remaining(b: Builder, iterator: Abstract) -> tuple[int | None, bool]:
     )
 
 
-def _is_starting(b: Builder, iterator: Abstract) -> bool:
+def is_starting(b: Builder, iterator: Abstract) -> bool:
     """Whether a generator in it has yet to reach the state that it repeats."""
     parts = b.parts(b.state.resolve(iterator))
     if parts is None or not (parts.kind is GENERATOR or isinstance(parts.kind, IteratorKind)):
         return False
-    if parts.kind is GENERATOR and (index := parts.static[2]) is not None:
-        instrs = decode(parts.static[0].value).instrs
-        nested = any(instr.op == "for_iter" for instr in instrs[index + 1 :])
-        if (
-            index == 0
-            or (nested and instrs[index - 1].arg == ".0")
-            or (nested and instrs[index - 2].arg == ".0")
-        ):
+    if parts.kind is GENERATOR and not has_started(parts.static):
+        code, _, index, _ = parts.static
+        instrs = decode(code.value).instrs
+        comes_back = any(instr.target == index for instr in instrs)
+        if not comes_back or any(instr.op == "for_iter" for instr in instrs[index + 1 :]) and index:
             return True
-    return any(_is_starting(b, item) for item in parts.items)
+    return any(is_starting(b, item) for item in parts.items)
 
 
 def unrolls(b: Builder, iterator: Abstract, cost: int) -> bool:
     """Whether the next pass of a loop whose body has this cost should be captured by itself."""
     count, held = remaining(b, iterator)
     if count is None:
-        return _is_starting(b, iterator)
+        return False
     return count <= MAX_UNROLLED if held else count <= 9 and count * cost <= UNROLL_COST
 
 
@@ -349,13 +319,9 @@ def _start(b: Builder, iterable: Abstract) -> Parts | None:
         return Parts(COUNTING, upwards, (start, start, stop, step))
     if isinstance(iterable, ArrayValue):
         return Parts(INDEXING, False, (iterable, Constant(0))) if iterable.ndim else None
-    if cls in (list, tuple) or (
-        parts is not None and parts.kind is kinds.TUPLE and "__iter__" not in vars(cls)
-    ):  # type: ignore[arg-type]
+    is_tuple = parts is not None and parts.kind is kinds.TUPLE
+    if cls in (list, tuple) or (is_tuple and not _is_users(b, iterable, "__iter__")):
         return Parts(INDEXING, False, (iterable, Constant(0)))
-    if cls is dict or (parts is not None and parts.kind is DICT_VIEW):
-        table, mode = (iterable, "keys") if cls is dict else (parts.items[0], parts.static)  # type: ignore[union-attr]
-        return Parts(DICT_WALK, mode, (table, Constant(0), Constant(0), b.call(len, table)))
     return None
 
 
@@ -381,7 +347,12 @@ def is_native_iterable(b: Builder, value: Abstract) -> bool:
         return True
     if b.class_of(value) in (range, list, tuple, dict) or isinstance(value, ArrayValue):
         return True
-    return any(accepts(b, value) for accepts, _ in _starters)
+    return any(accepts(b, value) for accepts, _ in _starters) or _is_users(b, value, "__iter__")
+
+
+def _is_users(b: Builder, value: Abstract, method: str) -> bool:
+    cls = b.class_of(value)
+    return cls is not None and type(class_attribute(cls, method)) is FunctionType
 
 
 def private(b: Builder, iterable: Abstract, unnamed: bool = False) -> Abstract:
@@ -390,11 +361,28 @@ def private(b: Builder, iterable: Abstract, unnamed: bool = False) -> Abstract:
     if is_iterator(b, iterable):
         parts = b.parts(iterable)
         return parts if unnamed and parts.kind is not GENERATOR else iterable  # type: ignore[union-attr, return-value]
-    made = b.call(iter, iterable)
+    made: Abstract = b.call(iter, iterable)
+    if _is_users(b, made, "__next__"):
+        made = b.call(_steps, made)
     if isinstance(made, Value):
         made.unrefined = None
+    if _is_users(b, iterable, "__iter__"):
+        return made
     is_new = isinstance(made, Ref) and is_native_iterable(b, iterable)
     return b.parts(made) if is_new else made  # type: ignore[return-value]
+
+
+def _steps(iterator: Any) -> Iterator[Any]:
+    """A loop over an object of the user's that has `__next__`."""
+    while (step := _step(iterator)) is not None:
+        yield step[0]
+
+
+def _step(iterator: Any) -> tuple[Any] | None:
+    try:
+        return (next(iterator),)
+    except StopIteration:
+        return None
 
 
 def _named(b: Builder, parts: Parts | None) -> Any:
@@ -403,7 +391,21 @@ def _named(b: Builder, parts: Parts | None) -> Any:
 
 @entry(iter)
 def make_iterator(b: Builder, iterable: Abstract) -> Any:
-    return iterable if is_iterator(b, iterable) else _named(b, _start(b, iterable))
+    if is_iterator(b, iterable):
+        return iterable
+    if not _is_users(b, iterable, "__iter__"):
+        return _named(b, _start(b, iterable))
+    made = b.tail_call(class_attribute(stable_class(b, iterable), "__iter__"), iterable)
+    if not hasattr(b.class_of(made), "__next__"):
+        raise Decline("`__iter__` is not known to return an iterator")
+    return made
+
+
+@entry(next)
+def next_of_users(b: Builder, iterator: Abstract) -> Any:
+    if not _is_users(b, iterator, "__next__"):
+        return NotImplemented
+    return b.tail_call(class_attribute(stable_class(b, iterator), "__next__"), iterator)
 
 
 def _inputs(b: Builder, iterables: tuple[Abstract, ...]) -> list[Abstract]:
@@ -445,17 +447,9 @@ def make_reversed(b: Builder, sequence: Abstract) -> Any:
             range, last, numbers.subtract(b, start, step), b.call(operator.neg, step)
         )
         return _named(b, _start(b, backwards))
-    if cls in (list, tuple) or (isinstance(sequence, ArrayValue) and sequence.ndim):
+    if cls in (list, tuple, str, bytes) or (isinstance(sequence, ArrayValue) and sequence.ndim):
         return b.new(INDEXING, True, [sequence, (Sym.of(b.call(len, sequence)) - 1).plain()])
     return NotImplemented
-
-
-for _mode in ("keys", "values", "items"):
-    entry(getattr(dict, _mode))(
-        lambda b, table, mode=_mode: (
-            Parts(DICT_VIEW, mode, (table,)) if b.class_of(table) is dict else NotImplemented
-        )
-    )
 
 
 def take_all(b: Builder, iterator: Abstract, count: int) -> list[Abstract]:

@@ -5,6 +5,7 @@ Sums and products whose range is known become polynomials and need no check at a
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Sequence
@@ -20,12 +21,13 @@ from pijit.ir.values import INT64, Constant, Value, range_of
 from pijit.ops import control
 from pijit.ops import elementwise as rules
 from pijit.ops.elementwise import RULES
+from pijit.special_funcs import wide
 from pijit.special_funcs.table import entry
 
-FITS = "fits 64 bits"
+FITS = wide.FITS
 EXACT = 2**53  # every int up to here is a float
 # From 3.14, a real operand is no longer made complex first.
-_MIXES = math.copysign(1, (complex(0.0, -0.0) + 0.0).imag) < 0
+MIXES = math.copysign(1, (complex(0.0, -0.0) + 0.0).imag) < 0
 COMPARISONS = {
     operator.lt: rules.less, operator.le: rules.less_equal, operator.eq: rules.equal,
     operator.ne: rules.not_equal, operator.gt: rules.greater, operator.ge: rules.greater_equal,
@@ -39,6 +41,15 @@ def is_number(value: Abstract) -> TypeGuard[Value]:
 
 def is_integer(value: Abstract) -> bool:
     return is_number(value) and (value.type.kind in "iu" or value.type == BOOL)  # type: ignore[attr-defined]
+
+
+def is_real(value: Abstract) -> TypeGuard[Value]:
+    return is_number(value) and kind_of(value) != "c"
+
+
+def kind_of(number: Value) -> str:
+    assert isinstance(number.type, Scalar)
+    return number.type.kind
 
 
 def is_python(value: Abstract) -> TypeGuard[Value]:
@@ -192,7 +203,7 @@ def _power_of_integers(b: Builder, base: Value, exponent: Value) -> Value:
     if isinstance(exponent, Constant) and exponent.value <= 8:
         result: Value = Constant(1)
         for _ in range(exponent.value):
-            result = multiply(b, result, base)
+            result = b.call(operator.mul, result, base)
         return result
     b.require(b.at_least(exponent, 0), "exponent is not negative")
     return b.call(_by_squaring, base, exponent)
@@ -234,7 +245,9 @@ def _bits(b: Builder, name: str, left: Value, right: Value) -> Value:
     return result
 
 
-def _integers(b: Builder, name: str, left: Value, right: Value) -> Value:
+def _integers(b: Builder, name: str, left: Value, right: Value) -> Abstract:
+    if name in ("add", "sub", "mul", "lshift") and b.failed(FITS):
+        return wide.arithmetic(b, name, left, right)
     if name in ("add", "sub", "mul"):
         return _exactly(b, name, left, right)
     if name in ("floordiv", "mod"):
@@ -267,10 +280,24 @@ def _floats(b: Builder, name: str, left: Value, right: Value) -> Any:
     return finite(b, result, "power is finite") if name == "pow" else result
 
 
+def _complex_power(b: Builder, base: Value, exponent: int) -> Any:
+    """CPython squares and multiplies for a small exponent, starting from 1."""
+    if not 1 <= exponent <= 100:
+        return NotImplemented
+    result: Value = Constant(1 + 0j)
+    for bit in range(exponent.bit_length()):
+        base = b.scalar(rules.multiply, COMPLEX, base, base) if bit else base
+        if exponent >> bit & 1:
+            result = b.scalar(rules.multiply, COMPLEX, result, base)
+    return finite(b, result, "power is finite")
+
+
 def _complexes(b: Builder, name: str, left: Value, right: Value) -> Any:
+    if name == "pow" and isinstance(right, Constant) and right.type == INT:
+        return _complex_power(b, left, right.value)
     if name not in ("add", "sub", "mul"):
         return NotImplemented
-    if _MIXES and left.type != right.type:
+    if MIXES and left.type != right.type:
         first, second = (
             (b.scalar(rules.real, FLOAT, x), b.scalar(rules.imag, FLOAT, x))
             if x.type == COMPLEX
@@ -288,7 +315,7 @@ def _complexes(b: Builder, name: str, left: Value, right: Value) -> Any:
             )  # type: ignore[arg-type, assignment]
         return b.scalar(rules.make_complex, COMPLEX, real, imaginary)
     result = b.scalar(_RULES[name], COMPLEX, convert(b, left, COMPLEX), convert(b, right, COMPLEX))
-    return finite(b, result, "product is finite") if name == "mul" and _MIXES else result
+    return finite(b, result, "product is finite") if name == "mul" and MIXES else result
 
 
 def _fold(function: Any, *operands: Abstract) -> Any:
@@ -412,6 +439,8 @@ _unary(operator.pos)(lambda b, value: value)
 def to_integer(b: Builder, value: Abstract, rounding: str = "trunc") -> Any:
     if not is_number(value) or value.type.kind == "c":  # type: ignore[attr-defined]
         return NotImplemented
+    if value.type == wide.UINT64 and b.failed(FITS):
+        return wide.from_unsigned(b, value)
     if value.type.kind != "f":  # type: ignore[attr-defined]
         b.require(within(b, value, *INT64), FITS)
         return convert(b, value, INT)
@@ -439,20 +468,21 @@ entry(operator.index)(lambda b, value: as_index(b, value) if is_integer(value) e
 
 @entry(float)
 def to_float(b: Builder, value: Abstract) -> Any:
-    if (
-        isinstance(value, Constant)
-        and value.value in ("inf", "-inf", "nan")
-        and type(value.value) is str
-    ):
-        return Constant(float(value.value))
-    return (
-        convert(b, value, FLOAT) if is_number(value) and value.type.kind != "c" else NotImplemented
-    )  # type: ignore[attr-defined]
+    if isinstance(value, Constant) and type(value.value) is str:
+        with contextlib.suppress(ValueError):
+            # Each call makes a NaN of its own, which only identity could tell.
+            return Constant(float(value.value))
+    return convert(b, value, FLOAT) if is_real(value) else NotImplemented
+
+
+_NO_PART = Constant(0.0)
 
 
 @entry(complex)
-def to_complex(b: Builder, real: Abstract, imag: Abstract = Constant(0.0)) -> Any:  # noqa: B008
-    if not all(is_number(each) and each.type.kind != "c" for each in (real, imag)):  # type: ignore[attr-defined]
+def to_complex(b: Builder, real: Abstract, imag: Abstract = _NO_PART) -> Any:
+    if b.type_of(real) == COMPLEX and imag is _NO_PART:
+        return real
+    if not (is_real(real) and is_real(imag)):
         return NotImplemented
     return b.scalar(rules.make_complex, COMPLEX, to_float(b, real), to_float(b, imag))
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
+import contextlib
 import operator
+import sys
+from types import ModuleType
 from typing import Any
 
 from pijit.abstract import values as kinds
@@ -13,10 +17,11 @@ from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.levels import Level
 from pijit.ir.values import Constant, Value
-from pijit.special_funcs import containers, iterators, purity, python
+from pijit.special_funcs import containers, iterators, purity, python, scopes
 from pijit.special_funcs.table import entry
 
 TEXT = types.Object(str)
+_IMPORT = builtins.__import__
 
 
 def reads_frame(function: Any, count: int) -> bool:
@@ -74,6 +79,31 @@ def _formatter(conversion: str | None) -> Any:
 FORMATTERS = {conversion: _formatter(conversion) for conversion in (None, "s", "r", "a")}
 
 
+def import_name(b: Builder, name: str, names: Abstract, level: Abstract) -> Abstract:
+    """A module that is loaded already is only looked up."""
+    importer = scopes.read_global(b, vars(builtins), "__import__", with_builtins=False)
+    wanted = b.constant(names) or ()
+    packages = [name] if wanted else [name, name.partition(".")[0]]
+    modules = [sys.modules.get(each) for each in packages]
+    is_plain = importer == Constant(_IMPORT) and level == Constant(0)
+    if is_plain and all(map(_is_loaded, modules)) and vars(modules[0]).keys() >= set(wanted):
+        with contextlib.suppress(Decline), b.attempt():
+            for each in packages:
+                with b.detailed(each):
+                    module = scopes.read_global(b, sys.modules, each, with_builtins=False)
+                if not isinstance(module, Constant):
+                    raise Decline("the module keeps changing")
+            return module
+    result: Abstract = b.call(importer, name, b.frame.globals, None, names, level)
+    return result
+
+
+def _is_loaded(module: Any) -> bool:
+    if type(module) is not ModuleType:
+        return False
+    return not getattr(vars(module).get("__spec__"), "_initializing", False)
+
+
 def import_from(b: Builder, module: Abstract, name: str) -> Abstract:
     if isinstance(module, Constant) and name in vars(module.value):
         return b.call(getattr, module, name)
@@ -117,6 +147,8 @@ def unpack(b: Builder, value: Abstract, count: int) -> list[Abstract]:
         return list(
             b.each_member(value, lambda member: kinds.make_tuple(unpack(b, member, count))).items
         )
+    if b.class_of(value) in (type(None), int, float, bool):
+        b.exit()
     if iterators.is_native_iterable(b, value):
         try:
             with b.attempt():
@@ -150,8 +182,27 @@ def unpack_star(b: Builder, value: Abstract, before: int, after: int) -> list[Ab
             b.new(kinds.LIST, None, parts.items[before:end]),
             *parts.items[end:],
         ]
+    if isinstance(value := b.state.resolve(value), Value) and isinstance(value.type, types.Union):
+        joined = b.each_member(
+            value, lambda member: kinds.make_tuple(unpack_star(b, member, before, after))
+        )
+        return list(joined.items)
+    if b.class_of(value) in (list, tuple, str):
+        with contextlib.suppress(Decline, Unsupported), b.attempt():
+            return _split(b, value, before, after)
     names = [f"{'*' * (position == before)}x{position}" for position in range(before + 1 + after)]
     return _unpack_in_python(b, value, names)
+
+
+def _split(b: Builder, items: Abstract, before: int, after: int) -> list[Abstract]:
+    b.check(b.at_least(b.call(len, items), before + after), "raise")
+    found = []
+    for index in (*range(before), *range(-after, 0), slice(before, -after or None)):
+        with b.detailed(len(found)):
+            found.append(b.call(operator.getitem, items, index))
+    rest = found.pop()
+    found.insert(before, rest if b.class_of(items) is list else b.call(list, rest))
+    return found
 
 
 def _unpack_in_python(b: Builder, value: Abstract, targets: list[str]) -> list[Abstract]:
@@ -172,6 +223,9 @@ def merge_dict(b: Builder, target: Abstract, source: Abstract, unique: bool) -> 
             b.exit()
         for key, item in items.items():
             b.call(operator.setitem, target, key, item)
+        return
+    if not unique and b.class_of(source) is dict:
+        b.call(dict.update, target, source)
         return
     operands = [b.box(target), b.box(source), Constant(dict)]
     # Anything that might raise, or run the user's code, is left to CPython.

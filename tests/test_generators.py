@@ -1,0 +1,224 @@
+"""Generators, iterators and `itertools`, inlined into their consumers."""
+
+import functools
+import itertools as it
+import operator
+
+from language_support import check_native
+from support import check
+
+
+def collatz(n):
+    yield n
+    while n != 1:
+        if n % 2:
+            n = 3 * n + 1
+            yield n
+        n //= 2
+        yield n
+
+
+def cells(rows, columns):
+    for i in range(rows):
+        yield -1
+        for j in range(i % columns):
+            yield i * j
+
+
+def delegating(n):
+    for k in range(1, n):
+        steps = yield from counted(k)
+        yield steps
+    yield from range(n)
+
+
+def counted(n):
+    for k in range(n):
+        yield k * k
+    return n
+
+
+def mix(values):
+    total = 0
+    for value in values:
+        total = (total * 31 + value) % 1_000_003
+    return total
+
+
+def test_several_yields_and_nested_loops():
+    check_native(lambda n: (mix(collatz(n)), sum(cells(n, 4))), (27,), (1,))
+
+
+def test_yield_from_and_its_result():
+    check_native(lambda n: mix(delegating(n)), (12,), (0,))
+
+
+def test_generators_inside_other_iterators():
+    def stacked(n):
+        peak = max(i * x for i, x in enumerate(collatz(n)))
+        return peak, sum(x * y for x in range(n) for y in range(x) if y % 3)
+
+    check_native(stacked, (27,))
+
+
+def test_next_in_a_while_loop():
+    def fibonacci():
+        a, b = 0, 1
+        while True:
+            yield a
+            a, b = b, a + b
+
+    def below(limit):
+        numbers, total = fibonacci(), 0
+        while (value := next(numbers)) < limit:
+            total += value
+        return total
+
+    check_native(below, (10**6,))
+    check(below, (10**30,))
+
+
+def walk(tree):
+    if tree:
+        yield from walk(tree[0])
+        yield tree[1]
+        yield from walk(tree[2])
+
+
+def test_a_recursive_generator_stays_python():
+    tree = ((None, 1, None), 2, ((None, 3, None), 4, None))
+    check(lambda tree: [x * 2 for x in walk(tree)], (tree,), level="LAX")
+
+
+def test_a_started_generator_is_still_started_as_an_object():
+    def echo():
+        heard = yield 0
+        while True:
+            heard = yield heard
+
+    def outer(inner):
+        yield from inner
+
+    def talk(n):
+        plain, relay = counted(n), outer(echo())
+        return next(plain), plain.send("x"), next(relay), relay.send(n), list(plain)
+
+    check(talk, (4,), level="LAX")
+
+
+class Countdown:
+    def __init__(self, n):
+        self.n = n
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.n == 0:
+            raise StopIteration
+        self.n -= 1
+        return self.n
+
+
+class Evens:
+    def __init__(self, n):
+        self.n = n
+
+    def __iter__(self):
+        yield from range(0, self.n, 2)
+
+
+def test_iterables_of_the_user():
+    check_native(lambda n, given: (mix(Countdown(n)), sum(Evens(n)), mix(given)), (30, Countdown(9)))
+
+
+def test_selecting_from_itertools():
+    def selected(values, n):
+        return (
+            mix(filter(None, values)),
+            mix(it.filterfalse(lambda x: x % 3, values)),
+            mix(it.takewhile(lambda x: x < n, it.count(2, 3))),
+            mix(it.dropwhile(lambda x: x < 4, values)),
+            mix(it.islice(values, 1, n, 3)),
+            mix(it.islice(it.cycle(values), n)),
+            mix(it.compress(values, it.repeat(1, n))),
+        )
+
+    check_native(selected, ([3, 0, 5, 6, 2, 9, 0, 4] * 3, 40), ([7] * 20, 0))
+
+
+def test_joining_with_itertools():
+    def joined(values, n):
+        return (
+            mix(it.chain(values, range(n))),
+            mix(it.chain.from_iterable(range(x) for x in values)),
+            mix(it.accumulate(values, max, initial=4)),
+            mix(it.starmap(operator.mul, it.pairwise(values))),
+            mix(x - y for x, y in it.zip_longest(values, range(n), fillvalue=7)),
+            functools.reduce(operator.xor, it.accumulate(values)),
+        )
+
+    check_native(joined, ([3, 0, 5, 6, 2, 9, 0, 4] * 3, 40))
+
+
+def test_combinatorics():
+    def small(values, n):
+        return (
+            mix(x * y for x, y in it.product(values, range(n))),
+            mix(x - y + z for x, y, z in it.combinations(values, 3)),
+            mix(x - y for x, y in it.combinations_with_replacement(range(n), 2)),
+        )
+
+    def listed(values, r):
+        return (
+            list(it.permutations(values, r)),
+            list(it.combinations(values, r)),
+            list(it.product(values, repeat=r)),
+        )
+
+    check_native(small, (list(range(20, 40)), 11))
+    check(listed, *(([5, 6, 7, 8], r) for r in (3, 4, 5, 1, 0, -1)))
+
+
+def test_islice_takes_as_many_items_as_the_original():
+    def rest(start, stop, step):
+        items = iter(range(20))
+        return list(it.islice(items, start, stop, step)), next(items, None)
+
+    check(rest, (2, 9, 3), (2, 8, 3), (5, 2, 1), (0, 0, 1), (1, 30, 7), (1, 3, 0), (-1, 3, 1))
+
+
+def test_an_iterator_that_escapes_is_the_original():
+    def escaping(n):
+        chained = it.chain(range(n), "ab")
+        return next(chained), repr(chained)[:16], isinstance(filter(None, ()), filter)
+
+    check(escaping, (2,), level="LAX")
+
+
+def test_an_exhausted_iterator_ignores_later_items():
+    def twice(values):
+        items = iter(values)
+        first = sum(items)
+        values.append(5)
+        return first, sum(items)
+
+    check(twice, (list(range(30)),))
+
+
+def test_errors_of_empty_input_after_effects():
+    def noisy(log):
+        log.append(1)
+        yield from ()
+
+    def reduce(which, log):
+        if which == 0:
+            return min(noisy(log))
+        return max(noisy(log)) if which == 1 else functools.reduce(max, noisy(log))
+
+    check(reduce, (0, []), (1, []), (2, []))
+
+
+def test_sum_rounds_as_this_python_does():
+    floats = [1e100, 1.0, 3, -1e100, 0.1] * 5
+    check(lambda xs: sum(xs), (floats,), ([1e100j, 1j, 0.5, -1e100j, 1e100, 1, -1e100] * 3,))
