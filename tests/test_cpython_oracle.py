@@ -90,7 +90,7 @@ class Machine:
     def hand_over(self, budget=None):
         program, index = self.program, self.index
         if self.returned:
-            return self.returned[0]
+            return (_ for _ in ()) if program.is_generator else self.returned[0]
         live = program.live(index)
         if self.error is not None:
             live = program.handler_live(index)

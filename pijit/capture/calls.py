@@ -101,23 +101,16 @@ class Caller(Generating):
         return self._call_object(callee, args, kwargs) if result is NotImplemented else result
 
     def _split(self, operands: list[Abstract], position: int, kwargs: dict[str, Abstract]) -> Any:
-        union, results = operands[position], {}
-        assert isinstance(union, Value)
-
         def then(member: Abstract) -> Abstract:
-            callee, *args = (member if each is union else each for each in operands)
-            kind = self.type_of(member)
-            results[kind] = self.dispatch(callee, args, kwargs)
-            return results[kind]
+            callee, *args = (member if each is operands[position] else each for each in operands)
+            result: Abstract = self.dispatch(callee, args, kwargs)
+            return result
 
         self.splits += 1
         try:
-            joined = self.each_member(union, then)
+            return self.each_member(operands[position], then)
         finally:
             self.splits -= 1
-        if results.keys() <= set(types.members(union.type)):
-            self.note_test(joined, union, results)
-        return joined
 
     def _call_object(
         self, callee: Abstract, args: list[Abstract], kwargs: dict[str, Abstract]

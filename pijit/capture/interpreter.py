@@ -268,18 +268,18 @@ class Interpreter(Caller):
         self.push(*reversed(syntax.unpack_star(self, *self.pop(1), *arg)))  # type: ignore[call-arg]
 
     def _get_len(self, _: None) -> None:
-        self.apply(len, self.frame.stack[-1])
+        self.apply(len, self.narrowed(self.frame.stack[-1]))
 
     # Patterns
 
     def _match_sequence(self, _: None) -> None:
-        self.push(patterns.has_flag(self, self.frame.stack[-1], patterns.SEQUENCE))
+        self.push(patterns.has_flag(self, self.narrowed(self.frame.stack[-1]), patterns.SEQUENCE))
 
     def _match_mapping(self, _: None) -> None:
-        self.push(patterns.has_flag(self, self.frame.stack[-1], patterns.MAPPING))
+        self.push(patterns.has_flag(self, self.narrowed(self.frame.stack[-1]), patterns.MAPPING))
 
     def _match_keys(self, _: None) -> None:
-        subject, keys = self.frame.stack[-2:]
+        subject, keys = map(self.narrowed, self.frame.stack[-2:])
         self.push(patterns.values_at(self, subject, keys))
 
     def _match_class(self, count: int) -> None:
