@@ -10,6 +10,21 @@ check_version()
 from pijit.api import jit  # noqa: E402
 from pijit.config import RecompileWarning, context, get_context, set_context  # noqa: E402
 from pijit.fallback.levels import CompileError  # noqa: E402
+from pijit.functional import (  # noqa: E402
+    TransformError,
+    custom_vjp,
+    derivative,
+    grad,
+    hessian,
+    jacfwd,
+    jacrev,
+    jet,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 from pijit.ir.levels import Level  # noqa: E402
 
 if TYPE_CHECKING:
@@ -45,10 +60,23 @@ __all__ = [
     "CompileError",
     "Level",
     "RecompileWarning",
+    "TransformError",
     "context",
+    "custom_vjp",
+    "derivative",
     "get_context",
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jet",
     "jit",
+    "jvp",
     "set_context",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]
 __all__ += _HOMES
 

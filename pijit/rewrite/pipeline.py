@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from pijit import transforms
 from pijit.ir.graph import Graph
 from pijit.rewrite.checks import drop_anchors, thin_polls
 from pijit.rewrite.dead_code import remove_dead_code
@@ -25,6 +26,15 @@ PASSES: list[tuple[str, Pass]] = [
     ("drop_anchors", drop_anchors),  # their snapshots would keep values alive
     ("clean", remove_dead_code),
 ]
+# Transforms come first, but want guards and reads of globals out of the code that they work on.
+BEFORE_TRANSFORMS: list[tuple[str, Pass]] = [
+    ("prune", remove_dead_code),
+    ("summarise", summarise_calls),
+    ("lift_guards", lift_guards),
+    ("hoist", hoist),
+    ("prune", remove_dead_code),
+    ("transform", transforms.transform),
+]
 FUSED_PASSES: list[tuple[str, Pass]] = [
     ("allocate", allocate_outputs),  # only now, since a node that fills an array looks pure
     ("stack", place_on_stack),  # last, since no node may move past a copy
@@ -33,6 +43,10 @@ FUSED_PASSES: list[tuple[str, Pass]] = [
 
 def rewrite(graph: Graph, after: Callable[[str, Graph], None]) -> None:
     """Run the pipeline. `after` sees the graph once each pass is done."""
+    if transforms.is_needed(graph):
+        for name, run in BEFORE_TRANSFORMS:
+            run(graph)
+            after(name, graph)
     for name, run in PASSES:
         run(graph)
         after(name, graph)

@@ -1,0 +1,1 @@
+"""Captures the functions that `grad`, `vmap` and the other transforms return."""

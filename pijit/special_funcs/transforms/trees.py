@@ -1,0 +1,163 @@
+"""Takes tuples, lists, dicts and dataclasses apart into their leaves, and builds their like.
+
+An object from outside is expected to have the structure of the example, behind guards.
+
+    {"w": w, "b": (1.0, None)}  ->  leaves w, 1.0, None
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pijit.abstract import values as kinds
+from pijit.abstract.builder import Builder
+from pijit.abstract.values import Abstract, Decline, Parts, lift
+from pijit.guards.hints import MISSING, is_plain_tuple, type_of
+from pijit.ir import types
+from pijit.ir.types import OBJECT
+from pijit.ir.values import Constant, Value
+from pijit.ops import objects
+from pijit.special_funcs import attributes
+
+_CONTAINERS = (kinds.TUPLE, kinds.LIST, kinds.DICT)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A leaf has no `kind`."""
+
+    kind: Any = None
+    static: Any = None
+    children: tuple[Tree, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return 1 if self.kind is None else sum(child.size for child in self.children)
+
+    @property
+    def keys(self) -> list[Any]:
+        if self.kind is kinds.DICT:
+            return [key.value for key in self.static]
+        return [*(self.static[1] if self.kind is kinds.INSTANCE else range(len(self.children)))]
+
+    def build(self, b: Builder, leaves: Sequence[Abstract] | Iterator[Abstract]) -> Abstract:
+        remaining = iter(leaves)
+        if self.kind is None:
+            return next(remaining)
+        items = tuple(child.build(b, remaining) for child in self.children)
+        if self.kind is kinds.TUPLE:
+            return Parts(self.kind, self.static, items)
+        return b.new(self.kind, self.static, items)
+
+    def arrange(self, other: Tree, leaves: Sequence[Any]) -> list[Any] | None:
+        """The leaves of a tree like this one, in this one's order; None if it is not alike."""
+        if self.kind is None or other.kind is None:
+            return list(leaves) if self.kind is other.kind else None
+        if {*self.keys} != {*other.keys}:
+            return None
+        remaining = iter(leaves)
+        given = {
+            key: (child, [next(remaining) for _ in range(child.size)])
+            for key, child in zip(other.keys, other.children, strict=True)
+        }
+        found = [
+            child.arrange(*given[k]) for k, child in zip(self.keys, self.children, strict=True)
+        ]
+        return None if None in found else [leaf for part in found for leaf in part or ()]
+
+
+def flatten(b: Builder, value: Abstract, outside: bool = True) -> tuple[Tree, list[Any]]:
+    """Without `outside`, a real object is a leaf."""
+    leaves: list[Abstract] = []
+
+    def visit(value: Abstract) -> Tree:
+        value = _as_seen(b, b.state.resolve(value))
+        parts = b.parts(value)
+        if parts is None and outside and isinstance(value, Value):
+            parts = read(b, value)
+        is_container = parts is not None and parts.kind in (
+            _CONTAINERS if outside else [kinds.TUPLE]
+        )
+        if parts is None or not (is_container or (outside and _is_record(parts))):
+            leaves.append(value)
+            return Tree()
+        children = []
+        for position, item in enumerate(parts.items):
+            with b.detailed(position):
+                children.append(visit(item))
+        return Tree(parts.kind, parts.static, tuple(children))
+
+    return visit(value), leaves
+
+
+def _as_seen(b: Builder, value: Abstract) -> Abstract:
+    """A union that only stems from earlier calls with other types, as the type in this call."""
+    if not isinstance(value, Value) or not isinstance(value.type, types.Union):
+        return value
+    example = MISSING if value.hint is None else value.hint.example
+    if example is MISSING or b.state.checkpoint is None or b.failed("same type"):
+        return value
+    for member in value.type.members:
+        if types.fits(type_of(example), member):
+            b.check(b.has_tag(value, member), "same type", guard=True)
+            return b.narrow(value, member)
+    return value
+
+
+def _is_record(parts: Parts) -> bool:
+    return parts.kind is kinds.INSTANCE and dataclasses.is_dataclass(parts.static[0])
+
+
+def read(b: Builder, value: Value) -> Parts | None:
+    cls = b.class_of(value)
+    if cls is None:
+        return None
+    if dataclasses.is_dataclass(cls):
+        names = tuple(field.name for field in dataclasses.fields(cls))
+        names += tuple(n for n in getattr(_example(b, value), "__dict__", ()) if n not in names)
+        attributes.guard_class(b, cls)
+        return Parts(kinds.INSTANCE, (cls, names), _each(b, getattr, value, names))
+    if not (cls in (list, dict) or is_plain_tuple(cls)):
+        return None
+    if (example := _example(b, value)) is MISSING:
+        raise Decline(f"the length of a {cls.__name__} is only known when it runs; use an array")
+    _guard(b, b.call(operator.eq, b.call(len, value), len(example)))
+    if cls is not dict:
+        items = tuple(_item(b, value, n) for n in range(len(example)))
+        return Parts(kinds.LIST, None, items) if cls is list else Parts(kinds.TUPLE, cls, items)
+    for key in example:
+        _guard(b, b.call(operator.contains, value, lift(key)))
+    return Parts(
+        kinds.DICT, tuple(map(Constant, example)), _each(b, operator.getitem, value, example)
+    )
+
+
+def _item(b: Builder, sequence: Value, position: int) -> Abstract:
+    """Each item gets its own type, where a subscript would give them one in common."""
+    with b.detailed(position):
+        cls = list if b.class_of(sequence) is list else tuple
+        item = b.emit(
+            objects.SEQUENCE_GET, [sequence, position], OBJECT, cls=cls, site=b.site("raise")
+        )
+        return b.refine(item, b.hint_of(sequence).part(("at", position)))
+
+
+def _example(b: Builder, value: Value) -> Any:
+    examples = b.hint_of(value).examples
+    return examples[0] if examples else MISSING
+
+
+def _guard(b: Builder, condition: Value) -> None:
+    b.check(condition, "same structure", guard=True)
+
+
+def _each(b: Builder, getter: Any, owner: Value, keys: Any) -> tuple[Abstract, ...]:
+    items = []
+    for position, key in enumerate(keys):
+        with b.detailed(position):
+            items.append(b.settle(b.call(getter, owner, key)))
+    return tuple(items)

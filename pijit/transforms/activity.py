@@ -1,0 +1,132 @@
+"""Which values have a derivative that matters.
+
+A value is *active* if it varies with a watched argument and an output varies with it. An array is
+active or not as a whole, with all of its views. A value that flows into an op which no rule
+covers counts as an output, so that the op is refused and never gives a silent zero.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from pijit.ir import types
+from pijit.ir.arrays import ArrayValue
+from pijit.ir.graph import Node
+from pijit.ir.types import Type
+from pijit.ir.values import Constant, Value
+from pijit.ops import control, objects, transforms
+from pijit.transforms import carriers, linear
+from pijit.transforms.survey import WRITERS, Survey
+
+PASSING = (control.JUMP, control.LOOP, control.BLOCK, control.CALL, control.RETURN)
+PASSING += (transforms.PUSH, transforms.POP)  # type: ignore[assignment]
+_WATCHING = (control.IF, control.KEEP, control.ANCHOR, objects.OBSERVE)
+_WATCHING += (transforms.END, transforms.CUSTOM)  # type: ignore[assignment]
+_INERT = (str, bytes, int, bool, type, range, slice)
+Edges = dict[Value, list[Value]]
+
+
+def may_vary(kind: Type) -> bool:
+    """Whether a value of this type can hold a float."""
+    if isinstance(kind, types.Scalar | types.Array):
+        return kind.dtype.kind in "fc"
+    if isinstance(kind, types.Tuple | types.Union):
+        return any(map(may_vary, kind.items if isinstance(kind, types.Tuple) else kind.members))
+    return isinstance(kind, types.Object) and kind.cls not in _INERT
+
+
+def is_number(value: Value) -> bool:
+    """Whether it is a scalar, or a union of them, and so is kept in registers."""
+    options = types.members(value.type)
+    return not any(types.holds_references(k) or isinstance(k, types.Tuple) for k in options)
+
+
+def is_container(kind: Type) -> bool:
+    """Whether it may be, or hold, an object whose contents can change."""
+    if isinstance(kind, types.Tuple | types.Union):
+        return any(map(is_container, kind.items if isinstance(kind, types.Tuple) else kind.members))
+    plain = kind.cls in types.SCALARS or getattr(kind.cls, "__name__", "") == "ndarray"
+    return isinstance(kind, types.Object) and may_vary(kind) and not plain
+
+
+def has_effect(node: Node) -> bool:
+    """Whether it does more with its inputs than check them and compute its results."""
+    return bool(node.writes or (node.op.kept and not node.op.exits)) and node.op not in _WATCHING
+
+
+class Activity:
+    def __init__(self, survey: Survey, watched: Sequence[Value], outputs: Sequence[Value]) -> None:
+        self.survey = survey
+        self._forward: Edges = defaultdict(list)
+        self._backward: Edges = defaultdict(list)
+        self._wanted = list(outputs)
+        for _, given, received in survey.merges:
+            self._carry(given, received)
+        for node in survey.nodes:
+            if not (node.op in PASSING or node.op.is_view):
+                self._connect(node)
+        for group in survey.groups():
+            if group.writes:
+                roots = [m for m in group.members if isinstance(m, ArrayValue) and may_vary(m.type)]
+                for first, second in zip(roots, roots[1:] + roots[:1], strict=True):
+                    self._link(first, second)
+        varied = _reach(watched, self._forward)
+        self._active = varied & _reach(map(survey.root, self._wanted), self._backward)
+
+    def __contains__(self, value: Value) -> bool:
+        return self.survey.root(value) in self._active
+
+    def _link(self, source: Value, target: Value) -> None:
+        if not isinstance(source, Constant) and may_vary(source.type) and may_vary(target.type):
+            source, target = self.survey.root(source), self.survey.root(target)
+            self._forward[source].append(target)
+            self._backward[target].append(source)
+
+    def _carry(self, source: Value, target: Value) -> None:
+        self._link(source, target)
+        if is_container(source.type) and is_container(target.type):
+            if not self.survey.is_foreign(source):
+                self._link(target, source)  # What is stored through one is read through the other.
+
+    def _connect(self, node: Node) -> None:
+        if node.op in WRITERS:
+            self._link(node.inputs[1], node.inputs[0])
+        elif carriers.carries(node):
+            positions = carriers.data_positions(node)
+            for position, value in enumerate(node.inputs):
+                if position not in positions:
+                    self._wanted += [value] * carriers.keeps_keys(node)
+                    continue
+                for result in node.results:
+                    self._carry(value, result)
+                if carriers.updates(node) and position:
+                    self._carry(value, node.inputs[0])
+            if carriers.updates(node) and self.survey.is_foreign(node.inputs[0]):
+                self._wanted += node.inputs
+        elif has_effect(node):
+            self._wanted += node.inputs
+        elif node.op is transforms.CUSTOM:
+            given = len(node.inputs) - len(node.results)
+            for value, result in zip(node.inputs[given:], node.results, strict=True):
+                for source in (value, *node.inputs[:given]):
+                    self._link(source, result)
+        else:
+            for position, value in enumerate(node.inputs):
+                if node.results and not linear.is_constant_in(node, position):
+                    for result in node.results:
+                        self._link(value, result)
+
+    def touches(self, node: Node) -> bool:
+        return any(value in self for value in (*node.inputs, *node.defined()))
+
+
+def _reach(start: Iterable[Value], edges: Edges) -> set[Value]:
+    found = set(start)
+    pending = list(found)
+    while pending:
+        for value in edges.get(pending.pop(), ()):
+            if value not in found:
+                found.add(value)
+                pending.append(value)
+    return found

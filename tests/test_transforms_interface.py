@@ -1,0 +1,281 @@
+"""What the transforms take and return, and how they fail."""
+
+import dataclasses
+import math
+import pickle
+from collections import namedtuple
+
+import numpy as np
+import pytest
+from differences import assert_close, floats
+from support import assert_native, assert_same
+
+import pijit
+
+X, Y = floats((12,), 1), floats((12,), 2)
+Pair = namedtuple("Pair", "a b")
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    weight: np.ndarray
+    bias: float
+    name: str = "model"
+
+
+def cubes(x):
+    return (x**3).sum()
+
+
+def test_gradients_have_the_structure_and_types_of_the_arguments():
+    def loss(model, table, items, *, gain):
+        (a, b), c = items
+        return gain * ((model.weight * table["w"]).sum() * model.bias + table["k"] * a * b * c[0])
+
+    args = Model(X, 2.0), {"w": Y.astype("f4"), "k": np.float32(3)}, [Pair(5.0, 7.0), X]
+    first = np.eye(12)[0]
+    model, table, items = pijit.grad(loss, (0, 1, 2))(*args, gain=2)
+    assert type(model) is Model and type(model.bias) is float and model.name is None
+    assert_close(model.weight, 4 * Y)
+    assert_same(table, {"w": (4 * X).astype("f4"), "k": np.float32(70 * X[0])}, 1e-6)
+    assert_same(items, [Pair(float(42 * X[0]), float(30 * X[0])), 210 * first], 1e-6)
+
+
+def test_one_function_serves_calls_of_many_shapes():
+    gradient = pijit.grad(lambda x: np.sum(x * x))
+    for x in 3.0, X, X[:3], X.astype("f4"), X.reshape(3, 4).T, X[::2], X[:1], X[:0], 2.0:
+        assert_same(gradient(x), 2 * x)
+
+
+def test_aux():
+    def loss(x):
+        return (x * x).sum(), {"size": len(x), "double": 2 * x}
+
+    gradient, aux = pijit.grad(loss, has_aux=True)(X)
+    assert_same((gradient, aux), (2 * X, {"size": 12, "double": 2 * X}))
+    (value, aux), gradient = pijit.value_and_grad(loss, has_aux=True)(X)
+    assert_same((value, aux["size"], gradient), ((X * X).sum(), 12, 2 * X), 1e-14)
+
+
+class Network:
+    def __init__(self):
+        self.first, self.rest, self.data = X.copy(), [Y.copy(), X * Y], Y + 1
+
+    def __call__(self, k):
+        h = self.first * self.data
+        for weight in self.rest:
+            h = h * weight
+        return k * h.sum()
+
+
+def test_weights():
+    net = Network()
+    weights = [net.first, *net.rest]
+    product = 2.0 * net.first * net.data * net.rest[0] * net.rest[1]
+    of_k, of_weights = pijit.grad(net, 0, weights)(2.0)
+    assert_close(of_k, product.sum() / 2)
+    assert_same(of_weights, [product / weight for weight in weights], 1e-12)
+    assert_close(pijit.grad(net, None, net.first)(2.0), product / net.first)
+
+
+def test_transforms_inside_jit_become_part_of_the_graph():
+    def descend(x, steps):
+        for _ in range(steps):
+            x = x - 0.1 * pijit.grad(cubes)(x)
+        value, pull = pijit.vjp(np.sin, x)
+        return pijit.vmap(lambda a, b: a * b)(value, pull(x)[0]), pijit.jvp(cubes, (x,), (x,))[1]
+
+    x = X
+    for _ in range(20):
+        x = x - 0.3 * x * x
+    got = pijit.jit(descend, jit_syntax_level="STRICT")(X, 20)
+    assert_same(got, (np.sin(x) * np.cos(x) * x, 3 * cubes(x)), 1e-12)
+    assert_native(descend, X, 20)
+
+
+def test_jacobians_and_hessians():
+    def f(x, k):
+        return x[:2, None] * np.sin(x) * k, k * k
+
+    x, eye = X[:3], np.eye(3)
+    by_x = 2.0 * (eye[:2, None] * np.sin(x)[:, None] + x[:2, None, None] * np.diag(np.cos(x)))
+    for jacobian in pijit.jacfwd, pijit.jacrev:
+        (first_x, first_k), (second_x, second_k) = jacobian(f, (0, 1))(x, 2.0)
+        assert_close(first_x, by_x)
+        assert_close(first_k, x[:2, None] * np.sin(x))
+        assert (second_x.tolist(), second_k) == ([0, 0, 0], 4.0)
+    assert_close(pijit.hessian(lambda x: cubes(x) + x.sum() ** 2)(X), np.diag(6 * X) + 2)
+
+
+def test_transforms_nest_in_any_order():
+    rows = floats((11, 12))
+    assert_close(pijit.vmap(pijit.grad(cubes))(rows), 3 * rows**2)
+    assert_close(
+        pijit.grad(lambda m: pijit.vmap(cubes)(m).sum() ** 2)(rows), 6 * cubes(rows) * rows**2
+    )
+    assert_close(pijit.grad(lambda x: pijit.jvp(cubes, (x,), (x,))[1])(X), 9 * X**2)
+    assert_close(pijit.vmap(pijit.vmap(math.sin), 1, 1)(rows), np.sin(rows))
+    assert_close(pijit.grad(pijit.grad(pijit.grad(np.tanh)))(0.0), -2.0)
+    # The inner derivative must not see the outer one's change of `x`.
+    assert pijit.grad(lambda x: x * pijit.grad(lambda y: x + y)(1.0))(1.0) == 1.0
+
+
+def test_taylor_mode():
+    value, fifth = pijit.derivative(lambda x: np.exp(2 * x) * x, X, 5)
+    assert_close(value, np.exp(2 * X) * X)
+    assert_close(fifth, np.exp(2 * X) * (32 * X + 80))
+    u, (a, b, c) = X, floats((3, 12), 3)
+    value, series = pijit.jet(np.sin, u, np.array([a, b, c]))
+    sin, cos = np.sin(u), np.cos(u)
+    assert_close(series, [cos * a, cos * b - sin * a**2, cos * (c - a**3) - 3 * sin * a * b])
+    _, series = pijit.jet(lambda x, y: x * y, (2.0, 3.0), ([1.0, 0.0], [1.0, 5.0]))
+    assert series.tolist() == [5.0, 12.0]
+
+
+def test_vmap_axes():
+    m, table = floats((11, 12)), {"a": floats((12, 11), 1), "b": 2.0}
+
+    def f(row, t):
+        return row * t["a"] * t["b"], row.argmax() > 3, t["b"]
+
+    got = pijit.vmap(f, (0, {"a": -1, "b": None}), (1, 0, None))(m, table)
+    assert_same(got, (np.ascontiguousarray(m.T * table["a"] * 2), m.argmax(1) > 3, np.float64(2)))
+
+
+def test_stop_gradient():
+    assert_close(pijit.grad(lambda x: (x * pijit.stop_gradient({"x": x})["x"]).sum())(X), X)
+    assert_same(pijit.stop_gradient([X, 1.0]), [X, 1.0])
+
+
+def opaque(x):
+    return np.array(eval("[math.erf(v) for v in x]", {"math": math, "x": x}))
+
+
+@pijit.custom_vjp
+def erf(x, gain):
+    return gain * opaque(x)
+
+
+erf.defvjp(
+    lambda x, gain: (erf(x, gain), (x, gain)),
+    lambda saved, g: (g * saved[1] * np.exp(-(saved[0] ** 2)) * 2 / math.sqrt(math.pi), None),
+)
+
+
+@pijit.custom_vjp
+def clipped(x):
+    return x
+
+
+clipped.defvjp(lambda x: (x, x), lambda x, g: (min(g, 1.0) * x,))
+
+
+def test_custom_vjp():
+    def loss(x, steps):
+        for _ in range(steps):
+            x = erf(x, 2.0)
+        return x.sum()
+
+    def slope(x):
+        return 4 / math.sqrt(math.pi) * np.exp(-x * x)
+
+    assert_close(pijit.grad(loss)(X, 2), slope(X) * slope(erf(X, 2.0)))
+    assert pijit.grad(lambda x: 5 * clipped(x))(3.0) == 3.0
+    assert pijit.grad(pijit.grad(lambda x: 5 * clipped(x)))(3.0) == 1.0
+    assert_close(pijit.vmap(pijit.grad(lambda x: 5 * clipped(x)))(X), X)
+    with pytest.raises(pijit.TransformError, match="forward-mode"):
+        pijit.jvp(clipped, (1.0,), (1.0,))
+
+
+def test_python_code_is_never_a_silent_zero():
+    kept = []
+
+    def through_python(x):
+        return opaque(x).sum()
+
+    def stored(x):
+        kept.append(x[0])
+        return x[1] * kept[-1]
+
+    for function, line in (through_python, "opaque(x).sum()"), (stored, "kept.append(x[0])"):
+        for transform in pijit.grad, pijit.jacfwd:
+            with pytest.raises(pijit.TransformError, match="custom_vjp") as caught:
+                transform(function)(X)
+            assert line in str(caught.value) and caught.value.filename == __file__
+
+
+def test_python_code_may_work_on_constants(capsys):
+    def loss(x):
+        if x[0] < 0:
+            print(x)
+        print(pijit.stop_gradient(x[0]))
+        return (x * opaque(Y)).sum()
+
+    assert_close(pijit.grad(loss)(X), opaque(Y))
+    assert capsys.readouterr().out.splitlines()[-1] == str(X[0])
+
+
+@pytest.mark.parametrize(
+    "call, error, words",
+    [
+        (lambda: pijit.grad(np.sin)(X), TypeError, "real scalar"),
+        (lambda: pijit.grad(cubes)(np.arange(3)), TypeError, "argument 0 holds i64"),
+        (lambda: pijit.grad(cubes, 1)(X), TypeError, "grad_position is 1"),
+        (lambda: pijit.grad(cubes, has_aux=True)(X), TypeError, "has_aux"),
+        (lambda: pijit.grad(cubes, "x"), TypeError, "grad_position takes integers"),
+        (lambda: pijit.grad(3), TypeError, "takes a function"),
+        (lambda: pijit.vmap(np.add)(X, Y[1:]), ValueError, r"differ in length.*\(12,\), \(11,\)"),
+        (lambda: pijit.vmap(np.add, (0, 1))(X, Y), ValueError, "axis 1"),
+        (lambda: pijit.vmap(np.add, (0,))(X, Y), ValueError, "in_axes has 1 entries"),
+        (lambda: pijit.jvp(np.sin, (X,), (Y[1:],)), ValueError, "shape"),
+        (lambda: pijit.derivative(np.sin, 1.0, 0), ValueError, "order"),
+    ],
+)
+def test_misuse_is_explained(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
+
+
+def test_failed_checks_recompile_or_raise_the_real_error():
+    def pick(x, i):
+        x *= 2
+        if x[0] < 0:
+            raise KeyError("negative")
+        return math.sqrt(x[i])
+
+    x, gradient = X.copy(), pijit.grad(pick)
+    for i in 3, -2:
+        assert_close(gradient(x, i), np.eye(12)[i] / np.sqrt(2 * X))
+    with pytest.raises(IndexError, match="index 12 is out of bounds"):
+        gradient(x, 12)
+    with pytest.raises(KeyError, match="negative"):
+        gradient(-x, 0)
+    with pytest.raises(ValueError, match="math domain error|nonnegative"):
+        gradient(x * np.where(np.arange(12), -1, 1), 1)
+    assert_same(x, X)
+
+
+def test_arrays_from_outside_are_not_changed():
+    scratch, count = np.ones(12), np.zeros(12)
+
+    def loss(x, count):
+        scratch[1:] *= x[1:]
+        count += 1
+        return (scratch * x * count).sum()
+
+    assert_close(pijit.grad(loss)(X, count), [1, *(2 * X[1:])])
+    assert_close(pijit.vmap(loss, (0, None))(np.array([X, X]), count), [X[0] + X[1:] @ X[1:]] * 2)
+    assert_same((scratch, count), (np.ones(12), np.zeros(12)))
+
+
+def test_an_unselected_branch_does_not_poison_the_gradient():
+    x = np.array([-1.0, 0.0, 4.0] * 4)
+    gradient = pijit.grad(lambda x: np.where(x > 0, np.sqrt(x) * np.log(x) * x, x * x).sum())
+    assert_close(gradient(x), [-2, 0, 3 * math.log(4) + 2] * 4)
+    assert_close(pijit.jvp(gradient, (x,), (x + 2,))[1][:2], [2, 4])
+
+
+def test_a_transformed_function_pickles_and_keeps_its_name():
+    gradient = pickle.loads(pickle.dumps(pijit.grad(cubes)))
+    assert_close(gradient(X), 3 * X**2)
+    assert gradient.__name__ == "cubes"
