@@ -159,7 +159,7 @@ def _cut(b: Builder, array: ArrayValue, axis: Abstract, start: Constant, stop: C
 def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
     if weights is None:
         return a.mean(axis, keepdims=keepdims)
-    require(isinstance(weights, np.ndarray) and weights.dtype.kind in "biuf")
+    require(isinstance(weights, np.ndarray) and weights.dtype.kind != "c")
     if weights.ndim == a.ndim:
         require(weights.shape == a.shape)
     else:

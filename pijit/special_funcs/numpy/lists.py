@@ -93,12 +93,20 @@ def items_at(items: Any, position: int) -> Any:
     return items[position]
 
 
+def is_one_of(item: Any, classes: tuple[type, ...]) -> bool:
+    """In a definition: `type(item) in classes`, decided for each type that may arrive."""
+    raise NotImplementedError
+
+
+entry(is_one_of)(lambda b, item, classes: Constant(b.class_of(item) in b.constant(classes)))
+
+
 def from_numbers(items: Any, cls: type, dtype: Any, may_be_empty: bool) -> Any:
     require(may_be_empty and dtype == np.float64 or len(items) > 0)
     out = np.empty(len(items), dtype)
     for position in range(len(out)):
         item = items[position]
-        require(type(item) is cls)
+        require(is_one_of(item, (cls,)))
         out[position] = item
     return out
 
@@ -108,8 +116,8 @@ def from_mixed_numbers(items: Any, classes: Any, deciding: Any, dtype: Any) -> A
     decided = False
     for position in range(len(out)):
         item = items[position]
-        require(type(item) in classes)
-        decided |= type(item) in deciding
+        require(is_one_of(item, classes))
+        decided |= is_one_of(item, deciding)
         out[position] = item
     require(decided)
     return out

@@ -22,7 +22,7 @@ from pijit.ir.symbolic import Sym, product
 from pijit.ir.types import Scalar
 from pijit.ir.values import FALSE, NONE, Constant, Value
 from pijit.ops import arrays as ops
-from pijit.ops import elementwise
+from pijit.ops import control, elementwise
 from pijit.special_funcs import containers, numbers, table
 from pijit.special_funcs.numpy import operands
 from pijit.special_funcs.numpy.operands import permute, view
@@ -267,9 +267,23 @@ def _split_axes(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue |
         axes.insert(0, () if extent == 1 else (old[-1],))
         steps.insert(0, covered)
         covered *= extent
-        if old and b.state.equal.canonical(covered - array.shape[old[-1]]) == 0:
+        if old and _are_equal(b, covered, array.shape[old[-1]]):
             old, covered = old[:-1], Sym.of(1)
     return None if old else view(b, array, axes, shape, steps=steps, whole=True)
+
+
+def _are_equal(b: Builder, first: Sym, second: Sym) -> bool:
+    first, second = map(b.state.equal.canonical, (first, second))
+    return first == second or (control.SAME_EXTENT, first, second) in b.state.known
+
+
+def _changing(b: Builder, old: Sequence[Sym], new: Sequence[Sym]) -> tuple[Sym, list[Sym]]:
+    """Leave out the extents that stay at either end: the size of the rest, and its new extents."""
+    old, new = ([extent for extent in shape if extent != 1] for shape in (old, new))
+    for end in 0, -1:
+        while old and new and _are_equal(b, old[end], new[end]):
+            del old[end], new[end]
+    return product(old), new
 
 
 def reshaped(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue:
@@ -314,10 +328,11 @@ def reshape(b: Builder, array: ArrayValue, first: Abstract, /, *rest: Abstract) 
     unknown = [axis for axis, extent in enumerate(shape) if extent == -1]
     if len(unknown) > 1:
         b.exit()
+    size, changing = _changing(b, array.shape, shape)
     if unknown:
         b.check(b.at_least(known, 1), "raise")
-        shape[unknown[0]] = array.size // known
-    b.same_extent(product(shape), array.size, "raise")
+        shape[unknown[0]] = size // product(extent for extent in changing if extent != -1)
+    b.same_extent(product(shape[unknown[0]] if n == -1 else n for n in changing), size, "raise")
     return reshaped(b, array, shape)
 
 
