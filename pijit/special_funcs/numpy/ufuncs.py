@@ -291,9 +291,14 @@ def _write(
     return target
 
 
-def _require_castable(source: Dtype, target: ArrayValue, casting: Any = None) -> None:
-    if not np.can_cast(source, target.dtype, casting or "same_kind"):
+def _require_fit(
+    b: Builder, values: Sequence[Value], dtype: Dtype, target: ArrayValue, casting: Any = None
+) -> None:
+    """NumPy refuses a wrong output before it computes, and so before it warns."""
+    if not np.can_cast(dtype, target.dtype, casting or "same_kind"):
         raise Decline("the result cannot be cast to the output")
+    for value in values:
+        operands.broadcast_to(b, value, target.shape)
 
 
 def big_integer(b: Builder, value: Abstract) -> int | None:
@@ -368,9 +373,9 @@ def call_ufunc(
     dtypes, target = _loop(ufunc, values, wanted, rule), targets[0]
     mask = None if where == TRUE else _mask(b, where, target)
     if target is not None:
-        _require_castable(dtypes[-1], target, rule)
-    if mask is not None and rules.flags_of(rules.cast, dtypes[-1], target.dtype):
-        raise Decline("the cast to the output could warn of elements that are left out")
+        _require_fit(b, values, dtypes[-1], target, rule)
+    if mask is not None and dtypes[-1] != target.dtype:
+        raise Decline("NumPy casts the elements that are left out there and back")
     if wanted is not None and not any(isinstance(value, ArrayValue) for value in values):
         values = [cast(b, *pair) for pair in zip(values, dtypes, strict=False)]
         if _loop(ufunc, values) != dtypes:
@@ -397,7 +402,7 @@ def _operator(function: Any, ufunc: np.ufunc, plain: Any = None) -> None:
         dtypes = _loop(ufunc, values)
         target = args[0] if plain and isinstance(args[0], ArrayValue) else None
         if target is not None:
-            _require_castable(dtypes[-1], target)
+            _require_fit(b, values, dtypes[-1], target)
         # Arrays of no axes are loaded, but it is still the ufunc that works on them.
         is_ufunc = has_array and not any(isinstance(value, ArrayValue) for value in values)
         results = _compute(b, ufunc, values, dtypes, None if is_ufunc else plain or function)
