@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
-from pijit.abstract import snapshots
 from pijit.abstract import values as kinds
-from pijit.abstract.state import PUSH, Frame, State
+from pijit.abstract.state import Frame
 from pijit.abstract.values import Abstract, Decline, Parts, Unsupported, make_tuple
-from pijit.capture.generators import Generating
+from pijit.capture.outlining import Outliner
 from pijit.cpython import Program, Undecodable, decode
-from pijit.guards.hints import Hint
-from pijit.ir import arrays, types
-from pijit.ir.graph import Function
+from pijit.ir import types
 from pijit.ir.values import NONE, Constant, Value
-from pijit.ops import control, objects
 from pijit.special_funcs import callables, exceptions, functions, python, table, unions, wide
 from pijit.special_funcs.functions import Callee
 
-MAX_SIGNATURES = 6  # for one recursive function
 MAX_SPLITS = 3  # union arguments of one call that are told apart
 # Code that names one of these may read its own frame, so it has to run in a real one.
 _INSPECTING = frozenset(
-    "_getframe currentframe f_locals set_trace extract_stack print_stack format_stack "
-    "query eval evaluate bmat".split()
+    "_getframe currentframe f_locals set_trace extract_stack print_stack format_stack bmat".split()
 )
+# In pandas and numexpr these read the caller's variables. They are common names elsewhere, so they
+# count only when a function of that name has to be called as Python.
+_EVALUATING = frozenset({"query", "eval", "evaluate"})
 
 
 def program_of(code: CodeType) -> Program:
@@ -40,10 +37,7 @@ def program_of(code: CodeType) -> Program:
         raise Unsupported(str(error)) from None
 
 
-class Caller(Generating):
-    functions: dict[Hashable, Function]  # of this round, by code and signature
-    active: tuple[CodeType, ...] = ()  # those being captured, around the present function
-
+class Caller(Outliner):
     def dispatch(
         self, callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]
     ) -> Any:
@@ -76,7 +70,15 @@ class Caller(Generating):
                 raise Decline("it has no native form for plain ints either")
         if self.state.checkpoint is not None and exceptions.misuses_none(self, callee, args):
             self.exit()
+        if found := self._may_evaluate(callee):
+            raise Unsupported(f"`{min(found)}` may inspect the frame of `{self.frame.code.co_name}`")
         return python.call(self, callee, args, kwargs, reason)
+
+    def _may_evaluate(self, callee: Abstract) -> frozenset[str]:
+        names = _EVALUATING.intersection(self.frame.code.co_names)
+        if isinstance(callee, Constant):
+            names &= {str(getattr(callee.value, "__name__", ""))}
+        return names
 
     def _call_natively(
         self,
@@ -125,10 +127,7 @@ class Caller(Generating):
             frame = self._new_frame(target, self._bind(target, args, kwargs))
             if frame.program.is_generator:
                 return self.start_generator(frame)
-            stack = [*self.active, *(each.code for each in self.state.frames)]
-            if any(code is target.code for code in stack) and not frame.is_definition:
-                return self._call_function(frame)
-            return self._inline(frame)
+            return self.call_frame(frame)
         except Unsupported as error:
             if not target.is_definition:
                 self.session.memory[refusal] = str(error)
@@ -176,103 +175,3 @@ class Caller(Generating):
         )
         frame.is_definition = callee.is_definition
         return frame
-
-    def _inline(self, frame: Frame) -> Abstract:
-        self.make_cells(frame)
-        returns = self.open()
-        self.enter_frame(frame, returns)
-        return self.gather(returns)
-
-    # Functions of the graph
-
-    def _call_function(self, frame: Frame) -> Abstract:
-        if self.delivery is None or any(each.delivery is None for each in self.state.frames):
-            raise Decline("a recursive call cannot be resumed here")
-        fixed = {
-            n: v
-            for n, v in frame.variables.items()
-            if isinstance(v, Constant) and not isinstance(v.type, types.Scalar)
-        }
-        given = {n: self.pack(v) for n, v in frame.variables.items() if n not in fixed}
-        identity = (id(frame.code), id(frame.globals), *fixed.items(), *given)
-        identity += (self.is_in_handler(),)
-        signatures = self.session.memory.setdefault(identity, [])
-        wanted = [_without_extents(value.type) for value in given.values()]
-        signature = next((s for s in signatures if all(map(types.fits, wanted, s))), None)
-        if signature is None:
-            if len(signatures) == MAX_SIGNATURES:
-                raise Unsupported(f"`{frame.code.co_name}` calls itself with too many types")
-            signatures.append(signature := tuple(wanted))
-        key = (identity, signature)
-        hints = [self.session.hints.setdefault((key, name), Hint()) for name in (*given, None)]
-        for hint, value in zip(hints, given.values(), strict=False):
-            self.session.dirty |= hint.merge(self.hint_of(value))
-        if key not in self.functions:
-            self._capture_function(
-                key, frame, fixed, dict(zip(given, signature, strict=True)), hints
-            )
-        if (returned := self.session.memory.get((key, "returns"))) is None:
-            self.exit("recursion ends")
-        if self.state.checkpoint is not None:
-            self.node(control.ANCHOR, []).snapshot = self.snapshot()
-        node = self.node(control.CALL, list(given.values()), returned, function=self.functions[key])
-        node.snapshot = snapshots.take(self.state.frames, self.state.heap, wait=self.delivery)
-        self.wrote(node)
-        node.result.hint = hints[-1]
-        return self.unpack(node.result)
-
-    def _capture_function(
-        self,
-        key: Hashable,
-        called: Frame,
-        fixed: dict[str, Any],
-        signature: dict[str, types.Type],
-        hints: list[Hint],
-    ) -> None:
-        function = self.functions[key] = Function(called.code.co_name)
-        frame = Frame(
-            called.code,
-            called.globals,
-            called.program,
-            (id(called.code), *map(str, signature.values())),
-            None,
-            PUSH,
-            dict(fixed),
-        )
-        inner = type(self)(self.session, function.body, State([frame]))
-        inner.functions, inner.active = (
-            self.functions,
-            (*self.active, *(f.code for f in self.state.frames)),
-        )
-        inner.called_by_handler = self.is_in_handler()
-        for (name, kind), hint in zip(signature.items(), hints, strict=False):
-            function.body.params.append(param := arrays.fresh(kind))
-            param.hint = None if isinstance(kind, types.Scalar) else hint
-            frame.variables[name] = inner.unpack(param)
-        inner.make_cells(frame)
-        try:
-            returns = inner.open()
-            inner.state.take_checkpoint()
-            inner.node(control.ANCHOR, []).snapshot = inner.snapshot()
-            inner.require(inner.emit(objects.HAS_STACK, [], types.BOOL), "stack has room")
-            inner.run_frame(returns)
-        except (Decline, Unsupported):
-            del self.functions[key]
-            self.session.dirty = True
-            raise
-        value = inner.close(returns)
-        old = function.result = self.session.memory.get((key, "returns"))
-        if inner.alive:
-            kind = _without_extents(inner.type_of(value))
-            function.result = self.session.memory[key, "returns"] = (
-                kind if old is None else types.join(old, kind)
-            )
-            inner.node(control.RETURN, [inner.carry(value, function.result)])
-            self.session.dirty |= hints[-1].merge(inner.hint_of(value)) or function.result != old
-
-
-def _without_extents(kind: types.Type) -> types.Type:
-    """Recursion usually changes the length of a vector, so that is not part of a signature."""
-    if isinstance(kind, types.Array) and len(kind.shape) == 1 and kind.shape[0] not in (0, 1):
-        return types.Array(kind.dtype, (None,), kind.order, kind.steps, kind.writeable)
-    return kind

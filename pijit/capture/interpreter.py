@@ -20,7 +20,16 @@ from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.values import NONE, UNBOUND, Constant, Value
 from pijit.ops import control, objects
-from pijit.special_funcs import attributes, containers, iterators, patterns, python, scopes, syntax
+from pijit.special_funcs import (
+    attributes,
+    containers,
+    iterators,
+    patterns,
+    python,
+    scopes,
+    syntax,
+    wide,
+)
 
 _UNARY = {"neg": operator.neg, "pos": operator.pos, "invert": operator.invert}
 
@@ -40,6 +49,12 @@ class Interpreter(Caller):
             if self.frame.is_definition or self.state.checkpoint is None:
                 raise
             self.hand_over(str(error))
+
+    def type_of(self, value: Abstract) -> types.Type:
+        return types.WIDE if wide.is_unsigned_constant(value) else super().type_of(value)
+
+    def pack(self, value: Abstract) -> Value:
+        return wide.packed(self, value) if wide.is_unsigned_constant(value) else super().pack(value)
 
     def settle_stack(self, instr: Instr) -> None:
         self.unsettled = False

@@ -13,6 +13,7 @@ from pijit.abstract.state import PUSH, Frame, State
 from pijit.abstract.values import Abstract, DeadEnd, Decline, Unsupported
 from pijit.capture.calls import program_of
 from pijit.capture.interpreter import Interpreter
+from pijit.capture.outlining import Callees
 from pijit.guards.feedback import Feedback
 from pijit.guards.hints import Hint, borrowing_examples
 from pijit.ir import types
@@ -69,7 +70,7 @@ def _round(start: Start, hints: list[Hint], session: Session) -> Function:
     main.body.params = params = [Value(types.OBJECT) for _ in hints]
     frame = Frame(start.code, start.globals, program, start.path, None, PUSH, {}, index=start.index)
     b = Interpreter(session, main.body, State([frame]))
-    b.functions = {}
+    b.callees = Callees()
 
     def fill(read: Callable[[int], Abstract], deep: bool) -> None:
         values = (read(position) for position in range(len(params)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from types import FunctionType
 from typing import Any
 
 from pijit.abstract.builder import Builder
@@ -125,33 +126,43 @@ def add_up(iterable: Any, /, start: Any = 0) -> Any:
 
 
 def _compensated_sum(iterable: Any, total: Any) -> Any:
+    lost, is_exact = 0j, _is_summed_exactly(total)
+    for item in iterable:
+        total, lost, is_exact = _add_term(total, item, lost, is_exact)
+    return _with_lost(total, lost)
+
+
+def _add_term(total: Any, item: Any, lost: complex, is_exact: bool) -> tuple[Any, complex, bool]:
     """CPython has a loop for ints, then one for floats and one for complex numbers. Once the total
     has been of any other type, it only adds."""
-    lost = lost_imaginary = 0.0
-    is_exact = _is_summed_exactly(total)
-    for item in iterable:
-        is_int = type(item) is int or type(item) is bool
-        if type(total) is float and is_exact:
-            if type(item) is float or (_COMPENSATES_INTS and is_int):
-                total, lost = _two_sum(total, float(item), lost)
-                continue
-            if not is_int:
-                total, lost = _corrected(total, lost), 0.0
-        elif _COMPENSATES_COMPLEX and type(total) is complex and is_exact:
-            if is_int or isinstance(item, float) or type(item) is complex:
-                real, lost = _two_sum(total.real, float(item.real), lost)
-                imaginary = total.imag
-                if type(item) is complex:
-                    imaginary, lost_imaginary = _two_sum(imaginary, item.imag, lost_imaginary)
-                total = complex(real, imaginary)
-                continue
-            total = complex(_corrected(total.real, lost), _corrected(total.imag, lost_imaginary))
-            lost = lost_imaginary = 0.0
-        total = total + item
-        is_exact = is_exact and _is_summed_exactly(total)
-    if _COMPENSATES_COMPLEX and type(total) is complex:
-        return complex(_corrected(total.real, lost), _corrected(total.imag, lost_imaginary))
-    return _corrected(total, lost) if type(total) is float else total
+    is_int = type(item) is int or type(item) is bool
+    if type(total) is float and is_exact:
+        if type(item) is float or (_COMPENSATES_INTS and is_int):
+            total, error = _two_sum(total, float(item), lost.real)
+            return total, complex(error, 0.0), True
+        if not is_int:
+            total, lost = _with_lost(total, lost), 0j
+    elif _COMPENSATES_COMPLEX and type(total) is complex and is_exact:
+        if is_int or isinstance(item, float) or type(item) is complex:
+            real, error = _two_sum(total.real, float(item.real), lost.real)
+            imaginary, other_error = total.imag, lost.imag
+            if type(item) is complex:
+                imaginary, other_error = _two_sum(imaginary, item.imag, other_error)
+            return complex(real, imaginary), complex(error, other_error), True
+        total, lost = _with_lost(total, lost), 0j
+    total = total + item
+    return total, lost, is_exact and _is_summed_exactly(total)
+
+
+def _with_lost(total: Any, lost: complex) -> Any:
+    if type(total) is complex:
+        return complex(_corrected(total.real, lost.real), _corrected(total.imag, lost.imag))
+    return _corrected(total, lost.real) if type(total) is float else total
+
+
+# An entry is called once for each type that a union may hold, so these see plain types.
+for _step in _add_term, _with_lost:
+    definition(_step)(FunctionType(_step.__code__, globals()))
 
 
 def _is_summed_exactly(total: Any) -> bool:

@@ -163,6 +163,17 @@ def cut_to(b: Builder, value: Abstract, limits: Limits, name: str = FITS) -> Val
     return word
 
 
+def is_unsigned_constant(value: Abstract) -> bool:
+    """Whether it is a constant that only a wide int can carry through a join."""
+    return isinstance(value, Constant) and type(value.value) is int and value.value >> 63 == 1
+
+
+def packed(b: Builder, constant: Abstract) -> Value:
+    terms = _Terms(b)
+    result: Value = terms.emit(terms.add(constant), WIDE)
+    return result
+
+
 def stored(b: Builder, value: Abstract) -> Abstract:
     """A value that is about to meet others. A formula is expected to fit a wide int by now."""
     if not _is_formula(value) or b.failed("fits a word") or b.state.checkpoint is None:
