@@ -8,7 +8,6 @@ from typing import Any
 
 from pijit import config
 from pijit.capture import Start, capture
-from pijit.ge import toolchain
 from pijit.ge.fusion import fuse
 from pijit.ge.passes import widen_loops
 from pijit.guards.feedback import Feedback
@@ -17,7 +16,6 @@ from pijit.ir.printer import show
 from pijit.ir.verify import verify
 from pijit.lower.variants import Hooks, lower
 from pijit.lower.writer import Shared
-from pijit.ops import arrays, control, objects
 from pijit.rewrite import rewrite
 from pijit.rewrite.dead_code import remove_dead_code
 from pijit.rewrite.ownership import insert_releases
@@ -62,14 +60,3 @@ def build_graph(
 def build_module(graph: Graph, hooks: Hooks) -> Shared:
     insert_releases(graph)
     return lower(graph, hooks)
-
-
-def effort(graph: Graph) -> int:
-    """LLVM's full pipeline doubles the time to compile, and repays that only in scalar loops."""
-    if len(graph.functions) > 1:
-        return toolchain.FULL
-    for loop in (node for node in graph.walk() if node.op is control.LOOP):
-        slow = (control.LOOP, arrays.KERNEL, objects.PY_EXECUTE, objects.PURE_CALL)
-        if not any(node.op in slow for node in loop.body.walk()):
-            return toolchain.FULL
-    return toolchain.QUICK

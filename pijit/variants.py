@@ -13,7 +13,7 @@ from pijit.ge import toolchain
 from pijit.guards.feedback import Site
 from pijit.ir import types
 from pijit.ir.graph import Graph, Node, Place, Snapshot
-from pijit.lower import layout
+from pijit.lower import effort, layout
 from pijit.lower.variants import ENTRY, Gate, Hooks, Progress
 from pijit.ops import arrays, control, objects
 
@@ -68,7 +68,7 @@ class Variant:
         self.exit_count, self.has_learnt = 0, False
         hooks = Hooks(self.on_exit, self.observe, self.progress, gate)
         lowered = compiler.build_module(graph, hooks)
-        self.library = toolchain.link(lowered.module, [ENTRY], compiler.effort(graph))
+        self.library = toolchain.link(lowered.module, [ENTRY], effort.level(graph))
         self.address = self.library[ENTRY]
         kinds: dict[Snapshot, list[types.Type]] = {}
         self.exits = [Exit.of(node, kinds) for node in lowered.exits]

@@ -19,7 +19,7 @@ from pijit.guards.hints import Hint, borrowing_examples
 from pijit.ir import types
 from pijit.ir.graph import Function, Graph
 from pijit.ir.values import UNBOUND, Constant, Value
-from pijit.ops import control
+from pijit.ops import control, objects
 from pijit.special_funcs import iterators
 
 MAX_ROUNDS = 16
@@ -57,9 +57,21 @@ def capture(start: Start, args: Sequence[Any], feedback: Feedback, quiet: bool =
             main = _round(start, hints, session)
         except Decline as error:
             raise Unsupported(str(error)) from None
-        if not session.dirty:
-            return Graph(_reachable(main))
+        graph = Graph(_reachable(main))
+        if not session.dirty and not _starts_distrusting(graph, session):
+            return graph
     raise Unsupported("its types do not settle")
+
+
+def _starts_distrusting(graph: Graph, session: Session) -> bool:
+    """Where Python makes objects of unknown types, it may also fill what looks empty. Finding that
+    out by exiting would cost a compile for each such place."""
+    if "distrusts empty" in session.memory or all(
+        n.op is not objects.OBSERVE for n in graph.walk()
+    ):
+        return False
+    session.memory["distrusts empty"] = True
+    return any(n.op is control.EXIT and n.attrs["site"].name == "is filled" for n in graph.walk())
 
 
 def _round(start: Start, hints: list[Hint], session: Session) -> Function:

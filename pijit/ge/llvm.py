@@ -150,6 +150,9 @@ class Code:
     def text(self) -> str:
         return "\n".join([*self.head, *self.lines, "}"])
 
+    def skip_optimising(self) -> None:
+        self.head[0] = self.head[0].removesuffix("{") + "noinline optnone {"
+
     def fresh(self, stem: str = "b") -> str:
         self._count += 1
         return f"{stem}{self._count}"

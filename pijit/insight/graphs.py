@@ -25,6 +25,7 @@ from pijit.insight.calls import Call
 from pijit.ir.graph import Graph, Place
 from pijit.ir.levels import Level
 from pijit.ir.printer import show
+from pijit.lower import effort
 from pijit.lower.variants import Hooks, Progress
 
 CAPTURED, GE = "capture", "ge"
@@ -44,7 +45,7 @@ class Graphs:
             place = Place(start.code, start.globals, 0, start.code.co_firstlineno)
             raise CompileError([place], str(error), Level.STRICT, Level.LAX) from None
         self._keep(GE, graph)
-        self._effort = compiler.effort(graph)
+        self._effort = effort.level(graph)
         hooks = Hooks(print, print, Progress())  # The code is never linked, so never calls them.
         self._module = compiler.build_module(graph, hooks).module
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pijit.ge.llvm import Reg
 from pijit.ir.graph import Function, Graph, Node
-from pijit.lower import control, layout
+from pijit.lower import control, effort, layout
 from pijit.lower.writer import Shared, Writer, adapter
 from pijit.ops import objects
 from pijit.ops.control import LOOP
@@ -69,6 +69,8 @@ def lower(graph: Graph, hooks: Hooks) -> Shared:
             )
         )
     _write_main(unit, main, hooks, any(node.op is objects.OBSERVE for node in graph.walk()))
+    if effort.is_long_glue(graph, len(unit.module.functions[ENTRY].lines)):
+        unit.module.functions[ENTRY].skip_optimising()
     for writer in writers:
         _begin(writer, hooks)
         _write_callee(writer)

@@ -19,7 +19,7 @@ from pijit.ir.graph import Function, Node, Op, Region, Snapshot
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.types import INT, WIDE, Object, Scalar, Tuple, Type, Union, Unit, fits, members
 from pijit.ir.values import Constant, Value
-from pijit.lower import layout
+from pijit.lower import effort, layout
 from pijit.lower.layout import DATA, EXTENTS, REFERENCE
 from pijit.rewrite.ownership import owns
 from pijit.runtime import calls, objects
@@ -62,6 +62,7 @@ class Writer:
         self.slots, self.words = Reg(code, "ptr", "%slots"), Reg(code, "ptr", "%words")
         self.arrivals: dict[Any, tuple[str, list[tuple[Parts, str]]]] = {}
         self.loop_depth = 0
+        self.hot, self.is_hot = effort.hot_nodes(function), True
         self.shared: dict[str, Any] = {}  # what adapters make once for the function
 
     # Values
@@ -182,6 +183,12 @@ class Writer:
         return self.hold(Object(), [reference])
 
     def release(self, value: Value) -> None:
+        if not self.is_hot:  # One call is a tenth of the code.
+            first = self.code.offset(self.slots, 8 * self.slot_of[value])
+            self.code.routine(
+                objects.release, first, len(self.references(value.type, self.env[value]))
+            )
+            return
         for position, _ in enumerate(self.references(value.type, self.env[value])):
             self.code.store(
                 self.code.const("ptr", 0), self.slots, 8 * (self.slot_of[value] + position)
@@ -285,6 +292,7 @@ class Writer:
 
     def region(self, region: Region) -> None:
         for node in region.nodes:
+            self.is_hot = node in self.hot
             made = ADAPTERS[node.op](self, node)
             if made is not None:
                 self.define(node.result, scalars.registers(made))

@@ -77,7 +77,7 @@ def read_item(b: Builder, value: Value, hint: Hint, *keys: Any) -> Abstract:
             return b.refine(value, hint.part(key))
     is_empty = bool(hint.examples) or hint.parts.keys() <= {ITEM, KEY, *keys}
     if is_empty and hint.type is not None and not b.failed("is filled"):
-        if not b.site("type").seen.type:
+        if not b.site("type").seen.type and "distrusts empty" not in b.session.memory:
             # Nothing has been stored yet. Another round will come here knowing what is.
             b.exit("is filled")
     return b.refine(value, None)
