@@ -154,7 +154,11 @@ def _is_batch(low: Sym, high: Sym, extent: Sym) -> bool:
     if length == 1 or extent.at_least(high) or any(atom.span for atom in length.atoms()):
         return False
     counter = low.plain()
-    return counter.span is not None and counter.span[1].at_least(extent - 1)
+    if counter.span is None:
+        return False
+    # The loop may run along another array of the same length.
+    ends = [extent, *(Sym.of(atom) for atom in counter.span[1].atoms() if atom.parent)]
+    return any(counter.span[1].at_least(end - 1) for end in ends)
 
 
 def _positions(b: Builder, source: ArrayValue, chosen: _Selection) -> dict[int, ArrayValue]:
