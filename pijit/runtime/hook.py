@@ -46,7 +46,7 @@ _KIND_BITS, _PARAMETER_BITS = 3, 13
 _KIND_MASK, MAX_PARAMETERS = (1 << _KIND_BITS) - 1, (1 << _PARAMETER_BITS) - 1
 _ONE_CALL = 1 << (_KIND_BITS + _PARAMETER_BITS)
 
-_LIBRARY_FUEL = 50_000
+_LIBRARY_FUEL = 20_000
 _USER_FUEL = 200_000  # More, since a loop that is called once is missed if the hook is away.
 _MAX_DEPTH = 64  # hooked frames inside one another
 _ROOM_FOR_POLICY = 100  # Python frames
