@@ -45,7 +45,8 @@ def native_names() -> dict[str, list[str]]:
     found: dict[str, list[str]] = collections.defaultdict(list)
     for module in modules:
         for name, value in _public(module):
-            if id(value) in known:
+            home = getattr(value, "__module__", None) or ""
+            if id(value) in known and home.lstrip("_") == module.__name__:  # not just imported
                 found[module.__name__].append(name)
     for module in modules:
         for name, cls in _public(module):

@@ -66,7 +66,9 @@ PyErr_Restore = external("void PyErr_Restore(ptr, ptr, ptr)")
 PyErr_SetNone = external("void PyErr_SetNone(ptr)")
 PyObject_CallFunction = external("ptr PyObject_CallFunction(ptr, ptr, ...)")
 PyObject_CallNoArgs = external("ptr PyObject_CallNoArgs(ptr)")
+PyThreadState_EnterTracing = external("void PyThreadState_EnterTracing(ptr)")
 PyThreadState_Get = external("ptr PyThreadState_Get()")
+PyThreadState_LeaveTracing = external("void PyThreadState_LeaveTracing(ptr)")
 evaluate_default = external("ptr _PyEval_EvalFrameDefault(ptr, ptr, int)")
 get_evaluator = external("ptr _PyInterpreterState_GetEvalFrameFunc(ptr)")
 set_evaluator = external("void _PyInterpreterState_SetEvalFrameFunc(ptr, ptr)")
@@ -208,7 +210,9 @@ def _run(thread: int, frame: int) -> int:
 @routine
 def _ask(thread: int, policy: int, first: int, second: int) -> int:
     outer = _refuel(thread, 0)
+    PyThreadState_EnterTracing(thread)  # Debuggers and profilers are not to see the policy.
     answer = PyObject_CallFunction(policy, b"OO", first, second)
+    PyThreadState_LeaveTracing(thread)
     _refuel(thread, outer)
     return answer
 
