@@ -88,7 +88,7 @@ class Tile:
         return self.code.offset(address, fixed * size)
 
     def _is_adjacent(self, run: Run) -> bool:
-        return self.strides[run.axis] == 1 and self.dtype.kind in "iuf"
+        return self.strides[run.axis] == 1 and self.dtype.kind != "c"
 
     def __getitem__(self, position: tuple[int, ...]) -> Number:
         return self.load(Run(position))
@@ -107,13 +107,14 @@ class Tile:
         if self.strides[run.axis] == 0:
             return splat(code, self[run.position], run.width)
         if self._is_adjacent(run):
-            kind = vector(scalars.element(self.dtype), run.width)
-            return code.load(kind, self.address(run.position))
+            kind = vector(scalars.stored_element(self.dtype), run.width)
+            lanes = code.load(kind, self.address(run.position))
+            return code.compare("ne", lanes, 0) if self.dtype.kind == "b" else lanes
         return pack(code, [self[position] for position in run.elements()])
 
     def store(self, number: Number, run: Run) -> None:
         if run.width > 1 and self._is_adjacent(run):
-            self.code.store(number, self.address(run.position))
+            scalars.store(self.code, self.dtype, number, self.address(run.position))
             return
         for position, lane in zip(run.elements(), unpack(self.code, number), strict=True):
             scalars.store(self.code, self.dtype, lane, self.address(position))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from pijit.ge import scalars, tiles
+from pijit.ge import scalars
 from pijit.ge.llvm import Reg
 from pijit.ge.tiles import Tile
 from pijit.ir.arrays import ArrayValue
@@ -24,7 +24,7 @@ def _is_on_stack(w: Writer, array: ArrayValue) -> Reg:
 @adapter(tiny.STACK)
 def stack(w: Writer, node: Node) -> Any:
     code, array = w.code, node.result
-    data = code.alloca("i8", array.size.number * array.dtype.itemsize)
+    data = code.alloca("i8", tiny.byte_count(array))
     parts = [code.object(None), data, code.const("i1", True)]
     # LLVM may assume anything of memory that was never written, so `np.empty` is zeroed too.
     if "zeroed" in node.attrs:
@@ -69,17 +69,27 @@ def to_heap(w: Writer, node: Node) -> Any:
 
 
 class _Contents(list[Reg]):
-    """Parts that are loaded wherever they are asked for, which is in the block of an exit."""
+    """Parts that are made wherever they are asked for, which is in the block of an exit.
 
-    def __init__(self, writer: Writer, array: ArrayValue) -> None:
-        self.writer, self.array = writer, array
+    The arrays are copied, since one whose address is given away could not stay in registers.
+    """
+
+    def __init__(self, writer: Writer, arrays: list[ArrayValue]) -> None:
+        self.writer, self.arrays = writer, arrays
 
     def __iter__(self) -> Iterator[Reg]:
-        tile = tile_of(self.writer, self.array)
-        for position in tiles.positions(tile.shape):
-            yield from scalars.registers(tile[position])
+        w, code, size = self.writer, self.writer.code, 0
+        for array in self.arrays:
+            target, length = code.offset(w.words, size), code.word(tiny.byte_count(array))
+            volatile = code.const("i1", False)
+            code.call("llvm.memcpy.p0.p0.i64", "void", target, w.data(array), length, volatile)
+            size += tiny.byte_count(array)
+        w.word_count = max(w.word_count, -(-size // 8))
+        made = w.or_fail(code.call("PyBytes_FromStringAndSize", "ptr", w.words, code.word(size)))
+        code.store(made, w.slots, 8 * w.new_slots(1))
+        yield made
 
 
 @adapter(tiny.CONTENTS)
 def contents(w: Writer, node: Node) -> None:
-    w.env[node.result] = _Contents(w, node.inputs[0])
+    w.env[node.result] = _Contents(w, node.attrs["arrays"])

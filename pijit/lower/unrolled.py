@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pijit.ge import scalars, tiles
 from pijit.ge.llvm import Reg
 from pijit.ge.scalars import Number
-from pijit.ge.statements import identity
+from pijit.ge.kernels import identity
 from pijit.ge.tiles import Run, Tile
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node, Op
@@ -93,7 +95,10 @@ def _reduce(w: Writer, node: Node, inputs: list[Any], result: Any) -> Number:
 
     if not isinstance(result, ArrayValue):
         return total(Run(()))
-    return _fill(tile_of(w, result), total)
+    target, runs = tile_of(w, result), None
+    if kept and source.strides[kept[-1]] == 1:
+        runs = tiles.runs(target.shape, len(kept) - 1, math.prod(source.shape) > tiles.SCALAR_SIZE)
+    return _fill(target, total, runs)
 
 
 def _scan(w: Writer, node: Node, inputs: list[Any], result: ArrayValue) -> None:
@@ -178,7 +183,23 @@ def update(w: Writer, node: Node) -> None:
     (_assign if node.attrs["op"] is ops.ASSIGN else _scatter)(w, node)
 
 
+def _is_explained(w: Writer, dtype: Dtype, result: Reg, operands: list[Reg]) -> Reg:
+    def test(rule: Rule, numbers: list[Reg]) -> Reg:
+        found: list[Reg] = [rule.scalar(w.emitter, dtype, number) for number in numbers]
+        return functools.reduce(operator.or_, found)
+
+    stays_infinite = test(elementwise.isinf, [result]) & test(elementwise.isinf, operands)
+    return test(elementwise.isfinite, [result]) | test(elementwise.isnan, operands) | stays_infinite
+
+
 @adapter(tiny.ALL_FINITE)
 def all_finite(w: Writer, node: Node) -> None:
-    tile = tile_of(w, node.inputs[0])
-    w.check(tiles.all_finite(w.code, [tile.load(run) for run in tile.runs()]), node)
+    tile, readers = tile_of(w, node.inputs[0]), [_reader(w, value) for value in node.inputs[1:]]
+    if not readers:
+        w.check(tiles.all_finite(w.code, [tile.load(run) for run in tile.runs()]), node)
+        return
+    warns = w.code.const("i1", False)
+    for run in tile.runs():
+        fine = _is_explained(w, tile.dtype, tile.load(run), [read(run) for read in readers])
+        warns |= w.code.any(~fine)
+    w.check(~warns, node)

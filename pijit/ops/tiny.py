@@ -10,7 +10,8 @@ from pijit.ir.values import Value
 
 MAX_ELEMENTS = 81
 
-# inputs: a tiny array of floats. It stands in for the warnings of the operation that made it.
+# inputs: a tiny array of floats. It stands in for the warnings of the operation that made it. If
+# that operation's operands follow, an element may be NaN where one of them is, and likewise infinite.
 ALL_FINITE = Op("all_finite", reads=MEMORY, exits=True, kept=True)
 # attrs: op, an array operation whose inputs, attributes, effects and result it has.
 UNROLLED = Op("unrolled", reads=MEMORY)
@@ -24,7 +25,8 @@ STACK = Op("stack", borrows=True)  # like `ALLOCATE`, in the same memory each ti
 # its partner. All are read before any is written. Results: where each array now is.
 MOVE = Op("move", reads=MEMORY, writes=MEMORY, kept=True, borrows=True)
 TO_HEAP = Op("to_heap", reads=MEMORY)  # its input, or a real copy if that is on the stack
-CONTENTS = Op("contents")  # a tuple of the elements that an array holds when an exit is taken
+# attrs: arrays. Result: `bytes` with what their memory holds, made only when an exit is taken.
+CONTENTS = Op("contents", borrows=True)
 
 
 def has_plain_dtype(value: Any) -> bool:
@@ -36,3 +38,7 @@ def is_tiny(value: Value) -> bool:
     """Whether it is a number, or an array with a few elements, known in advance."""
     extents = [extent.number or 0 for extent in getattr(value, "shape", ())]
     return 0 < math.prod(extents) <= MAX_ELEMENTS and has_plain_dtype(value)
+
+
+def byte_count(array: Any) -> int:
+    return int(array.size.number * array.dtype.itemsize)

@@ -35,7 +35,7 @@ def merge_finite_checks(graph: Graph) -> None:
         for node in region.nodes:
             if node.region is not None:
                 stretches.append(_Stretch(None))
-            elif node.op not in _CHECKS:
+            elif node.op not in _CHECKS or len(node.inputs) > 1:
                 stretches[-1].follow(node)
             else:
                 if node.snapshot is not stretches[-1].snapshot:

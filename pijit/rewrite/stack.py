@@ -169,18 +169,18 @@ class _Placer:
         ]:
             self.always.difference_update(fewer)
         self.memory: dict[Value, Value] = {}  # of each value that jumps carry
-        self.contents: dict[Value, Value] = {}
 
     def run(self) -> None:
-        nodes = self.function.body.walk()
-        for snapshot in dict.fromkeys(node.snapshot for node in nodes if node.snapshot):
-            self.describe(snapshot)
-        self.region(self.function.body)
+        body = self.function.body
+        snapshots = dict.fromkeys(node.snapshot for node in body.walk() if node.snapshot)
+        contents = [node for snapshot in snapshots for node in self.describe(snapshot)]
+        self.region(body)
+        body.nodes[:0] = contents
 
     # Nodes
 
     def region(self, region: Region) -> None:
-        nodes = self.expose(region.params)
+        nodes: list[Node] = []
         for node in region.nodes:
             if node.op in (control.BLOCK, control.LOOP):
                 nodes += self.receive(node)
@@ -192,11 +192,8 @@ class _Placer:
                 node.inputs = [self.to_heap(value, node, nodes) for value in node.inputs]
             if node.region is not None:
                 self.region(node.region)
-            nodes += [node, *self.expose(node.results)]
+            nodes.append(node)
         region.nodes = nodes
-
-    def expose(self, values: list[Value]) -> list[Node]:
-        return [Node(tiny.CONTENTS, [v], [self.contents[v]]) for v in values if v in self.contents]
 
     def receive(self, node: Node) -> list[Node]:
         """Memory for what jumps carry here. A value that is always in it needs no carrying."""
@@ -204,7 +201,7 @@ class _Placer:
         for phi in node.defined():
             if phi in self.maybe:
                 memory = self.memory[phi] = phi if phi in self.always else _like(phi)
-                nodes += [Node(tiny.STACK, [], [memory], node.place), *self.expose([memory])]
+                nodes.append(Node(tiny.STACK, [], [memory], node.place))
         node.results = [phi for phi in node.results if phi not in self.always]
         node.body.params = [phi for phi in node.body.params if phi not in self.always]
         return nodes
@@ -234,11 +231,12 @@ class _Placer:
 
     # Exits
 
-    def describe(self, snapshot: Snapshot) -> None:
+    def describe(self, snapshot: Snapshot) -> list[Node]:
         """Replace the arrays on the stack, and their views, by recipes over their elements."""
         if not any(getattr(value, "root", None) in self.maybe for value in snapshot.values):
-            return
+            return []
         values: dict[Value, int] = {}
+        contents = Node(tiny.CONTENTS, [], [Value(types.Object(bytes))], arrays=[])
 
         def position(value: Value) -> int:
             return values.setdefault(value, len(values))
@@ -255,17 +253,16 @@ class _Placer:
                 sizes = map(number, (value.offset, *value.shape, *value.strides))
                 build = functools.partial(_view, value.type, root.type.order)
                 return Made(build, items=[recipe(root), *sizes])
-            if root not in self.contents:
-                element = types.Scalar(root.dtype)
-                self.contents[root] = Value(types.Tuple((element,) * (root.size.number or 0)))
             real = Fixed(None) if root in self.always else position(root)
-            return Made(
-                functools.partial(_array, root.type), items=[real, position(self.contents[root])]
-            )
+            start = sum(map(tiny.byte_count, contents.attrs["arrays"]))
+            contents.attrs["arrays"].append(root)
+            build = functools.partial(_array, root.type, start)
+            return Made(build, items=[real, position(contents.result)])
 
         renumbered = _Renumbered([recipe(value) for value in snapshot.values])
         snapshot.frames = [renumbered.frame(frame) for frame in snapshot.frames]
         snapshot.values = list(values)
+        return [contents]
 
 
 class _Renumbered:
@@ -298,13 +295,13 @@ def _like(array: Any) -> ArrayValue:
     return arrays.dense(array.dtype, array.shape, array.type.order)
 
 
-def _array(kind: Any, real: Any, elements: tuple[Any, ...]) -> Any:
+def _array(kind: Any, start: int, real: Any, contents: bytes) -> Any:
     if real is not None:
         return real
     steps = arrays.dense_strides(kind.shape, kind.order)
     strides = [(step.number or 0) * kind.dtype.itemsize for step in steps]
     made = np.ndarray(kind.shape, kind.dtype, strides=strides)
-    made.flat = elements
+    made[...] = np.ndarray(kind.shape, kind.dtype, contents, start, strides)
     return made
 
 

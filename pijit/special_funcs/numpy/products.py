@@ -29,6 +29,7 @@ from pijit.special_funcs.numpy import creation, operands, views
 from pijit.special_funcs.table import entry
 
 MAX_EXPONENT = 1 << 12  # of a matrix power, which is written out
+_ZERO, _ONE, _TWO = map(Constant, range(3))
 
 
 @functools.cache
@@ -262,7 +263,7 @@ def vecdot(b: Builder, first: Abstract, second: Abstract, /) -> Any:
 
 
 @entry(np.tensordot)
-def tensordot(builder: Builder, /, a: Abstract, b: Abstract, axes: Abstract = Constant(2)) -> Any:  # noqa: B008
+def tensordot(builder: Builder, /, a: Abstract, b: Abstract, axes: Abstract = _TWO) -> Any:
     x, y = common(builder, a, b)
     given = builder.constant(axes, "the axes")
     if type(given) is int:
@@ -362,3 +363,10 @@ def multi_dot(b: Builder, matrices: Abstract, /) -> Any:
         if not isinstance(item, ArrayValue) or item.ndim not in ranks or not tiny.is_tiny(item):
             return NotImplemented
     return functools.reduce(functools.partial(dot, b), parts.items)
+
+
+@views.on_array(np.trace, np.ndarray.trace)
+def trace(
+    b: Builder, a: ArrayValue, offset: Abstract = _ZERO, axis1: Abstract = _ZERO, axis2: Abstract = _ONE
+) -> Any:
+    return b.call(np.sum, b.call(np.diagonal, a, offset, axis1, axis2), -1)

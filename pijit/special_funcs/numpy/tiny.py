@@ -9,35 +9,13 @@ operand is; and an operation that really does warn goes back to the flags.
 
 from __future__ import annotations
 
-import functools
-import operator
-from typing import Any
-
-import numpy as np
-
 from pijit.abstract.builder import Builder
-from pijit.ir import arrays
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
-from pijit.ir.types import BOOL
 from pijit.ops import arrays as ops
 from pijit.ops import control, elementwise, linalg, tiny
-from pijit.ops.elementwise import Dtype, Rule
 
 _SILENT = "does not warn"
-
-
-def _explained(e: Any, t: Dtype, result: Any, *operands: Any) -> Any:
-    def any_operand(test: Rule) -> Any:
-        return functools.reduce(operator.or_, (test.scalar(e, t, each) for each in operands))
-
-    stays_infinite = any_operand(elementwise.isinf) & elementwise.isinf.scalar(e, t, result)
-    return (
-        elementwise.isfinite.scalar(e, t, result) | any_operand(elementwise.isnan) | stays_infinite
-    )
-
-
-IS_EXPLAINED = Rule("is_explained", "f", _explained)
 
 
 def watch_values(b: Builder, node: Node, flags: int) -> bool:
@@ -65,11 +43,5 @@ def watch_values(b: Builder, node: Node, flags: int) -> bool:
     same_dtype = all(each.type.dtype == result.type.dtype for each in node.inputs)
     if node.op is not ops.MAP or result.dtype.kind != "f" or not same_dtype or b.failed(_SILENT):
         return False
-    fine = arrays.dense(np.dtype(bool), result.shape, result.type.order)
-    b.node(ops.MAP, [result, *node.inputs], fine, rule=IS_EXPLAINED)
-    axes = tuple(range(result.ndim))
-    everywhere = b.emit(
-        ops.REDUCE, [fine], BOOL, rule=elementwise.bitwise_and, axes=axes, masked=False
-    )
-    b.check(everywhere, _SILENT)
+    b.emit(tiny.ALL_FINITE, [result, *node.inputs], site=b.site(_SILENT))
     return True
