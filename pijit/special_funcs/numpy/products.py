@@ -367,6 +367,10 @@ def multi_dot(b: Builder, matrices: Abstract, /) -> Any:
 
 @views.on_array(np.trace, np.ndarray.trace)
 def trace(
-    b: Builder, a: ArrayValue, offset: Abstract = _ZERO, axis1: Abstract = _ZERO, axis2: Abstract = _ONE
+    b: Builder,
+    a: ArrayValue,
+    offset: Abstract = _ZERO,
+    axis1: Abstract = _ZERO,
+    axis2: Abstract = _ONE,
 ) -> Any:
     return b.call(np.sum, b.call(np.diagonal, a, offset, axis1, axis2), -1)
