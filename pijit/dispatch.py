@@ -57,9 +57,11 @@ config.listeners.append(_reconsider)
 
 
 class Dispatcher:
+    is_required = False  # whether the function means nothing unless it is compiled
+
     def __init__(self, function: FunctionType, level: Level | None, reduce: Any) -> None:
         self.function, self.fixed_level = function, level
-        self.entry: Entry = make_entry(function, self.on_miss, reduce)
+        self.entry: Entry = make_entry(function, self.on_miss, reduce, self.is_required)
         self.history = History(self)
         self.reset()
 

@@ -28,6 +28,7 @@ from pijit.dispatch import Dispatcher
 from pijit.fallback.levels import CompileError
 from pijit.guards.hints import type_of
 from pijit.history import spell
+from pijit.insight.lines import is_ours
 from pijit.ir.graph import Graph
 from pijit.ir.levels import Level
 from pijit.runtime.entry import Entry
@@ -60,7 +61,7 @@ class Call:
         if isinstance(target, type) or not callable(target):
             raise TypeError(f"expected a function and then its arguments, not {target!r}")
         method = inspect.getattr_static(type(target), "__call__")
-        if isinstance(method, FunctionType | Entry):
+        if isinstance(method, FunctionType | Entry) and not is_ours(method.__globals__):
             return Call.of(method, (target, *args), kwargs)
         return Call(api.forwarder(target), (None, *args), kwargs)
 
@@ -87,6 +88,8 @@ class Call:
 
     def signature(self) -> str:
         bound = self.bound(self.args, self.kwargs)
+        if is_ours(self.function.__globals__):  # It only forwards the call.
+            return f"{self.name}({', '.join(map(_describe, self.args[1:]))})"
         return f"{self.name}({', '.join(f'{k}: {_describe(v)}' for k, v in bound.items())})"
 
     def copies(self) -> tuple[tuple[Any, ...], dict[str, Any]]:

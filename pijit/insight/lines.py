@@ -16,13 +16,19 @@ from pijit.fallback import levels
 from pijit.fallback.stubs import user_places
 from pijit.ir.graph import Graph, Node, Place
 from pijit.ir.levels import Level
-from pijit.ops import arrays, objects
+from pijit.ops import arrays, linalg, objects, random, rows
 
 INLINED, NATIVE, FUSED = "inlined", "native", "fused"
 NATIVE_CALL, THREADED, PYTHON = "native call", "threaded", "Python"
 # A line that is several of these is called by the last.
 KINDS = ("", INLINED, NATIVE, FUSED, NATIVE_CALL, THREADED, PYTHON)
 
+# These hand whole arrays to NumPy, BLAS, LAPACK or a routine of pijit's.
+_CALLS = (
+    *(objects.PY_EXECUTE, objects.PURE_CALL, arrays.NONZERO, random.FILL),
+    *(linalg.MATMUL, linalg.LINALG, rows.SORT, rows.SELECT, rows.TRANSFORM),
+    *(rows.SEARCH_EACH, rows.CORRELATE, rows.SPARSE_PRODUCT),
+)
 _NO_SOURCE = "(no source)"
 
 Key = tuple[str, int]  # a file and a line in it
@@ -72,7 +78,11 @@ class Notes:
 
     def read(self, graph: Graph) -> None:
         earlier, self.lines = self.lines, {}
-        for node in graph.walk():
+        for place in (place for node in graph.walk() for place in sources_of(node)):
+            for each in user_places(place):
+                self.add_code(each.code, each.globals)  # in the order of the program
+        # The reason that matters most comes first.
+        for node in sorted(graph.walk(), key=levels.level_of, reverse=True):
             for source in sources_of(node):
                 *callers, place = user_places(source)
                 for caller in callers:
@@ -83,12 +93,12 @@ class Notes:
         self.lines = earlier | self.lines
 
     def _at(self, place: Place) -> Line:
-        self.add_code(place.code, place.globals)
         return self.line((place.code.co_filename, place.line))
 
     def listings(self) -> list[Listing]:
         """Each function once. One that is written inside another is shown as part of that."""
         codes = [(code, scope, _span(code)) for code, scope in self.codes.values()]
+        codes = [each for each in codes if not is_ours(each[1])] or codes
         found: dict[tuple[str, range], Listing] = {}
         for code, scope, span in codes:
             file = code.co_filename
@@ -115,6 +125,10 @@ class Notes:
             line.text = text.removeprefix(indent) or _NO_SOURCE
             if text or line.kind:
                 yield line
+
+
+def is_ours(scope: dict[str, Any]) -> bool:
+    return str(scope.get("__name__")).startswith("pijit.")
 
 
 def _executed(code: CodeType) -> set[int]:
@@ -144,10 +158,4 @@ def kind_of(node: Node) -> str:
         return PYTHON
     if "kernel" in node.attrs or node.op.is_array:
         return FUSED
-    if node.op in (objects.PY_EXECUTE, objects.PURE_CALL, arrays.NONZERO):
-        return NATIVE_CALL
-    return NATIVE_CALL if node.op.name in _LIBRARY_OPS else NATIVE
-
-
-# Operations that run NumPy's own compiled loops, BLAS or LAPACK.
-_LIBRARY_OPS = frozenset({"matmul", "linalg"})
+    return NATIVE_CALL if node.op in _CALLS else NATIVE

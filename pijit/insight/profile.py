@@ -21,11 +21,12 @@ from pijit.ge.systems import WORD, atomic_load, external, load, routine, store
 from pijit.insight.lines import Key, key_of
 from pijit.ir.graph import Graph, Node, Op, Region
 from pijit.lower.writer import Writer, adapter
-from pijit.ops import control
+from pijit.ops import control, loops
 
 MARK = Op("mark", kept=True)  # attrs: number, and the memory of the profile
 MAX_MARKS = 1 << 14
 PAUSE_MICROSECONDS = 50
+PASSES = 100  # that an inner loop is taken to make
 # The words of a profile: the present mark, a request to stop, and two counts for each mark.
 _PRESENT, _STOP, _COUNTS = 0, 8, 16
 _BUSY = threads._BUSY
@@ -68,7 +69,7 @@ class Profile:
                 nodes.append(Node(MARK, place=node.place, number=number, memory=self.memory))
                 present = number
             nodes.append(node)
-            if node.region is not None and not is_threaded_loop(node):
+            if node.region is not None and not is_opaque(node):
                 self._mark_region(node.region, is_main)
             if node.region is not None or node.op is control.CALL:
                 present = None
@@ -112,19 +113,23 @@ class Profile:
         return counts, threaded
 
 
-def is_threaded_loop(node: Node) -> bool:
-    """Marks inside would have the threads fight over one word."""
-    return node.op not in (control.BLOCK, control.LOOP, control.IF) or "parallel" in node.attrs
+def is_opaque(node: Node) -> bool:
+    """Whether it is a loop that makes many passes at once. Marks inside it would be skipped by
+    vectors, or fought over by threads."""
+    at_once = (loops.PARALLEL_PASSES, loops.VECTOR_PASSES)
+    return node.region is not None and any(inner.op in at_once for inner in node.region.nodes)
 
 
 def _weights(node: Node) -> dict[Key, float]:
-    """A fused kernel has one time, so its lines share that by the estimated cost of their work."""
-    if "kernel" in node.attrs:
-        parts = node.attrs["kernel"].sources
-    else:
-        parts = list(node.body.walk()) if node.region and is_threaded_loop(node) else [node]
+    """A kernel or an opaque loop has one time, which its lines share by their estimated cost."""
     costs: dict[Key, float] = collections.defaultdict(float)
-    for part in parts:
-        if part.place is not None:
-            costs[key_of(part.place)] += 1 + getattr(part.attrs.get("rule"), "cost", 0)
+
+    def add(parts: list[Node], passes: float) -> None:
+        for part in parts:
+            if part.place is not None and not part.attrs.get("guard") and not part.op.borrows:
+                costs[key_of(part.place)] += passes * (1 + getattr(part.attrs.get("rule"), "cost", 0))
+            if part.region is not None and is_opaque(node):
+                add(part.region.nodes, passes * (PASSES if part.op is control.LOOP else 1))
+
+    add(node.attrs["kernel"].sources if "kernel" in node.attrs else [node], 1)
     return {key: cost / sum(costs.values()) for key, cost in costs.items()}

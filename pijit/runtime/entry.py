@@ -81,6 +81,7 @@ class _Fields:
         "_variants",
         "_on_miss",
         "_reduce",
+        "_is_required",
         "__dict__",
         "__weakref__",
     )
@@ -136,6 +137,7 @@ def _offset(slot: str) -> int:
 _FUNCTION, _SIGNATURE, _VARIANTS, _ON_MISS = map(
     _offset, ("_function", "_signature", "_variants", "_on_miss")
 )
+_IS_REQUIRED = _offset("_is_required")
 _VECTORCALL = _Fields.__basicsize__
 
 # The words of a signature's packed counts. The first is -1 unless all parameters are positional.
@@ -194,17 +196,19 @@ def make_entry(
     function: types.FunctionType,
     on_miss: Callable[[tuple[Any, ...] | None], object],
     reduce: tuple[Callable[..., Any], tuple[Any, ...]],
+    is_required: bool = False,
 ) -> Entry:
     """Wrap a function, with no variants yet.
 
     `on_miss(bound)` returns True to have the variants tried again. `on_miss(None)` tells that the
-    function has other code now. `reduce` rebuilds an entry that cannot be pickled by name.
+    function has other code now. `reduce` rebuilds an entry that cannot be pickled by name. If
+    compiled code `is_required`, it runs even under a debugger.
     """
     if not isinstance(function, types.FunctionType):
         raise TypeError(f"expected a Python function, not {type(function).__name__}")
     entry = _allocate(Entry, 0)
     entry._function, entry._on_miss, entry._reduce = function, on_miss, reduce
-    entry._signature = _signature_of(function.__code__)
+    entry._signature, entry._is_required = _signature_of(function.__code__), is_required
     set_variants(entry, ())
     set_eager(entry, False)
     functools.update_wrapper(entry, function)
@@ -283,7 +287,7 @@ def _call_plain(entry: int, args: int, flagged_count: int, keywords: int) -> int
 def _call_compiled(entry: int, args: int, flagged_count: int, keywords: int) -> int:
     if _stack_is_full():
         return 0
-    if unlikely(must_run_eagerly()):
+    if unlikely(must_run_eagerly()) and load(entry + _IS_REQUIRED) != address(True):
         return PyObject_Vectorcall(load(entry + _FUNCTION), args, flagged_count, keywords)
     count = flagged_count & _ARGUMENT_COUNT
     while True:
@@ -379,7 +383,8 @@ def dispatch(entry: int, bound: int, count: int) -> int:
 
 @routine
 def _report_miss(entry: int, bound: int, count: int) -> int:
-    if _finds_debugger():  # Not every debugger shows in the thread's state.
+    # Not every debugger shows in the thread's state.
+    if load(entry + _IS_REQUIRED) != address(True) and _finds_debugger():
         return RUN_PLAIN
     arguments = tuple_of(bound, count)
     if not arguments:
