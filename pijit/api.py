@@ -50,6 +50,7 @@ def _decorate(function: Any, level: Level | None) -> Any:
     from pijit import hot  # noqa: F401
     from pijit.dispatch import Dispatcher
     from pijit.runtime.entry import Entry
+    from pijit.suspending import with_compiled_loops
 
     if isinstance(function, Entry | CallableObject):
         level = level_of(function) if level is None else level
@@ -57,7 +58,10 @@ def _decorate(function: Any, level: Level | None) -> Any:
     if isinstance(function, MethodType):
         return MethodType(_decorate(function.__func__, level), function.__self__)
     if isinstance(function, FunctionType):
-        return Dispatcher(function, level, (_decorate, (function, level))).entry
+        called = with_compiled_loops(function, functools.partial(_decorate, level=level))
+        entry = Dispatcher(called, level, (_decorate, (function, level))).entry
+        entry.__wrapped__ = function
+        return entry
     calls = (vars(base)["__call__"] for base in type(function).__mro__ if "__call__" in vars(base))
     if isinstance(call := next(calls), FunctionType | Entry):
         return CallableObject(function, _decorate(call, level))

@@ -23,7 +23,9 @@ def check_native(function, *calls, level="STRICT", python=False):
             break
     dispatcher = compiled._on_miss.__self__
     assert dispatcher.unsupported is None
-    text = show(build_graph(dispatcher.start(), args() if callable(args) else args, dispatcher.feedback))
+    text = show(
+        build_graph(dispatcher.start(), args() if callable(args) else args, dispatcher.feedback)
+    )
     assert not finisher.called, text
     assert python or ("py_execute" not in text and "pure_call" not in text), text
     return compiled

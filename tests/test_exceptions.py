@@ -47,6 +47,22 @@ def test_builtin_errors_become_branches():
     check_native(tolerant, (table, [1.0, 2.0, 3.0], np.ones((2, 3)), 60))
 
 
+def test_parsing_or_skipping():
+    def total(words):
+        found, complaint = 0.0, None
+        for word in words:
+            try:
+                found += int(word) + word.index("1")
+            except ValueError:
+                try:
+                    found += float(word)
+                except ValueError as error:
+                    complaint = error.args[0]
+        return found, complaint
+
+    check_native(total, (["12", " -4_1 ", "7", "2.5e1", "", "x", "٣1"] * 3,), python=True)
+
+
 def test_a_users_exception_crosses_inlined_frames():
     def account(n):
         balance = short = 0

@@ -129,7 +129,9 @@ class Evens:
 
 
 def test_iterables_of_the_user():
-    check_native(lambda n, given: (mix(Countdown(n)), sum(Evens(n)), mix(given)), (30, Countdown(9)))
+    check_native(
+        lambda n, given: (mix(Countdown(n)), sum(Evens(n)), mix(given)), (30, Countdown(9))
+    )
 
 
 def test_selecting_from_itertools():

@@ -71,7 +71,9 @@ class Caller(Outliner):
         if self.state.checkpoint is not None and exceptions.misuses_none(self, callee, args):
             self.exit()
         if found := self._may_evaluate(callee):
-            raise Unsupported(f"`{min(found)}` may inspect the frame of `{self.frame.code.co_name}`")
+            raise Unsupported(
+                f"`{min(found)}` may inspect the frame of `{self.frame.code.co_name}`"
+            )
         return python.call(self, callee, args, kwargs, reason)
 
     def _may_evaluate(self, callee: Abstract) -> frozenset[str]:

@@ -102,7 +102,9 @@ class Outliner(Generating):
             self.exit("recursion ends")
         if self.state.checkpoint is not None:
             self.node(control.ANCHOR, []).snapshot = self.snapshot()
-        node = self.node(control.CALL, list(given.values()), returned, function=self.callees.functions[key])
+        node = self.node(
+            control.CALL, list(given.values()), returned, function=self.callees.functions[key]
+        )
         node.snapshot = snapshots.take(self.state.frames, self.state.heap, wait=self.delivery)
         self.wrote(node)
         node.result.hint = hints[-1]

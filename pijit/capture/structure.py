@@ -79,6 +79,7 @@ def phase_of(state: State, roots: Iterable[Abstract] | None = None) -> Hashable:
 
 class Walker(Narrower):
     walks: tuple[Walk, ...] = ()  # one for each frame
+    heap_limit = 32  # virtual objects, above which the dead ones are dropped
     splits = 0  # union arguments that the call in hand has told apart
     nesting = 0  # calls in hand within the present instruction
 
@@ -181,6 +182,8 @@ class Walker(Narrower):
                 self.close(label)
                 if not self.alive:
                     continue
+            if len(self.walks) == 1 and len(self.state.heap) > self.heap_limit:
+                self._forget_garbage()
             with contextlib.suppress(DeadEnd):
                 if block.is_loop and not (entered and block is first):
                     later(block.exits)
@@ -195,6 +198,13 @@ class Walker(Narrower):
                     pending.append((following, None))
                 elif following is not None:
                     self.go_to(following)
+
+    def _forget_garbage(self) -> None:
+        """Every branch copies the heap. Between the blocks of the outermost frame, no entry is at
+        work, so only that frame refers to anything."""
+        reachable = self.state.reachable()
+        self.state.heap = {ref: held for ref, held in self.state.heap.items() if ref in reachable}
+        self.heap_limit = 2 * len(reachable) + Walker.heap_limit
 
     def _kept_apart(self, block: Block, label: Label) -> list[Label]:
         """A label for each group of paths that needs its own copy of the block."""

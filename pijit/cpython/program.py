@@ -69,6 +69,15 @@ class Program:
         """The number of stack slots before a resumable instruction."""
         return self._depths[self.resume_point(index)]
 
+    def real_depth(self, position: int) -> int:
+        """The same, before one of CPython's own instructions."""
+        return self._depths[position]
+
+    @cached_property
+    def comprehension_variables(self) -> frozenset[str]:
+        """Those of the comprehensions that CPython has inlined."""
+        return frozenset(instr.arg for instr in self.instrs if instr.op == "take_local")
+
     def resume_point(self, index: int) -> int:
         """The position in `reals` at which CPython starts to execute an instruction."""
         position = self.instrs[index].origin

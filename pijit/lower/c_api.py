@@ -68,8 +68,12 @@ def is_instance(w: Writer, node: Node) -> Any:
             descriptor = code.call("_PyType_Lookup", "ptr", cls, code.object("__class__"))
             w.check(code.compare("eq", descriptor, code.object(vars(object)["__class__"])), node)
             lookup = code.load("ptr", cls, layouts.TYPE_GETATTRO)
-            plain = [code.load("ptr", code.object(c), layouts.TYPE_GETATTRO) for c in (object, type)]
-            w.check(code.compare("eq", lookup, plain[0]) | code.compare("eq", lookup, plain[1]), node)
+            plain = [
+                code.load("ptr", code.object(c), layouts.TYPE_GETATTRO) for c in (object, type)
+            ]
+            w.check(
+                code.compare("eq", lookup, plain[0]) | code.compare("eq", lookup, plain[1]), node
+            )
     return found.get()
 
 
@@ -141,6 +145,22 @@ def _successors(w: Writer) -> dict[Node, Node]:
         w.shared["successors"] = dict(itertools.pairwise(w.function.body.walk()))
     found: dict[Node, Node] = w.shared["successors"]
     return found
+
+
+@adapter(c_api.PARSE)
+def parse(w: Writer, node: Node) -> Any:
+    code, text = w.code, w.one(node.inputs[0])
+    if node.attrs["cls"] is int:
+        number = code.call("PyLong_FromUnicodeObject", "ptr", text, code.const("i32", 10))
+    else:
+        number = code.call("PyFloat_FromString", "ptr", text)
+    result = code.variable(number)
+    with code.when(code.compare("eq", number, 0)):
+        is_wrong = code.call("PyErr_ExceptionMatches", "i32", code.object(ValueError))
+        w.or_fail(is_wrong - 1)
+        code.call("PyErr_Clear", "void")
+        result.set(w.new_reference(code.object(None))[0])
+    return result.get()
 
 
 @adapter(c_api.BYTE)

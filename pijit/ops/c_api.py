@@ -21,6 +21,7 @@ CHR = Op("chr")  # the str of one code point
 TEXT_EQUAL = Op("text_equal", repeatable=True)  # of two exact strs
 SUBSTRING = Op("substring")  # inputs: a str, and limits within it
 JOIN_TWO = Op("join_two")  # `+` on strs, in place if the first is not used again
+PARSE = Op("parse", repeatable=True)  # attrs: cls, int or float. Result: None if the str is no such
 BYTE = Op("byte")  # inputs: bytes and an index
 BYTES_CHANGE = ITEMS | MEMORY  # An array may show the memory of a bytearray.
 # These exit if the index is not in the bytearray.

@@ -25,7 +25,9 @@ from pijit.special_funcs.table import definition, entry
 
 _FUSED = elementwise.Rule("fused", "f", lambda e, t, x, y, z: e.intrinsic("fma", x, y, z))
 _ONES = elementwise.Rule("ones", "u", lambda e, t, x: e.intrinsic("ctpop", x))
-_WIDTH = elementwise.Rule("width", "u", lambda e, t, x: 64 - e.intrinsic("ctlz", x, e.const("i1", 0)))
+_WIDTH = elementwise.Rule(
+    "width", "u", lambda e, t, x: 64 - e.intrinsic("ctlz", x, e.const("i1", 0))
+)
 
 
 def _all(*kinds: Type) -> Callable[..., bool]:

@@ -220,7 +220,9 @@ def greatest(*items: Any, key: Any = None, default: Any = _NOTHING) -> Any:
     return _extreme(operator.gt, items[0] if len(items) == 1 else items, key, default, _NO_GREATEST)
 
 
-@definition(divmod, when=lambda b, x, y: all(numbers.is_number(v) or wide.is_int(v) for v in (x, y)))
+@definition(
+    divmod, when=lambda b, x, y: all(numbers.is_number(v) or wide.is_int(v) for v in (x, y))
+)
 def quotient_and_remainder(x: Any, y: Any, /) -> tuple[Any, Any]:
     if not y:
         raise ZeroDivisionError

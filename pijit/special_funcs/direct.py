@@ -1,6 +1,6 @@
 """Calls of Python's own C functions whose result has a known type, made without a stub.
 
-    direct.call(b, str.find, [text, needle], INT)
+direct.call(b, str.find, [text, needle], INT)
 """
 
 from __future__ import annotations

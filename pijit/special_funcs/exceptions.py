@@ -236,9 +236,7 @@ def foresee(b: Builder, function: Any, args: Sequence[Abstract]) -> None:
             return
 
 
-def _like(
-    b: Builder, cls: type[BaseException], function: Any, *args: Any
-) -> Callable[[], Abstract]:
+def like(b: Builder, cls: type[BaseException], function: Any, *args: Any) -> Callable[[], Abstract]:
     """Makes the error that the function raises on these arguments, which never change."""
     if any(isinstance(arg, Abstract) for arg in args):
         message: Abstract = Parts(_MESSAGE, Constant(function), args)
@@ -261,13 +259,13 @@ def _bad_index(b: Builder, function: Any, *args: Abstract) -> Forecast:
     cls = b.class_of(sequence)
     assert isinstance(index, Value)
     if isinstance(sequence, ArrayValue) and sequence.ndim and not stored:
-        error = _like(b, IndexError, function, sequence, index)
+        error = like(b, IndexError, function, sequence, index)
     elif cls is list:
-        error = _like(b, IndexError, function, [None], 1, *[None] * len(stored))
+        error = like(b, IndexError, function, [None], 1, *[None] * len(stored))
         if function is list.pop:
             b.check(b.call(operator.truth, sequence), "raise")  # Its message differs.
     elif cls in (tuple, str, bytes) and function is operator.getitem:
-        error = _like(b, IndexError, function, cls(), 0)
+        error = like(b, IndexError, function, cls(), 0)
     else:
         return None
     return _outside(b, index, b.call(len, sequence)), error
@@ -283,7 +281,7 @@ def _bad_indices(b: Builder, function: Any, *args: Abstract) -> Forecast:
     inside: Value = Constant(True)
     for index, extent in zip(indices.items, array.shape, strict=False):
         inside = b.both(inside, b.negate(_outside(b, index, extent)))
-    return b.negate(inside), _like(b, IndexError, function, array, indices)
+    return b.negate(inside), like(b, IndexError, function, array, indices)
 
 
 @forecasts(list.pop, collections.deque.pop, collections.deque.popleft, heapq.heappop)
@@ -291,7 +289,7 @@ def _nothing_to_pop(b: Builder, function: Any, *args: Abstract) -> Forecast:
     cls = getattr(function, "__objclass__", list)
     if len(args) != 1 or b.class_of(args[0]) is not cls:
         return None
-    return b.at_least(0, b.call(len, args[0])), _like(b, IndexError, function, cls())
+    return b.at_least(0, b.call(len, args[0])), like(b, IndexError, function, cls())
 
 
 @forecasts(operator.getitem, operator.delitem, dict.pop, set.remove)
@@ -313,7 +311,7 @@ def _zero_divisor(b: Builder, function: Any, *args: Abstract) -> Forecast:
         return None
     if COMPLEX in (left.type, right.type):
         return None
-    error = _like(b, ZeroDivisionError, function, left.type.cls(1), right.type.cls(0))
+    error = like(b, ZeroDivisionError, function, left.type.cls(1), right.type.cls(0))
     return b.negate(b.call(operator.truth, right)), error
 
 
@@ -322,7 +320,7 @@ def _outside_the_domain(b: Builder, function: Any, *args: Abstract) -> Forecast:
     if len(args) != 1 or not numbers.is_python(args[0]) or args[0].type == COMPLEX:
         return None
     below = operator.lt if function is math.sqrt else operator.le
-    return b.call(below, args[0], 0), _like(b, ValueError, function, args[0])
+    return b.call(below, args[0], 0), like(b, ValueError, function, args[0])
 
 
 _ON_NUMBERS = {id(getattr(operator, n)) for n in (*numbers.ARITHMETIC, "lt", "le", "gt", "ge")}

@@ -5,7 +5,6 @@ Sums and products whose range is known become polynomials and need no check at a
 
 from __future__ import annotations
 
-import contextlib
 import math
 import operator
 from collections.abc import Sequence
@@ -468,10 +467,6 @@ entry(operator.index)(lambda b, value: as_index(b, value) if is_integer(value) e
 
 @entry(float)
 def to_float(b: Builder, value: Abstract) -> Any:
-    if isinstance(value, Constant) and type(value.value) is str:
-        with contextlib.suppress(ValueError):
-            # Each call makes a NaN of its own, which only identity could tell.
-            return Constant(float(value.value))
     return convert(b, value, FLOAT) if is_real(value) else NotImplemented
 
 

@@ -23,8 +23,8 @@ from pijit.ir import graph, types
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import BOOL, INT, Object, Type
 from pijit.ir.values import NONE, Constant, Value
-from pijit.ops import c_api
-from pijit.special_funcs import direct, iterators, lists, numbers
+from pijit.ops import c_api, objects
+from pijit.special_funcs import direct, exceptions, iterators, lists, numbers
 from pijit.special_funcs.table import definition, entry
 
 TEXT = Object(str)
@@ -269,6 +269,42 @@ def to_text(b: Builder, value: Abstract) -> Any:
     return _folded(str, value) or direct.call(b, str, [value], TEXT, **direct.BUILDS_TEXT)
 
 
+def _parsed(b: Builder, cls: type, text: Abstract) -> tuple[Value, Value]:
+    """The number, and whether there is none."""
+    number = b.emit(c_api.PARSE, [b.box(text)], types.OBJECT, cls=cls)
+    return number, b.emit(objects.IS, [number, b.box(NONE)], BOOL)
+
+
+def _parser(cls: type) -> None:
+    @entry(cls)
+    def parse(b: Builder, text: Abstract, /) -> Any:
+        if not _is_text(b, text):
+            return NotImplemented
+        if (folded := _folded(cls, text)) is not None:
+            return folded
+        number, fails = _parsed(b, cls, text)
+        b.check(b.negate(fails), "raise")
+        return b.refine(number, Hint(types.SCALARS[cls]))
+
+
+_parser(int)
+_parser(float)
+
+
+@exceptions.forecasts(int, float)
+def _is_no_number(b: Builder, cls: Any, *args: Abstract) -> exceptions.Forecast:
+    if len(args) != 1 or not _is_text(b, *args):
+        return None
+    return _parsed(b, cls, *args)[1], exceptions.like(b, ValueError, cls, *args)
+
+
+@exceptions.forecasts(str.index)
+def _is_not_found(b: Builder, function: Any, *args: Abstract) -> exceptions.Forecast:
+    if len(args) != 2 or not _is_text(b, *args) or not b.catches():
+        return None
+    return b.negate(contains(b, *args)), exceptions.like(b, ValueError, function, "", "?")
+
+
 # Methods
 
 
@@ -340,6 +376,8 @@ def join(b: Builder, separator: Abstract, pieces: Abstract, /) -> Any:
     return direct.call(b, str.join, [separator, lent], TEXT, graph.ITEMS, **direct.BUILDS_TEXT)
 
 
-@definition(str.join, when=lambda b, s, items, /: _is_text(b, s) and iterators.is_native_iterable(b, items))
+@definition(
+    str.join, when=lambda b, s, items, /: _is_text(b, s) and iterators.is_native_iterable(b, items)
+)
 def join_iterable(separator: str, pieces: Any, /) -> str:
     return separator.join(list(pieces))

@@ -96,7 +96,9 @@ class _Terms:
 
     def test(self, name: str, left: Formula, right: Formula) -> Value:
         low, high = self.limits(("sub", left, right))
-        outcomes = {getattr(operator, name)(sign, 0) for sign in (low, high, max(low, min(0, high)))}
+        outcomes = {
+            getattr(operator, name)(sign, 0) for sign in (low, high, max(low, min(0, high)))
+        }
         return Constant(*outcomes) if len(outcomes) == 1 else self.emit((name, left, right), BOOL)
 
     def require(self, formula: Formula, low: int, high: int, name: str) -> None:
