@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ from pijit.ops import elementwise, linalg
 from pijit.runtime import calls
 
 _FUNCTIONS, _LOOP_DATA = 32, 40  # offsets in a `PyUFuncObject`
-_GUFUNCS = {"cholesky": "cholesky_lo"}
+_GUFUNCS = {name: f"{name}_lo" for name in ("cholesky", "eigh", "eigvalsh")}
 _LAPACK_OVERHEAD = 300  # of one call, in multiplications
 
 
@@ -50,9 +51,11 @@ def _words(code: Code, words: Sequence[Size]) -> Reg:
     return memory
 
 
-def _call_loop(ufunc: np.ufunc, operands: Sequence[Strided], extents: Sequence[Size]) -> None:
-    """One pass of a generalised ufunc, whose signature names these `extents`."""
+def _call_loop(ufunc: np.ufunc, operands: Sequence[Strided]) -> None:
+    """One pass of a generalised ufunc."""
     code = operands[0].data.code
+    names = re.findall(r"\w+", str(ufunc.signature))
+    extents = dict(zip(names, (n for operand in operands for n in operand.shape), strict=True))
     chars = "".join(operand.dtype.char for operand in operands)
     index = ufunc.types.index(f"{chars[: ufunc.nin]}->{chars[ufunc.nin :]}")
 
@@ -63,7 +66,7 @@ def _call_loop(ufunc: np.ufunc, operands: Sequence[Strided], extents: Sequence[S
 
     steps: list[Size] = [0] * len(operands)
     steps += [stride * x.dtype.itemsize for x in operands for stride in x.strides]
-    tables = [[operand.data for operand in operands], [1, *extents], steps]
+    tables = [[operand.data for operand in operands], [1, *extents.values()], steps]
     args = [*(_words(code, table) for table in tables), linked(_LOOP_DATA)]
     code.emit("void", f"call void {linked(_FUNCTIONS).text}({', '.join(map(str, args))})")
 
@@ -86,31 +89,12 @@ def _multiply(operands: Sequence[Strided]) -> None:
     if _is_short(left, right):
         matrices.product(*(operand.tile() for operand in operands))
     else:
-        _call_loop(np.matmul, operands, [*left.shape, right.shape[1]])
-
-
-def _as_rows(operands: Sequence[Strided]) -> list[Strided]:
-    """The same product as a longer stack: each row of the left operand times the right one."""
-
-    def split(x: Strided) -> Strided:
-        return Strided(
-            x.dtype, x.data, (*x.shape[:-1], 1, x.shape[-1]), (*x.strides[:-1], 0, x.strides[-1])
-        )
-
-    left, right, result = operands
-    shape = (*left.shape[:-1], *right.shape[-2:])
-    repeated = Strided(
-        right.dtype, right.data, shape, (*right.strides[:-2], 0, *right.strides[-2:])
-    )
-    return [split(left), repeated, split(result)]
+        _call_loop(np.matmul, operands)
 
 
 @adapter(linalg.MATMUL)
 def matmul(w: Writer, node: Node) -> None:
     code, operands = w.code, [_strided(w, value) for value in node.inputs]
-    if not _is_short(*operands[:2]) and _is_short(*_as_rows(operands)[:2]):
-        if max(operands[1].shape[-2:]) <= matrices.MAX_ORDER:  # type: ignore[operator, type-var]
-            operands = _as_rows(operands)
     left, right, _ = operands
     watched = node.attrs.get("warns", (0,))[0]
     if node.snapshot is None:
@@ -138,9 +122,8 @@ def matmul(w: Writer, node: Node) -> None:
 def _by_lapack(routine: str, operands: Sequence[Strided]) -> Reg:
     """The flags that NumPy would act on. It reports a failure as an invalid operation."""
     ufunc = getattr(_umath_linalg, _GUFUNCS.get(routine, routine))
-    extents = operands[1].shape if routine == "solve" else operands[0].shape[:1]
     watched = elementwise.TROUBLE if routine in ("det", "slogdet") else flags.INVALID
-    return stacks.watching(lambda given: _call_loop(ufunc, given, extents), operands, watched)
+    return stacks.watching(functools.partial(_call_loop, ufunc), operands, watched)
 
 
 def _spare(operand: Strided) -> Strided:
@@ -157,14 +140,14 @@ def _copy(source: Strided, target: Strided) -> None:
         new.store(old.load(run), run)
 
 
-def _is_small(operands: Sequence[Strided], depth: int = 0) -> bool:
+def _is_small(routine: str, operands: Sequence[Strided], depth: int = 0) -> bool:
     extents = [extent for operand in operands for extent in operand.shape[depth:]]
     fits = all(isinstance(n, int) and 0 < n <= matrices.MAX_ORDER for n in extents)
-    return fits and operands[0].dtype == np.float64
+    return fits and operands[0].dtype == np.float64 and routine in matrices.FACTORISATIONS
 
 
 def _factorise(routine: str, inputs: int, operands: Sequence[Strided]) -> Reg:
-    if not _is_small(operands):
+    if not _is_small(routine, operands):
         return _by_lapack(routine, operands)
     code = operands[0].data.code
     is_sure = matrices.FACTORISATIONS[routine](*(operand.tile() for operand in operands))
@@ -183,10 +166,11 @@ def _factorise(routine: str, inputs: int, operands: Sequence[Strided]) -> Reg:
 def factorise(w: Writer, node: Node) -> None:
     code, given, outputs = w.code, operands_of(node), node.attrs["outputs"]
     operands = [_strided(w, value) for value in given + outputs]
-    body = functools.partial(_factorise, node.attrs["routine"], len(given))
-    depth, order = given[0].ndim - 2, operands[0].shape[-1]
-    is_small = _is_small(operands, depth)
-    work = _work(code, order, order, order) + (0 if is_small else _LAPACK_OVERHEAD)
+    routine = node.attrs["routine"]
+    body = functools.partial(_factorise, routine, len(given))
+    depth, (rows, columns) = given[0].ndim - 2, operands[0].shape[-2:]
+    is_small = _is_small(routine, operands, depth)
+    work = _work(code, rows, columns, columns) + (0 if is_small else _LAPACK_OVERHEAD)
     if depth:
         raised = stacks.for_each_matrix(operands, depth, work * 4, body, 0)
     elif is_small:

@@ -23,4 +23,9 @@ MATMUL = Op("matmul", reads=MEMORY)
 #   cholesky  a[n, n]           ->  the lower factor, read from the lower triangle alone
 #   det       a[n, n]           ->  one number
 #   slogdet   a[n, n]           ->  two results: the sign, and the (real) logarithm
+#   eigvalsh  a[n, n]           ->  w[n], real, read from the lower triangle alone
+#   eigh      a[n, n]           ->  w[n], v[n, n]
+#   svd       a[m, n]           ->  s[p], real, where p is the lesser of m and n
+#   svd_s     a[m, n]           ->  u[m, p], s[p], vh[p, n]
+#   svd_f     a[m, n]           ->  u[m, m], s[p], vh[n, n]
 LINALG = Op("linalg", reads=MEMORY)

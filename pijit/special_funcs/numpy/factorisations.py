@@ -1,4 +1,4 @@
-"""`inv`, `solve`, `det`, `slogdet` and `cholesky`, on matrices and on stacks of them.
+"""Inverses, solutions, determinants and decompositions, of matrices and of stacks of them.
 
 Like NumPy, they compute in double precision whatever the operands are. Where NumPy would raise
 `LinAlgError` or warn, the node exits, and NumPy itself does so.
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.linalg import _linalg, _umath_linalg  # type: ignore[attr-defined]
 
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline, make_tuple
@@ -17,23 +18,25 @@ from pijit.ir import arrays
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import Scalar
-from pijit.ir.values import FALSE, Value
+from pijit.ir.values import FALSE, TRUE, Constant, Value
 from pijit.ops import linalg, tiny
 from pijit.ops.elementwise import Dtype
 from pijit.special_funcs.numpy import operands, products
 from pijit.special_funcs.table import entry
 
-_SLOGDET_RESULT = type(np.linalg.slogdet(np.eye(1)))
+_FLOAT64 = np.dtype(np.float64)
+_LOWER = Constant("L")
 
 
-def _prepare(b: Builder, *given: Abstract) -> tuple[list[ArrayValue], Dtype]:
-    """The operands in double precision, the first of them square, and the dtype of the result."""
+def _prepare(b: Builder, *given: Abstract, square: bool = True) -> tuple[list[ArrayValue], Dtype]:
+    """The operands in double precision, the first a matrix, and the dtype of the result."""
     found: list[Any] = [operands.operand(b, value) for value in given]
     if not all(isinstance(value, ArrayValue) and tiny.has_plain_dtype(value) for value in found):
         raise Decline("an operand is not an array of numbers")
     if found[0].ndim < 2:
         raise Decline("the operand is not a matrix")
-    b.same_extent(found[0].shape[-2], found[0].shape[-1], "raise")
+    if square:
+        b.same_extent(found[0].shape[-2], found[0].shape[-1], "raise")
     for array in found:
         for extent in array.shape[-2:]:
             b.require(b.at_least(extent, 1), "is not empty")
@@ -98,6 +101,51 @@ def det(b: Builder, a: Abstract) -> Any:
 @entry(np.linalg.slogdet)
 def slogdet(b: Builder, a: Abstract) -> Any:
     (matrix,), dtype = _prepare(b, a)
-    sign, size = _factorise(b, "slogdet", [matrix], (matrix.dtype, ()), (np.dtype(np.float64), ()))
-    parts = [operands.cast(b, sign, dtype), operands.cast(b, size, np.finfo(dtype).dtype)]
-    return make_tuple(parts, _SLOGDET_RESULT)
+    parts = _factorise(b, "slogdet", [matrix], (matrix.dtype, ()), (_FLOAT64, ()))
+    return make_tuple(_narrowed(b, parts, dtype), _linalg.SlogdetResult)
+
+
+def _narrowed(b: Builder, results: Sequence[Any], dtype: Dtype) -> list[Any]:
+    """Results in the precision of `dtype`. Those that are real stay so."""
+    real = np.finfo(dtype).dtype
+    return [operands.cast(b, x, dtype if x.type.dtype.kind == "c" else real) for x in results]
+
+
+@entry(np.linalg.eigvalsh)
+def eigvalsh(b: Builder, a: Abstract, UPLO: Abstract = _LOWER) -> Any:
+    if UPLO != _LOWER:
+        return NotImplemented
+    (matrix,), dtype = _prepare(b, a)
+    return _narrowed(b, _factorise(b, "eigvalsh", [matrix], (_FLOAT64, matrix.shape[-1:])), dtype)[
+        0
+    ]
+
+
+@entry(np.linalg.eigh)
+def eigh(b: Builder, a: Abstract, UPLO: Abstract = _LOWER) -> Any:
+    if UPLO != _LOWER:
+        return NotImplemented
+    (matrix,), dtype = _prepare(b, a)
+    kinds = (_FLOAT64, matrix.shape[-1:]), (matrix.dtype, matrix.shape[-2:])
+    return make_tuple(
+        _narrowed(b, _factorise(b, "eigh", [matrix], *kinds), dtype), _linalg.EighResult
+    )
+
+
+@entry(np.linalg.svd)
+def svd(
+    b: Builder, a: Abstract, full_matrices: Abstract = TRUE, compute_uv: Abstract = TRUE
+) -> Any:
+    if not hasattr(_umath_linalg, "svd_f"):  # NumPy 2.0 has other loops.
+        return NotImplemented
+    (matrix,), dtype = _prepare(b, a, square=False)
+    rows, columns = matrix.shape[-2:]
+    rank = rows.minimum(columns)
+    values = _FLOAT64, [rank]
+    if not b.constant(compute_uv, "compute_uv"):
+        return _narrowed(b, _factorise(b, "svd", [matrix], values), dtype)[0]
+    is_full = b.constant(full_matrices, "full_matrices")
+    left = matrix.dtype, [rows, rows if is_full else rank]
+    right = matrix.dtype, [columns if is_full else rank, columns]
+    parts = _factorise(b, "svd_f" if is_full else "svd_s", [matrix], left, values, right)
+    return make_tuple(_narrowed(b, parts, dtype), _linalg.SVDResult)

@@ -1,7 +1,8 @@
 """`@` and its relatives. Each becomes a matrix product, or a sum of elementwise products.
 
 A sum of products fuses with its neighbours, and is the better form wherever BLAS could not reuse
-what it loads: for two vectors, and for integers, which BLAS does not take.
+what it loads: for two vectors, and for a long matrix times a tiny one. It also serves for integers,
+which BLAS does not take.
 
     u @ v    ->    reduce<add> (map<multiply> u, v)
     A @ v    ->    (matmul A, v[:, None])[:, 0]
@@ -28,6 +29,7 @@ from pijit.special_funcs import containers
 from pijit.special_funcs.numpy import creation, operands, views
 from pijit.special_funcs.table import entry
 
+MAX_THIN = 9  # terms in each element of a thin product
 MAX_EXPONENT = 1 << 12  # of a matrix power, which is written out
 _ZERO, _ONE, _TWO = map(Constant, range(3))
 
@@ -116,28 +118,36 @@ def common_batch(b: Builder, stacks: Sequence[ArrayValue]) -> tuple[tuple[Sym, .
     return batch, operands.result_order(corners, len(batch))
 
 
-def matrix_product(b: Builder, x: ArrayValue, y: ArrayValue, name: str | None) -> ArrayValue:
+def matrix_product(b: Builder, x: ArrayValue, y: ArrayValue, name: str | None) -> Any:
     """The product of two stacks of matrices of one dtype, whose batch axes broadcast."""
     b.same_extent(x.shape[-1], y.shape[-2], "raise")
     batch, order = common_batch(b, [x, y])
     order += [len(batch), len(batch) + 1]
-    x, y = (each if _suits_blas(each) else copy(b, each) for each in (x, y))
+    shape, fuses = (*batch, x.shape[-2], y.shape[-1]), _is_better_fused(b, x, y)
+    if not fuses:
+        x, y = (each if _suits_blas(each) else copy(b, each) for each in (x, y))
     x, y = (operands.broadcast_to(b, each, batch + each.shape[-2:]) for each in (x, y))
-    shape = (*batch, x.shape[-2], y.shape[-1])
-    if x.dtype.kind in "fc" or all(_has_tiny_matrices(each) for each in (x, y)):
-        return _watch(b, operands.new_array(b, linalg.MATMUL, [x, y], x.dtype, shape, order), name)  # type: ignore[no-any-return]
+    if not fuses:
+        return _watch(b, operands.new_array(b, linalg.MATMUL, [x, y], x.dtype, shape, order), name)
     space, lead = (*shape[:-1], x.shape[-1], shape[-1]), len(batch)
     outer = [(axis,) for axis in range(lead)]
     left = operands.view(b, x, [*outer, (lead,), (lead + 1,), ()], space)
     right = operands.view(b, y, [*outer, (), (lead,), (lead + 1,)], space)
     # The innermost loop follows the memory of the right operand.
     inner = [lead + 1, lead + 2] if y.strides[-1] == 1 and shape[-1] != 1 else [lead + 2, lead + 1]
-    loops = [*range(lead + 1), *inner]
-    return sum_of_products(b, [left, right], (lead + 1,), name, loops, order)  # type: ignore[no-any-return]
+    return sum_of_products(b, [left, right], (lead + 1,), name, [*range(lead + 1), *inner], order)
 
 
-def _has_tiny_matrices(array: ArrayValue) -> bool:
-    return 0 < (product(array.shape[-2:]).number or 0) <= tiny.MAX_ELEMENTS
+def _is_better_fused(b: Builder, x: ArrayValue, y: ArrayValue) -> bool:
+    sizes = [product(each.shape[-2:]).number or 0 for each in (x, y)]
+    small = [0 < size <= tiny.MAX_ELEMENTS for size in sizes]
+    if all(small):
+        return False
+    if x.dtype.kind not in "fc":
+        return True
+    # Where errors may raise, each operation gets a kernel, and all the terms would be stored.
+    is_thin = any(small) and (x.shape[-1].number or 0) in range(1, MAX_THIN + 1)
+    return is_thin and x.dtype.kind == "f" and bool(b.session.memory["quiet"])
 
 
 def as_column(b: Builder, vector: ArrayValue) -> ArrayValue:
