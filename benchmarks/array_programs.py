@@ -201,7 +201,10 @@ CASES = [
         (blur_and_pool, lambda: (noise(256, 256, dtype="f4"), noise(5, 5, dtype="f4"))),
         (box_filter, lambda: (_uniform(1, 600, 800), 7)),
         (sepia, lambda: (_uniform(255, 480, 640, 3).astype(np.uint8),)),
-        (bilinear, lambda: (noise(300, 300), _uniform(298, 200_000), _uniform(298, 200_000, seed=1))),
+        (
+            bilinear,
+            lambda: (noise(300, 300), _uniform(298, 200_000), _uniform(298, 200_000, seed=1)),
+        ),
         (deposit, lambda: (_uniform(512, 200_000), noise(200_000), 512)),
         (nearest_centre, lambda: (noise(20_000, 5), noise(8, 5, seed=1))),
         (standardise, lambda: (noise(20_000, 24),)),

@@ -6,6 +6,7 @@ A program is run while it is written, so every line is valid. Values stay small 
 which the order of a sum makes no difference; what rounds is only returned.
 """
 
+import functools
 import math
 import random
 import re
@@ -71,8 +72,8 @@ class Program:
         special = r.choice([None] * 6 + [np.nan, np.inf])
         return r.getrandbits(32), shape, r.choice(DTYPES), (order, steps), special
 
-    def arguments(self):
-        arrays = [array(*recipe) for recipe in self.recipes]
+    def arguments(self, resize=lambda extent: extent):
+        arrays = [array(seed, [*map(resize, shape)], *rest) for seed, shape, *rest in self.recipes]
         return (*arrays, *([arrays[0][self.overlaps]] if self.overlaps else []), 2)
 
     def pick(self):
@@ -99,7 +100,9 @@ class Program:
     def fancy(self, name):
         r, ndim = self.random, self.scope[name].ndim
         if not ndim or r.random() < 0.3:
-            return r.choice([f"{self.pick()}.real > 0", self.pick(), f"..., {self.pick()}.real > 1"])
+            return r.choice(
+                [f"{self.pick()}.real > 0", self.pick(), f"..., {self.pick()}.real > 1"]
+            )
         items = [r.choice([":", ":", "0", "1:"]) for _ in range(ndim)]
         for axis in {r.randrange(ndim), r.randrange(ndim)}:
             items[axis] = self.positions(name, axis)
@@ -120,7 +123,7 @@ class Program:
                 f"{x} {op} {y}", f"{x} {op} {number}", f"{x} {op} {y} * {z}", f"abs({x}.real)",
                 f"np.maximum({x}, {y})", f"np.where({x}.real > 0, {y}, {z})", f"{x} > {y}",
                 f"{x}.astype('{r.choice(DTYPES)}')", f"{x}.copy()", f"np.clip({x}, -2, {y})",
-                f"np.floor(4 / {x})", f"np.zeros_like({x})", f"np.ones({x}.shape)",
+                f"np.floor({y} / {x})", f"np.zeros_like({x})", f"np.ones({x}.shape)",
             ],
             "view": [
                 f"{x}[{self.index(x)}]", f"{x}[1:] {op} {x}[:-1]", f"{x}.T", f"{x}.reshape(-1)",
@@ -149,6 +152,8 @@ class Program:
                 f"{x} {op}= {y}", f"{x} {op}= {number}", f"{x}[...] = {y} {op} {z}",
                 f"{x}[{self.index(x)}] {r.choice(['', op])}= {r.choice([number, y])}",
                 f"{x}[1:] {r.choice(['', op])}= {y}[:-1]", f"{x}[..., ::-1] = {y} + 1",
+                f"{x}[..., :-1] = {x}[..., 1:] {op} {number}", f"{x}[k:] {op}= {x}[:-k]",
+                f"{x}[1:-1] = {x}[2:] + {x}[:-2]", f"{x}[1:-1] {op}= {y}[2:] - {y}[:-2]",
                 f"{x}[{self.fancy(x)}] {r.choice(['', op])}= {r.choice([number, y])}",
                 f"{x}[{y}] = {z}[{y}] * 2", f"{x}[0] = {y}[-1] {op} {z}[0]",
                 f"np.{r.choice(['add', 'maximum'])}.at({x}, {self.positions(x, 0)}, {y}[0])",
@@ -174,7 +179,10 @@ class Program:
 
     def run(self, line, name, kind):
         """Whether a line works, and gives values that stay exact."""
-        shapes = [self.scope[each].shape for each in re.findall(r"\b[at]\d+", line.split("=", kind != "store")[-1])]
+        shapes = [
+            self.scope[each].shape
+            for each in re.findall(r"\b[at]\d+", line.split("=", kind != "store")[-1])
+        ]
         crosses = shapes if "> 0) *" in line else set(shapes)
         if math.prod(map(math.prod, crosses)) > 20_000_000:
             return False
@@ -182,7 +190,9 @@ class Program:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("error")
-                with np.errstate(invalid="raise" if "astype" in line else "ignore", divide="ignore"):
+                with np.errstate(
+                    invalid="raise" if "astype" in line else "ignore", divide="ignore"
+                ):
                     exec(line, self.scope)
                     value = np.asarray(self.scope[name])
                     finite = np.abs(value[np.isfinite(value)].astype(complex))
@@ -215,6 +225,8 @@ def compare(seed):
             for _ in range(2):
                 got = outcome(compiled, program.arguments)
                 assert_same(got, wanted, rtol=1e-4)
+            smaller = functools.partial(program.arguments, lambda n: n if n < 10 else 2 + n % 13)
+            assert_same(outcome(compiled, smaller), outcome(function, smaller), rtol=1e-4)
     except Exception as error:
         shapes = [(a.shape, a.dtype.str, a.strides) for a in program.arguments()[:-1]]
         error.add_note(f"seed {seed}, with {shapes}:\n{program.source}")

@@ -9,11 +9,13 @@ for just the pairs that fusion asked about:
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import MEMORY, Node, Region
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
-from pijit.ops import objects
+from pijit.ops import control, objects
 
 MAX_GUARDS = 64
 
@@ -26,7 +28,8 @@ def may_alias(first: Value, second: Value) -> bool:
 
 
 def _is_from_outside(root: Value) -> bool:
-    return root.node is not None and root.node.op is objects.UNBOX
+    is_unboxed = root.node is not None and root.node.op is objects.UNBOX
+    return is_unboxed and isinstance(root, ArrayValue)
 
 
 class Aliases:
@@ -34,10 +37,17 @@ class Aliases:
         self._place: dict[Node, int] = {}
         self._escaping: set[Value] = set()
         self._assumed: dict[frozenset[Value], tuple[Value, Value]] = {}
+        self._incoming: dict[Value, list[Value]] = defaultdict(list)
+        self._origins: dict[Value, list[Value]] = {}
+        self._outermost = set(body.nodes)
         self._site = None  # set by stores, until the guard has failed
         for position, node in enumerate(body.walk()):
             self._place[node] = position
             self._site = node.attrs.pop("apart", self._site)
+            if node.op in (control.JUMP, control.LOOP):
+                joined = node.attrs.get("target", node).defined()
+                for phi, value in zip(joined, node.inputs, strict=True):
+                    self._incoming[phi].append(getattr(value, "root", value))
             only_elements = node.op.reads | node.op.writes == MEMORY
             if not (node.op.is_view or only_elements):
                 self._escaping.update(v.root for v in node.inputs if isinstance(v, ArrayValue))
@@ -50,11 +60,43 @@ class Aliases:
             return first is second
         if self.is_private(first) or self.is_private(second):
             return False
-        pair = frozenset((first, second))
-        if self._site is not None and _is_from_outside(first) and _is_from_outside(second):
-            if len(self._assumed) < MAX_GUARDS:
-                self._assumed.setdefault(pair, (first, second))
-        return pair not in self._assumed
+        pairs = [(a, b) for a in self.origins(first) for b in self.origins(second)]
+        doubtful = [pair for pair in pairs if self._may_be_one(*pair)]
+        if not all(self._may_guard(pair, pair == (first, second)) for pair in doubtful):
+            return True
+        self._assumed.update((frozenset(pair), pair) for pair in doubtful)
+        return False
+
+    def origins(self, root: Value) -> list[Value]:
+        """The values that may arrive as `root`, through blocks and loops."""
+        if root not in self._origins:
+            found, pending = {root: None}, [root]
+            while pending:
+                new = [v for v in self._incoming.get(pending.pop(), ()) if v not in found]
+                found.update(dict.fromkeys(new))
+                pending += new
+            self._origins[root] = [value for value in found if value not in self._incoming]
+        return self._origins[root]
+
+    def _may_be_one(self, first: Value, second: Value) -> bool:
+        """A loop can carry a new array round to where an older origin is read again."""
+        if (
+            not (isinstance(first, ArrayValue) and isinstance(second, ArrayValue))
+            or first is second
+        ):
+            return True
+        made = [root for root in (first, second) if ops.is_new(root)]
+        if len(made) == 1:
+            other = second if made[0] is first else first
+            return other.serial > made[0].serial or other.node not in self._outermost
+        return not made
+
+    def _may_guard(self, pair: tuple[Value, Value], is_direct: bool) -> bool:
+        """A guard needs a place that both definitions dominate, and that each passes only once."""
+        if self._site is None or pair[0] is pair[1] or not all(map(_is_from_outside, pair)):
+            return False
+        has_room = frozenset(pair) in self._assumed or len(self._assumed) < MAX_GUARDS
+        return has_room and (is_direct or all(root.node in self._outermost for root in pair))
 
     def add_guards(self, regions: list[Region]) -> None:
         """Check each pair that was assumed apart, as soon as both arrays are there."""

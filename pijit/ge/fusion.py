@@ -78,6 +78,10 @@ class _Dependence(NamedTuple):
     def in_element(self) -> bool:
         if self.old != self.new or self.old.strides:
             return False
+        if self.old is self.earlier.target and self.new not in self.later.reads:
+            # LLVM would drop a value that is overwritten at once, and its warnings with it.
+            if any("warns" in node.attrs for node in self.earlier.sources):
+                return False
         if self.old is not self.earlier.target or self.earlier.rule is None:
             return True
         # A scan goes on reading what it has written.
@@ -133,10 +137,13 @@ class _Scheduler:
             self.region.nodes += [each] if isinstance(each, Node) else self.finish(each, local)
 
     def may_wait(self, node: Node) -> bool:
-        """Whether a node needs a pending result, and later statements may overtake it."""
+        """Whether a node needs a pending result, and later statements may overtake it.
+
+        A check may say what it `protects`: only gathers, or only the warnings of the whole call.
+        """
         if node.op.is_view:
             return node.inputs[0] in self.unborn
-        if node.op is control.FINITE:
+        if node.op is control.FINITE or node.attrs.get("protects"):
             if self.overwritten or self.exit not in (None, node.snapshot):
                 return False
         elif node.op is not elementwise.SCALAR:
@@ -163,8 +170,13 @@ class _Scheduler:
             return False
         if node.snapshot is not None and self.exit not in (None, node.snapshot):
             return True
+        if conflict(MEMORY, node.reads) and self.has_unchecked_indices():
+            return True
         seen = _roots(used)
         return any(root in seen or not self.aliases.is_private(root) for root in self.overwritten)
+
+    def has_unchecked_indices(self) -> bool:
+        return any(node.attrs.get("protects") == "gathers" for node in self.waiting)
 
     def first_exit(self, sources: Iterable[Node]) -> Node | None:
         """The earliest operation that leaves its floating-point errors to NumPy."""
@@ -173,6 +185,8 @@ class _Scheduler:
 
     def schedule(self, statement: Statement) -> None:
         root = statement.target.root
+        if self.has_unchecked_indices() and any(access.strides for access in statement.reads):
+            self.flush()
         if (careful := self.first_exit(statement.sources)) is not None:
             if self.pending and (self.overwritten or self.blocks_exit(careful)):
                 self.flush()

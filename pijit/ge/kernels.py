@@ -127,6 +127,7 @@ class Statement:
     scanned: int | None = None
     indices: tuple[Expr, ...] = ()
     mask: Expr | None = None  # where it stores
+    shifts: bool = False  # whether it reads elements of its target that it will write later
     defines: bool = True  # whether the target is new
     reads: list[Access] = field(init=False)
 
@@ -146,12 +147,13 @@ class Statement:
         """Whether its terms have to be combined one by one. In another order, a product of floats
         might overflow where NumPy's does not."""
         is_product = self.rule is rules.multiply and self.target.dtype.kind in "fc"
-        return is_product or self.scanned is not None or bool(self.indices)
+        return is_product or self.scanned is not None or bool(self.indices) or self.shifts
 
     @property
     def is_serial(self) -> bool:
         """Whether the passes of its first loop depend on one another."""
-        return self.in_order and (0 in self.reduced or self.scanned == 0 or bool(self.indices))
+        is_along_first = self.in_order and (0 in self.reduced or self.scanned == 0)
+        return is_along_first or bool(self.indices) or self.shifts
 
 
 @dataclass(eq=False)

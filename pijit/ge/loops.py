@@ -241,6 +241,7 @@ class NestWriter:
             last: Reg | None = stop - lanes
         else:
             end, last = start + ((stop - start) & -lanes), None
+        rest, finish = code.variable(end), code.variable(stop)  # for one element at a time
         spread = [cell for cell in totals if not cell[0].in_order]
 
         def run(first: Reg, limit: Reg) -> None:
@@ -254,13 +255,33 @@ class NestWriter:
 
         if not spread:
             run(start, end)
+        elif (wanted := self._sought()) is not None:
+            position = code.variable(start)
+            with self._until(position, end) as first:
+                at = code.intrinsic("smin", first, stop - lanes)
+                position.set(first + lanes)
+                with code.when(_Body(self, rows, at, lanes, {}, None).holds(wanted), likely=False):
+                    position.set(end)
+                    rest.set(at)
+                    finish.set(at + lanes)
         else:
             position = code.variable(start)
             with self._until(position, end) as block:
                 run(block, code.intrinsic("smin", block + self._block_length(), end))
                 position.set(self._unless_decided(block + self._block_length(), end, totals))
-        with code.loop(end, stop) as element:
+        with code.loop(rest.get(), finish.get()) as element:
             _Body(self, rows, element, 1, totals, None).write()
+
+    def _sought(self) -> Expr | None:
+        """The mask whose first true element is all that the row is for, as in `argmax`."""
+        statement, *others = self.statements
+        if others or len(self.copies) > 1 or not statement.sources[-1].attrs.get("first"):
+            return None
+        if statement.value.what is not rules.where or any(
+            "warns" in n.attrs for n in statement.sources
+        ):
+            return None
+        return statement.value.args[2] if statement.value.args[2] in self.varying else None
 
     def _block_length(self) -> int:
         """Sums are carried to a wider total now and then, and `any` may stop early."""
@@ -293,10 +314,11 @@ class NestWriter:
                 return False
             if statement.scanned == self.axis:
                 return False
-            if statement.reduced and statement.rule not in _IDEMPOTENT:
-                masks = self.plan.is_heavy and self.axis in statement.reduced
-                if statement.in_order or not masks:
-                    return False
+            # A total in memory would be loaded from two overlapping stores, which stalls.
+            if statement.reduced and (statement.in_order or self.axis not in statement.reduced):
+                return False
+            if statement.reduced and statement.rule not in _IDEMPOTENT and not self.plan.is_heavy:
+                return False
         return True
 
     # Memory
@@ -326,7 +348,11 @@ class NestWriter:
 
     def store(self, access: Access, address: Reg, value: Number, lanes: int) -> None:
         code = self.code
-        if lanes > 1 and slope(self.offset(access), self.axis) == 1:
+        step = slope(self.offset(access), self.axis).number
+        if lanes > 1 and step in (1, -1):
+            if step == -1:
+                value = each(lambda part: code.shuffle(part, part, range(lanes)[::-1]), value)
+                address = code.offset(address, (1 - lanes) * access.dtype.itemsize)
             vectors.store(code, access.dtype, [value], address)
             return
         places = self.addresses(access, address, [], lanes)
@@ -420,11 +446,21 @@ class _Body:
         self.distances: dict[Sym, Reg] = {}
         self.interleaved: dict[Access, tuple[Reg, dict[Copy, Number]]] = {}
 
-    def write(self) -> None:
+    def _each_copy(self) -> Iterator[None]:
         for copy in self.writer.each_copy(self.position):
             self.copy, self.row = copy, self.rows[copy]
             self.known: dict[Expr, Number] = {}
             self.stored: dict[Access, Number] = {}
+            yield
+
+    def holds(self, mask: Expr) -> Reg:
+        """Whether a mask is true in any lane."""
+        return functools.reduce(
+            Reg.__or__, (self.code.any(self.value(mask)) for _ in self._each_copy())
+        )
+
+    def write(self) -> None:
+        for _ in self._each_copy():
             for statement in self.writer.statements:
                 if statement.indices:
                     self._scatter(statement)

@@ -68,7 +68,7 @@ class Nesting:
         # The copies of the body take turns for whole vectors, which changes the order of terms.
         for statement in (each for each in self.statements if each.in_order):
             is_indexed = statement.indices and slope(statement.target.offset, axis) == 0
-            if axis in statement.reduced or is_indexed:
+            if axis in statement.reduced or is_indexed or statement.shifts:
                 return False
         atoms = (atom for offset in self.offsets for atom in offset.atoms())
         return not any(isinstance(a, Derived) and loops_of(a) > {axis} for a in atoms)
@@ -97,8 +97,9 @@ class Nesting:
         self.widest = max(dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes)
         scattered = any(a.strides or self.step(a) not in (0, 1) for a in self.accesses)
         # A second register hides latency, unless the body is long enough to do that itself.
-        has_chain = any(s.rule and not s.in_order for s in self.statements)
+        has_chain = any(self.axis in s.reduced and not s.in_order for s in self.statements)
         is_light = len(self.expressions) < 8 and not scattered and not self.unrolled
+        is_light &= not any(s.rule in (rules.maximum, rules.minimum) for s in self.statements)
         count = 2 if self.is_heavy or has_chain or is_light else 1
         one_by_one = any(
             s.indices or s.in_order and self.axis in (*s.reduced, s.scanned)
@@ -115,7 +116,7 @@ class Nesting:
     @property
     def is_transposed(self) -> bool:
         """Whether some access is dense along the loop around the vectors, and far apart in them."""
-        if not self.outer or any(s.rule or s.indices for s in self.statements) or self.bends:
+        if not self.outer or any(s.rule or s.in_order for s in self.statements) or self.bends:
             return False
         extent, axis = self.outer[-1]
         if is_short(extent) or is_short(self.inner[0]):

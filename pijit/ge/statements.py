@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pijit.ge.aliases import may_alias as may_alias
-from pijit.ge.kernels import COUNTERS, Access, Expr, Statement, identity, loops_of, reads_of
+from pijit.ge.kernels import COUNTERS, Access, Expr, Statement, identity, loops_of, reads_of, walk
 from pijit.ge.laziness import Laziness, unrolled_count
 from pijit.ir import arrays
 from pijit.ir.arrays import ArrayValue, Shape, position_in_base
@@ -27,6 +27,7 @@ from pijit.ops import formulas
 from pijit.ops.elementwise import Dtype
 
 SHORT_AXIS = 9
+LIGHT = 10  # the cost of an expression that one thread computes as fast as memory moves
 _ZERO = Sym.of(0)
 Position = Sequence[Sym]
 
@@ -221,11 +222,45 @@ class Planner:
         space = self.space(array.shape, array.type.order)
         target = self.access(array, space.position)
         parts = [self.at(each, space.position) for each in node.inputs[1:]]
+        if (shift := self._shift(node, Statement(space.domain, target, parts[0], []))) is not None:
+            return [shift]
         before = self._set_aside(node, parts, target, array.shape, array.type.order, space)
         store = Statement(space.domain, target, parts[0], [*self._sources, node], defines=False)
         if len(parts) > 1:
             store = replace(store, mask=parts[1])
         return [*before, store]
+
+    def _shift(self, node: Node, plain: Statement) -> Statement | None:
+        """A light store that only reads to one side of itself needs no copy, if it runs towards it."""
+        array, target = node.inputs[0], plain.target
+        shared = [read for read in plain.reads if read.root is target.root and read != target]
+        cost = sum(getattr(expr.what, "cost", 1) for expr in walk([plain.value]))
+        if all(are_apart(read, target) for read in shared) or node.attrs["masked"] or cost > LIGHT:
+            return None
+        distances = [read.offset - target.offset for read in shared]
+        if any(r.strides or r.dtype != target.dtype for r in shared) or any(
+            map(loops_of, distances)
+        ):
+            return None
+        root, (domain, index, axes) = array.root, self.space(array.shape, array.type.order, True)
+        walked = [
+            axis
+            for axis in root.type.order
+            if loops_of(self.access(array, index).index[axis] or _ZERO)
+        ]
+        steps = [self.equal.canonical(array.strides[axis]) for axis in axes]
+        if not root.type.is_dense or steps != [
+            self.equal.canonical(root.strides[n]) for n in walked
+        ]:
+            return None  # Addresses might not rise from each element to the next.
+        if all(_ZERO.at_least(distance) for distance in distances):
+            index = [n - 1 - position for n, position in zip(array.shape, index, strict=True)]
+        elif not all(distance.at_least(0) for distance in distances):
+            return None
+        value, sources = self.at(node.inputs[1], index), [*self._sources, node]
+        return Statement(
+            domain, self.access(array, index), value, sources, shifts=True, defines=False
+        )
 
     def _scatter(self, node: Node) -> list[Statement]:
         array, source, *given = node.inputs

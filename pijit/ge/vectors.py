@@ -75,7 +75,8 @@ def store(code: Code, dtype: Dtype, numbers: Sequence[Number], address: Reg) -> 
     if count > 1:
         picks = [n * width + lane for lane in range(width) for n in range(count)]
         columns = [code.shuffle(columns[0], columns[1], picks)]
-    code.store(columns[0], address)
+    # LLVM would turn a choice between new and old into a masked store, which is slow on AMD.
+    code.emit("void", f"store volatile {columns[0]}, {address}, align 1")
 
 
 class Total:

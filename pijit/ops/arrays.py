@@ -26,6 +26,7 @@ STORE = Op("store", writes=MEMORY, kept=True)  # inputs: array, scalar, indices
 MAP = Op("map", reads=MEMORY, is_array=True)
 IOTA = Op("iota", is_array=True)  # inputs: start, step
 # attrs: rule, axes. The result lacks those axes. inputs: array, and a mask if `masked`.
+# With `first`, it is the minimum of a `where` between rising positions and a larger constant.
 REDUCE = Op("reduce", reads=MEMORY, is_array=True)
 # attrs: rule, axis. The running result of `rule` along one axis, in order. inputs: array.
 SCAN = Op("scan", reads=MEMORY, is_array=True)

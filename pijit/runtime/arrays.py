@@ -65,6 +65,7 @@ POOL_LIMIT_BLOCKS = 32
 
 _IDLE_NANOSECONDS = 1_000_000_000
 _ALIGNMENT = 64
+_UNTOUCHED_BYTES = 32 << 20  # Zeros this large are fresh pages, which cost nothing until used.
 _HUGE_BYTES = 4 << 20
 _ADVISE_HUGE = getattr(mmap, "MADV_HUGEPAGE", 0) if _multiarray_umath._get_madvise_hugepage() else 0
 _TRACE_DOMAIN = np.lib.tracemalloc_domain
@@ -272,6 +273,8 @@ def idle_bytes() -> int:
 def _take(size: int, zeroed: int) -> int:
     """An aligned block: the most recently used one that fits closely, or else a new one."""
     for index in range(load(_IDLE_COUNT) - 1, -1, -1):
+        if zeroed and size >= _UNTOUCHED_BYTES:
+            break
         if size <= load(load(_IDLE + index * WORD) + _CAPACITY) <= size + size // 8:
             data = _remove(index)
             return memset(data, 0, size) if zeroed else data

@@ -35,6 +35,17 @@ def _require(b: Builder, condition: Abstract) -> Abstract:
     return NONE
 
 
+def expect(condition: Any) -> None:
+    """Like `require`, where the result is right either way, and NumPy would only add a warning."""
+
+
+@entry(expect)
+def _expect(b: Builder, condition: Abstract) -> Abstract:
+    b.rely_on("gives no warning")
+    operands.late_check(b, b.call(operator.truth, condition), "gives no warning", "warnings")
+    return NONE
+
+
 def _is_real_array(value: Abstract) -> bool:
     return isinstance(value, ArrayValue) and value.ndim > 0 and value.dtype.kind in "biuf"
 
@@ -235,12 +246,12 @@ def nan_argmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 
 def _per_number(total: Any, count: Any) -> Any:
-    """The check for a count of zero comes afterwards, so that it does not split the kernel."""
-    return (
-        (total / np.maximum(count, 1)).astype(total.dtype)
-        if total.ndim
-        else (total.dtype.type(total / np.maximum(count, 1)))
-    )
+    """`total / count` in the dtype of the total. Dividing by NaN raises no flag."""
+    if total.ndim:
+        expect((count > 0).all())
+        return (total / np.where(count > 0, count, np.nan)).astype(total.dtype)
+    require(count > 0)
+    return total.dtype.type(total / count)
 
 
 @definition(np.nanmean, when=_of_reals)
@@ -248,9 +259,7 @@ def nan_mean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     if a.dtype.kind != "f":
         return a.mean(axis, keepdims=keepdims)
     count = (~np.isnan(a)).sum(axis, keepdims=keepdims)
-    result = _per_number(_without_nan(a, 0).sum(axis, keepdims=keepdims), count)
-    require(_all(count > 0))
-    return result
+    return _per_number(_without_nan(a, 0).sum(axis, keepdims=keepdims), count)
 
 
 @definition(np.nanvar, when=_of_reals)
@@ -263,9 +272,7 @@ def nan_variance(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = Fal
     squares = np.square(np.where(np.isnan(a), 0, a - centre))
     if not keepdims:
         count = count.sum(axis)
-    result = _per_number(squares.sum(axis, keepdims=keepdims), count - ddof)
-    require(_all(count > ddof))
-    return result
+    return _per_number(squares.sum(axis, keepdims=keepdims), count - ddof)
 
 
 @definition(np.nanstd, when=_of_reals)

@@ -18,6 +18,7 @@ from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline
 from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
+from pijit.ir.graph import MEMORY
 from pijit.ir.symbolic import Sym
 from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import arrays as ops
@@ -67,8 +68,14 @@ def _is_untouched(b: Builder, root: ArrayValue) -> bool:
 
 def checked(b: Builder, index: ArrayValue, extent: Sym) -> ArrayValue:
     """An index array counted from the start, with CPython taking over if one is out of range."""
-    if _is_proved_inside(b, index, extent):
-        return index
+    key = ("checked", index, extent)
+    if key not in b.state.reads:
+        inside = index if _is_proved_inside(b, index, extent) else _tested(b, index, extent)
+        b.state.reads[key] = inside, MEMORY
+    return b.state.reads[key][0]
+
+
+def _tested(b: Builder, index: ArrayValue, extent: Sym) -> ArrayValue:
     wide = operands.cast(b, index, INT64)
     if index.dtype == np.uint8 and not (b.failed("table is long") or Sym.of(255).at_least(extent)):
         b.check(b.at_least(extent, 256), "table is long")
@@ -78,7 +85,8 @@ def checked(b: Builder, index: ArrayValue, extent: Sym) -> ArrayValue:
         moved = operands.on_indices(b, rules.add, wide, extent)
         wide, name = b.call(np.where, b.call(operator.lt, wide, 0), moved, wide), "raise"
     unsigned, limit = operands.cast(b, wide, _UINT64), b.call(np.uint64, extent)
-    b.check(b.negate(_any(b, b.call(operator.ge, unsigned, limit))), name)
+    beyond = _any(b, b.call(operator.ge, unsigned, limit))
+    operands.late_check(b, b.negate(beyond), name, "gathers")
     return wide
 
 

@@ -27,6 +27,7 @@ from pijit.special_funcs.numpy.operands import on_indices
 from pijit.special_funcs.numpy.views import ONE, ZERO, on_elements
 from pijit.special_funcs.table import entry
 
+THIN = 4  # A formula reads a border one element at a time.
 _CONSTANT_MODE = Constant("constant")
 
 
@@ -263,6 +264,21 @@ def _padding_index(b: Builder, mode: str, extent: Sym, before: Sym, after: Sym) 
     return on_indices(b, rules.minimum, index, mirrored)
 
 
+def _framed(
+    b: Builder, array: ArrayValue, widths: list[list[Sym]], value: Value, order: Sequence[int]
+) -> ArrayValue:
+    """An array stored inside a border of one value."""
+    shape = [sum(pair, extent) for pair, extent in zip(widths, array.shape, strict=True)]
+    result = inner = creation.allocate(b, shape, array.dtype, order)
+    for axis, ((before, after), extent) in enumerate(zip(widths, array.shape, strict=True)):
+        for start, width in (Sym.of(0), before), (before + extent, after):
+            if width != 0:
+                operands.assign(b, operands.section(b, inner, axis, start, width), value)
+        inner = operands.section(b, inner, axis, before, extent)
+    operands.assign(b, inner, array)
+    return result
+
+
 @on_elements(np.pad)
 def pad(
     b: Builder,
@@ -287,6 +303,13 @@ def pad(
     operands.checked_shape(b, shape, array.dtype)
     order = operands.order_of(operands.probe(lambda a: np.pad(a, 1), array))
     padded = {axis: pair for axis, pair in enumerate(widths) if pair != [0, 0]}
+    is_thin = all(width.bounds[1] <= THIN for pair in widths for width in pair)
+    value = indexing.stored(b, constant_values or ZERO, array)
+    if name == "constant" and not is_thin:
+        return _framed(b, array, widths, value, order)
+    for axis, pair in padded.items():
+        room = array.shape[axis] // 8 + 4 * THIN
+        b.require(b.both(*(b.at_least(room, width) for width in pair)), "border is thin")
     indices = {n: _padding_index(b, name, array.shape[n], *pair) for n, pair in padded.items()}
     result = gathers.remapped(b, array, indices, order)
     if name != "constant" or not padded:
@@ -298,7 +321,7 @@ def pad(
             operands.along(b, on_indices(b, rules.equal, position, indices[axis]), axis, shape)
         )
     inside = functools.reduce(functools.partial(b.call, operator.and_), tests)
-    inputs = [result, indexing.stored(b, constant_values or ZERO, array), inside]
+    inputs = [result, value, inside]
     return operands.apply_rule(b, rules.where, array.dtype, inputs, order, result.shape)
 
 

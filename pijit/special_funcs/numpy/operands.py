@@ -94,6 +94,14 @@ def _axis(axis: Any, ndim: int) -> int:
     return int(axis) % ndim
 
 
+def late_check(b: Builder, condition: Value, name: str, protects: str) -> None:
+    """A check that kernels may overtake, unless they do what it `protects`."""
+    b.check(condition, name)
+    last = b.region.nodes[-1] if b.region.nodes else None
+    if last is not None and last.op is control.CHECK and last.inputs[0] is condition:
+        last.attrs["protects"] = protects
+
+
 def flag(b: Builder, value: Abstract, name: str) -> bool:
     given = b.constant(value, name)
     if not isinstance(given, int | np.bool_):

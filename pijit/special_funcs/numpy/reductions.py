@@ -63,6 +63,8 @@ def reduce(
         mask = masks.spread(b, *found)
         inputs = [masks.expand(b, array, mask), mask]
         axes = tuple(range(mask.ndim))
+    if array.dtype == _BOOL and rule in _EXTREMA:  # These can stop early.
+        rule = rules.bitwise_or if rule is rules.maximum else rules.bitwise_and
     kept = [axis for axis in range(array.ndim) if keepdims or axis not in axes]
     result: Value = Value(Scalar(array.dtype))
     if kept and len(inputs) == 1:
@@ -270,6 +272,8 @@ def _search(name: str, rule: Rule) -> None:
         order = operands.result_order([a], a.ndim)
         candidates = operands.apply_rule(b, rules.where, INT64, inputs, order, a.shape)
         first = reduce(b, rules.minimum, candidates, axes, operands.flag(b, keepdims, "keepdims"))
+        assert first.node is not None
+        first.node.attrs["first"] = True
         if isinstance(first, ArrayValue) and not first.type.is_contiguous:
             return views.in_order(b, first)
         return first

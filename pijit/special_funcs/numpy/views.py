@@ -274,7 +274,8 @@ def _split_axes(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue |
 
 def _are_equal(b: Builder, first: Sym, second: Sym) -> bool:
     first, second = map(b.state.equal.canonical, (first, second))
-    return first == second or (control.SAME_EXTENT, first, second) in b.state.known
+    checked = (control.SAME_EXTENT, first, second, None)
+    return first == second or checked in b.state.known
 
 
 def _changing(b: Builder, old: Sequence[Sym], new: Sequence[Sym]) -> tuple[Sym, list[Sym]]:
