@@ -15,7 +15,8 @@ def floats(shape=(), seed=0, low=0.2, high=0.9):
 
 
 def is_float(value):
-    return isinstance(value, float | complex) or getattr(value, "dtype", np.dtype(int)).kind in "fc"
+    is_array = isinstance(value, np.ndarray)
+    return value.dtype.kind in "fc" if is_array else isinstance(value, float | complex)
 
 
 def directions(args, seed):

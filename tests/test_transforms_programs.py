@@ -1,10 +1,13 @@
 """Derivatives through mutation, control flow and containers, against finite differences."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
-from differences import check_batch, check_gradient, check_orders, floats
+from differences import assert_close, check_batch, check_gradient, check_orders, floats
+
+import pijit
 
 X, Y = floats((20,), 1), floats((20,), 2)
 
@@ -172,7 +175,30 @@ def masks(x, y):
     return (z[x > 0.3] ** 2).sum() + np.log(y[x < 0.6]).max()
 
 
+def rebuilt(u, k, steps):
+    for _ in range(steps):
+        new = np.empty_like(u)
+        new[1:-1] = u[1:-1] + k * np.sin(u[2:] * u[:-2])
+        new[0], new[-1] = new[1], u[0]
+        u = new
+    return (u * u).sum()
+
+
+def until_small(u, k):
+    probe, count = np.zeros(100), 0
+    while True:
+        u[1:] *= 1 - k * u[:-1]
+        probe[count] = u[5] * u[7]
+        count += 1
+        if u[7] < 0.2:
+            break
+    u *= probe[:20]
+    return (u * probe[3]).sum() + probe.sum()
+
+
 PROGRAMS = [
+    (rebuilt, X, 0.3, 7),
+    (until_small, X, 0.2),
     (straight, X, Y, 0.7),
     (scalar_loop, X, 0.7),
     (stencil, X, 0.2, 12),
@@ -209,3 +235,29 @@ def test_derivatives_to_second_order(case):
 @programs
 def test_batch(case):
     check_batch(*case)
+
+
+@pytest.mark.parametrize(
+    "name", "rebuilt until_small stencil carried swapped scalar_loop tiny_state".split()
+)
+def test_checkpoints(name):
+    check_gradient(*next(case for case in PROGRAMS if case[0].__name__ == name), checkpoint=3)
+
+
+def test_checkpoints_bound_the_memory_and_leave_the_results_alone():
+    def run(u, k, steps):
+        return stencil(u, k, steps), u
+
+    u, wanted = floats((2000,)), floats((2000,))
+    gradient = pijit.grad(run, 1, has_aux=True, checkpoint=50)
+    gradient(u, 0.2, 100)
+    tracemalloc.start()
+    slope, last = gradient(u, 0.2, 2500)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 400 * u.nbytes
+    assert_close(slope, pijit.grad(stencil, 1)(u, 0.2, 2500), 1e-12)
+    stencil(wanted, 0.2, 2500)
+    assert_close(last, wanted, 1e-12)
+    with pytest.raises(pijit.TransformError, match="cannot be checkpointed"):
+        pijit.grad(array_lists, checkpoint=True)(X, 5)

@@ -10,11 +10,15 @@ comparison stands for one or zero.
 
 from __future__ import annotations
 
+import functools
+import importlib
 import math
 from dataclasses import dataclass
 from typing import Any
 
-from pijit.ops import elementwise
+import numpy as np
+
+from pijit.ops import elementwise, foreign
 from pijit.ops.elementwise import Dtype, Rule
 
 
@@ -124,6 +128,14 @@ PARTIALS: dict[str, tuple[Any, ...]] = {
     "floor_divide": (0, 0),
     "remainder": (1, -of("floor_divide", X, Z)),
     "fmod": (1, of("rint", (Y - X) / Z)),
+    "divmod_0": (0, 0),
+    "divmod_1": (1, -of("floor_divide", X, Z)),
+    "modf_0": (1,),
+    "modf_1": (0,),
+    "frexp_0": (Y / X,),
+    "ldexp": (of("exp2", Z), 0),
+    "nextafter": (1, 0),
+    "fused": (Z, X, 1),
     "heaviside": (0, of("equal", X, 0)),
     "maximum": _extremum("greater"),
     "minimum": _extremum("less"),
@@ -163,6 +175,11 @@ PARTIALS: dict[str, tuple[Any, ...]] = {
     "logit": (1 / (X * (1 - X)),),
     "xlogy": (of("log", Z), of("scale", X, 1 / Z)),
     "xlog1py": (of("log1p", Z), of("scale", X, 1 / (1 + Z))),
+    **dict.fromkeys(("gammaln", "lgamma", "loggamma"), (of("psi", X),)),
+    "gamma": (Y * of("psi", X),),
+    "psi": (of("_zeta", 2, X),),
+    "_zeta": (None, -(X * of("_zeta", X + 1, Z))),
+    "betaln": (of("psi", X) - of("psi", X + Z), of("psi", Z) - of("psi", X + Z)),
     "entr": (-1 - of("log", X),),
 }
 PARTIALS["float_power"] = PARTIALS["power"]
@@ -182,3 +199,19 @@ def partial(rule: Rule, dtype: Dtype, position: int) -> Any:
     if found is None:
         return None
     return found[position] if position < len(found) else 0  # the mask of a masked operation
+
+
+@functools.cache
+def library_rule(name: str, dtype: Dtype, count: int) -> Rule | None:
+    """For a formula that names a function without inline code: NumPy's or SciPy's own loop."""
+    try:
+        owner = np if hasattr(np, name) else importlib.import_module("scipy.special._ufuncs")
+    except ImportError:
+        return None
+    ufunc = getattr(owner, name, None)
+    loop = ufunc and foreign.loop_for(ufunc, (dtype,) * (count + 1))
+    if not loop:
+        return None
+    return Rule(
+        name, dtype.kind, lambda e, t, *xs: e.foreign(loop, *xs)[0], 0, foreign.COST, ufunc=ufunc
+    )

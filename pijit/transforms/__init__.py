@@ -14,13 +14,15 @@ from pijit.ir.symbolic import Equalities
 from pijit.ir.types import INT
 from pijit.ir.values import Value
 from pijit.ops import control, transforms
-from pijit.transforms import custom
+from pijit.transforms import custom, whole_rows
+from pijit.transforms.batching import batched
 from pijit.transforms.cloning import privatise_callees
 from pijit.transforms.forward import forward
 from pijit.transforms.isolation import isolate
 from pijit.transforms.pen import Pen
 from pijit.transforms.reverse import reverse
 from pijit.transforms.section import Section
+from pijit.transforms.sharing import share
 from pijit.transforms.survey import callees
 from pijit.transforms.weights import redirect_weights
 
@@ -37,7 +39,8 @@ def transform(graph: Graph) -> None:
     graph.functions[1:] = [function for function in callees(main.body) if function is not main]
     for function in graph.functions:
         custom.set_aside(function.body)
-        custom.put_back(function.body, None)
+        custom.put_back(function.body, is_final=True)
+        whole_rows.restore(function.body)
         _renumber(function)
 
 
@@ -47,6 +50,9 @@ def _transform_region(region: Region, equal: Equalities) -> None:
     for node in region.nodes:
         if node.region is not None:
             _transform_region(node.region, equal)
+        if node.op is control.BLOCK and (whole := batched(node)) is not None:
+            done += whole
+            continue
         if node.op is control.SAME_EXTENT:
             equal = equal.assume(*node.inputs)
         elif node.op is transforms.BEGIN:
@@ -67,18 +73,21 @@ def _transformed(begin: Node, nodes: list[Node], equal: Equalities) -> list[Node
         isolate(section)
         return section.before.nodes + section.body.nodes[: -1 if mode else None]
     bodies = [section.body, *(function.body for function in privatise_callees(section.body))]
+    for body in bodies:
+        whole_rows.make_pure(body)
     redirect_weights(section)
     isolate(section)
     for body in bodies:
         custom.set_aside(body)
-    spent: set[Node] = set()
     if mode == transforms.FORWARD:
         forward(section)
     else:
-        spent = reverse(section)
+        reverse(section)
     for body in bodies:
-        custom.put_back(body, spent)
-    return section.before.nodes + section.body.nodes
+        custom.put_back(body)
+    section.body.nodes[:0] = section.before.nodes
+    share(section.survey())
+    return section.body.nodes
 
 
 def _renumber(function: Function) -> None:

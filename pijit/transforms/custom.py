@@ -47,22 +47,24 @@ def set_aside(body: Region) -> None:
         region.nodes = kept
 
 
-def put_back(body: Region, spent: set[Node] | None) -> None:
-    """Turn `spent` calls, or all, into plain code, and keep the others for an outer transform."""
+def put_back(body: Region, is_final: bool = False) -> None:
+    """Turn the calls whose rules are spent into plain code, and keep the others for an outer transform."""
     for region in regions(body):
         pen = Pen([])
         for node in region.nodes:
             pen.place = node.place
             if node.op is not transforms.CUSTOM:
                 pen.nodes.append(node)
-            elif spent is None or node in spent:
+            elif is_final or node.attrs.get("is_spent"):
                 count = (len(node.inputs) - len(node.results)) // 2
                 for detached in node.inputs[count : 2 * count]:
                     detached.node.attrs["rule"] = RULES["positive"]
                 for value, result in zip(node.inputs[2 * count :], node.results, strict=True):
                     pen.fill(result, value)
             else:
-                pen.nodes += [node.attrs.pop("pullback"), node]
+                pen.nodes += (
+                    [node.attrs.pop("pullback"), node] if "pullback" in node.attrs else [node]
+                )
         region.nodes = pen.nodes
 
 

@@ -25,7 +25,8 @@ from pijit.ops.elementwise import RULES, SCALAR, Dtype, Rule
 
 Shape = Sequence[Index]
 _BOOL = np.dtype(bool)
-_TESTS = ("equal", "not_equal", "less", "greater", "less_equal", "greater_equal", "isnan")
+_TESTS = ("equal", "not_equal", "less", "greater", "less_equal", "greater_equal")
+_TESTS += ("isnan", "isfinite")  # type: ignore[assignment]
 _FOLDED = ("add", "subtract", "multiply", "divide", "negative", "conjugate", "log")
 _MAX_PRODUCT = 8  # the greatest power that is written as a product
 
@@ -106,6 +107,8 @@ class Pen:
             return simpler
         rule = derivatives.scale if name == "scale" else RULES.get(name)
         if rule is None or dtype.kind not in rule.kinds:
+            rule = derivatives.library_rule(name, dtype, len(values))
+        if rule is None:
             raise NoDerivative(
                 f"its derivative needs `{name}` of {dtype}, which has no inline code"
             )

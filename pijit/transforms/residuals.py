@@ -120,6 +120,10 @@ class Residuals:
         """A value of the forward sweep. The elements of an array are those that it has now."""
         return substitute(value, self._recall)
 
+    def is_still_there(self, value: Value) -> bool:
+        """Whether the reverse sweep can use the value itself."""
+        return self.scopes[self._outermost(value)].pop is None
+
     def flag(self, jumps: Jumps) -> Value:
         return self._save(Flag(jumps), self.scopes[-1])
 
@@ -233,7 +237,7 @@ class Residuals:
             return popped
         # Extents that need no tape keep their polynomials, so that equal shapes still fuse.
         atoms = [part for extent in entry.shape for part in extent.placed()]
-        is_fixed = all(self.scopes[self._outermost(atom)].pop is None for atom in atoms)
+        is_fixed = all(map(self.is_still_there, atoms))
         return arrays.fresh(entry.type, entry.shape if is_fixed else None)
 
     # Writing the tape, once all is known

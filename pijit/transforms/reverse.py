@@ -24,6 +24,7 @@ from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import control, transforms
 from pijit.transforms.activity import Activity, is_number
 from pijit.transforms.adjoints import Adjoints
+from pijit.transforms.checkpoints import Checkpoints, obstacle
 from pijit.transforms.pen import NoDerivative, Pen, constant
 from pijit.transforms.residuals import Jumps, Residuals
 from pijit.transforms.section import ADVICE, Section
@@ -32,8 +33,7 @@ from pijit.transforms.survey import Survey
 from pijit.transforms.transposes import Transposer
 
 
-def reverse(section: Section) -> set[Node]:
-    """Returns the `CUSTOM` nodes whose rules have been applied."""
+def reverse(section: Section) -> None:
     end = section.end
     outputs, seeds = end.inputs[: len(end.inputs) // 2], end.inputs[len(end.inputs) // 2 :]
     active = Activity(section.survey(), section.watched, outputs)
@@ -41,9 +41,10 @@ def reverse(section: Section) -> set[Node]:
     shadows.run()
     counters = _count_passes(active.survey)
     active.survey = shadows.survey = survey = section.survey()
-    sweep = _Sweep(section, shadows, counters)
-    sweep.run(outputs, seeds)
-    return {node for node in survey.nodes if node.op is transforms.CUSTOM and active.touches(node)}
+    for node in survey.nodes:
+        if node.op is transforms.CUSTOM:
+            node.attrs["is_spent"] = active.touches(node)
+    _Sweep(section, shadows, counters).run(outputs, seeds)
 
 
 def _count_passes(survey: Survey) -> dict[Node, Value]:
@@ -70,6 +71,8 @@ class _Sweep:
         self.transposer = Transposer(self.adjoints, self.residuals)
         self.function: Function | None = None
         self.undoers = {old: Function(f"undo_{old.name}") for old in self.survey.functions}
+        self.checkpoints: list[Checkpoints] = []
+        self.obstacles: list[tuple[Any, str]] = []
         self._leaving: dict[Node, Jumps] = {}
         self._mattering: dict[Node, bool] = {}
         self._arrivals: dict[Any, set[Node]] = {}
@@ -91,9 +94,14 @@ class _Sweep:
             for value, result in zip(section.watched, end.results, strict=True):
                 adjoint = adjoints.take(value)
                 pen.fill(result, constant(0, adjoint_dtype(value)) if adjoint is None else adjoint)
+        if self.obstacles and not self.checkpoints:
+            pen.place, reason = self.obstacles[0]
+            section.refuse(pen, f"this loop cannot be checkpointed, since {reason}", False)
         for function, undoer in self.undoers.items():
             self._undo_function(function, undoer, ledger.type)
         self.residuals.finish()
+        for each in self.checkpoints:
+            each.finish()
         section.body.nodes[-1:] = pen.nodes
 
     def _new_ledger(self) -> ArrayValue:
@@ -251,6 +259,27 @@ class _Sweep:
     def loop(self, node: Node, exits: Jumps) -> None:
         if not self._matters(node) and not any(map(self._carries, exits)):
             return
+        if (checkpoints := self._checkpoints_for(node)) is None:
+            return self._undo_passes(node, exits, None)
+        preserved, known = checkpoints.preserve(self.pen), {*self.residuals.records.values()}
+        checkpoints.replay_last(self.pen)
+        self._undo_passes(node, exits, checkpoints)
+        checkpoints.records = {*self.residuals.records.values()} - known
+        for array, copy in preserved:
+            self.pen.assign(array, copy)
+        return None
+
+    def _checkpoints_for(self, loop: Node) -> Checkpoints | None:
+        passes = self.section.end.attrs["checkpoint"]
+        if not passes or self.survey.loops[loop] or self.function is not None:
+            return None
+        if (reason := obstacle(loop, self.shadows, self.residuals)) is not None:
+            self.obstacles.append((loop.place, reason))
+            return None
+        self.checkpoints.append(Checkpoints(loop, self.counters[loop], passes, self.shadows))
+        return self.checkpoints[-1]
+
+    def _undo_passes(self, node: Node, exits: Jumps, checkpoints: Checkpoints | None) -> None:
         adjoints, params = self.adjoints, node.body.params
         self.sequence(node.body.nodes, exits)
         self._focus(node)
@@ -272,6 +301,8 @@ class _Sweep:
 
             def undo_pass(done: Sym, values: list[Any]) -> list[Any]:
                 adopt(values)
+                if checkpoints is not None:
+                    checkpoints.replay_before(self.pen, passes - 1 - done)
                 with self.residuals.scope(repeats, node) as scope:
                     for param, (first, step) in steps.items():
                         scope.known[param] = (first + (passes - 1 - done) * step).plain()

@@ -20,6 +20,7 @@ from pijit.ir.values import Constant, Value
 from pijit.ops import arrays as ops
 from pijit.ops import control, objects, transforms
 from pijit.transforms import carriers
+from pijit.transforms.pen import has_own_extents
 
 WRITERS = (ops.STORE, ops.ASSIGN, ops.SCATTER)
 PYTHON = (objects.PURE_CALL, objects.PY_EXECUTE)
@@ -173,7 +174,35 @@ class Survey:
             if node.op is objects.PURE_CALL and self.group(node.result).writes:
                 for value in node.inputs:
                     self._unite(node.result, value)
+        self._separate_settled()
         self.opaque = [node for node in self.nodes if node.op in PYTHON and "*" in node.writes]
+
+    def _separate_settled(self) -> None:
+        """An array that is complete before a jump passes it on is as good as a copy from then on.
+
+        So `new = np.empty(n); new[...] = ...; old = new` needs no more care than `old = old + 1`.
+        """
+        passed = defaultdict(list)
+        for node, given, received in self.merges:
+            if not isinstance(given, Constant) and types.holds_references(given.type):
+                passed[self.group(given)].append((node, self.root(given), received))
+        for group, merges in passed.items():
+            own: dict[Value, list[Node]] = {member: [] for member in group.members}
+            for write in group.writes:
+                own[self.root(write.inputs[0])].append(write)
+            is_plain = all(isinstance(member, ArrayValue) for member in group.members)
+            if (
+                is_plain
+                and not group.clobbers
+                and all(
+                    node.op in (control.JUMP, control.LOOP)
+                    and not own[received]
+                    and not has_own_extents(received)
+                    and self._last_write(Group([root]), own[root]) < self.time[node]
+                    for node, root, received in merges
+                )
+            ):
+                self._groups.update((member, Group([member], own[member])) for member in own)
 
     def is_written(self, array: Value) -> bool:
         group = self.group(array)
@@ -184,11 +213,15 @@ class Survey:
         group = self.group(array)
         if group not in self._last_writes:
             writes = group.writes + group.clobbers
-            if any(map(self.is_foreign, group.members)):
+            # A value that a jump has passed on may be foreign too.
+            if any(self.is_foreign(m) or self._is_passed(m) for m in group.members):
                 writes += self.opaque
             self._last_writes[group] = self._last_write(group, writes)
         last = self._last_writes[group]
         return last >= (0 if self.owner[node] is not None else self.time[node])
+
+    def _is_passed(self, value: Value) -> bool:
+        return getattr(self.definer.get(value), "op", None) in (control.BLOCK, control.LOOP)
 
     def _last_write(self, group: Group, writes: Sequence[Node]) -> float:
         """A write in a loop counts until its end, unless each pass has an array of its own."""
