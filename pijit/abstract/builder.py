@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any
 
 from pijit.abstract import values as kinds
-from pijit.abstract.joins import Joiner
+from pijit.abstract.joins import Joiner, negated
 from pijit.abstract.state import Delivery
 from pijit.abstract.values import Abstract, Decline, Parts, lift
 from pijit.guards.feedback import Site
@@ -67,7 +67,7 @@ class Builder(Joiner):
     def negate(self, condition: Value) -> Value:
         if isinstance(condition, Constant):
             return Constant(not condition.value)
-        return self.scalar(elementwise.invert, BOOL, condition)
+        return negated(condition) or self.scalar(elementwise.invert, BOOL, condition)
 
     def both(self, left: Value, right: Value) -> Value:
         for first, second in (left, right), (right, left):

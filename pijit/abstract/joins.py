@@ -113,7 +113,14 @@ class Joiner(Converter):
     def decided(self, condition: Value) -> bool | None:
         if isinstance(condition, Constant):
             return bool(condition.value)
+        if (opposite := negated(condition)) is not None:
+            return None if (known := self.decided(opposite)) is None else not known
         return self.state.known.get(("truth", condition))
+
+    def check(self, condition: Value, name: str, guard: bool = False) -> None:
+        if not self.decided(condition):
+            super().check(condition, name, guard)
+            _learn(self.state, condition, True)
 
     def leave_if(self, condition: Value, leave: Callable[[], None]) -> None:
         """Go on only where `condition` is false; `leave` ends the other path."""
@@ -177,15 +184,19 @@ class Joiner(Converter):
         return self.gather(label, result)
 
 
+def negated(condition: Value) -> Value | None:
+    """The condition of which this one is the opposite."""
+    node = condition.node
+    if node is None or node.op is not elementwise.SCALAR:
+        return None
+    is_negation = node.attrs["rule"] is elementwise.invert and node.inputs[0].type == types.BOOL
+    return node.inputs[0] if is_negation else None
+
+
 def _learn(state: State, condition: Value, holds: bool) -> None:
     state.known["truth", condition] = holds
-    node = condition.node
-    if (
-        node is not None
-        and node.op is elementwise.SCALAR
-        and node.attrs["rule"] is elementwise.invert
-    ):
-        _learn(state, node.inputs[0], not holds)
+    if (opposite := negated(condition)) is not None:
+        _learn(state, opposite, not holds)
 
 
 class _Merge:

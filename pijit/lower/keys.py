@@ -24,8 +24,8 @@ from pijit.runtime.natives import COUNT, DATA, INDEX, LIVE, ROOM, SHIFT
 
 Leaves = list[tuple[Any, Reg]]
 GOLDEN = 0x9E3779B97F4A7C15
-_TEXT = ("str", "bytes")
-_HASH_OF_TEXT = 24
+_HASHES = {"str": calls.str_hash, "bytes": calls.bytes_hash}
+_EQUALS = {"str": calls.str_equal, "bytes": calls.bytes_equal}
 
 
 def leaves(code: Code, kind: Type, parts: Parts) -> Leaves:
@@ -60,12 +60,7 @@ def _hash(code: Code, key: Leaves) -> Reg:
     """It is odd, and its high bits are the good ones."""
     state = code.word(0)
     for form, leaf in key:
-        word = code.word(leaf)
-        if form in _TEXT:
-            cached = code.variable(code.load("i64", leaf, _HASH_OF_TEXT))
-            with code.when(code.compare("eq", cached.get(), -1), likely=False):
-                cached.set(code.call("PyObject_Hash", "i64", leaf))
-            word = cached.get()
+        word = code.routine(_HASHES[form], leaf) if form in _HASHES else code.word(leaf)
         state = (state ^ word) * GOLDEN
         state = (state ^ code.binary("lshr", state, 32)) * GOLDEN
     return state | 1
@@ -75,9 +70,9 @@ def _equal(code: Code, left: Leaves, right: Leaves) -> Reg:
     equal = code.const("i1", True)
     for (form, mine), (_, its) in zip(left, right, strict=True):
         same = code.variable(code.compare("eq", code.word(mine), code.word(its)))
-        if form in _TEXT:
+        if form in _EQUALS:
             with code.when(~same.get()):
-                same.set(code.routine(calls.text_equal, mine, its, result="i1"))
+                same.set(code.routine(_EQUALS[form], mine, its, result="i1"))
         equal &= same.get()
     return equal
 

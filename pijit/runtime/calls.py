@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
+
 import numpy as np
 
 from pijit.cpython import containers, instances, layouts
-from pijit.ge.systems import WORD, address, external, load, load8, load32, routine, static
+from pijit.ge.llvm import Code, Reg
+from pijit.ge.systems import WORD, Intrinsic, address, external, load, load8, load32, routine, static
 from pijit.runtime.objects import drop, hold, take_exception
 
 _STR, _METHOD_TYPE = str, type((lambda: None).__get__(0))
 _EXCEPTION_FLAG = 1 << 30
+_EQUAL = 2
+_SCRAMBLE = 0x2545F4914F6CDD1D
+_SEED = static(WORD)
+ctypes.c_int64.from_address(_SEED).value = hash(__name__)
 _MAX_SCANNED = 16
 NOWHERE = static(WORD)  # a slot that is always empty
 
@@ -22,6 +29,7 @@ PyErr_Restore = external("void PyErr_Restore(ptr, ptr, ptr)")
 PyException_GetTraceback = external("ptr PyException_GetTraceback(ptr)")
 PyObject_CallFunction = external("ptr PyObject_CallFunction(ptr, ptr, ...)")
 PyObject_GenericGetAttr = external("ptr PyObject_GenericGetAttr(ptr, ptr)")
+PyObject_Hash = external("long PyObject_Hash(ptr)")
 PyObject_RichCompareBool = external("int PyObject_RichCompareBool(ptr, ptr, int)")
 
 
@@ -67,20 +75,61 @@ def call_with_word(function: int, word: int) -> int:
     return result == address(True)
 
 
+@Intrinsic
+def _short_text(code: Code, text: Reg) -> Reg:
+    """Whether a str is ASCII, and fits two words."""
+    at = code.from_word(text, "ptr")
+    state = code.load("i8", at, containers.TEXT_STATE) & containers.COMPACT_ASCII
+    is_short = code.compare("ule", code.load("i64", at, layouts.OB_SIZE), 2 * WORD)
+    return code.word(is_short & code.compare("eq", state, containers.COMPACT_ASCII))
+
+
+@Intrinsic
+def _text_words(code: Code, text: Reg, part: Reg) -> Reg:
+    """The first (0) or last (1) eight characters of a short str, with zeros for those it lacks.
+
+    They are read backwards from an end, so that no read leaves the object.
+    """
+    at = code.from_word(text, "ptr")
+    length = code.load("i64", at, layouts.OB_SIZE)
+    count = code.intrinsic("umin", length, WORD)
+    end = code.select(code.compare("eq", part, 0), count, length)
+    word = code.load("i64", at, end + (containers.ASCII_DATA - WORD))
+    half = 32 - 4 * count
+    return code.binary("lshr", code.binary("lshr", word, half), half)
+
+
+@routine
+def str_hash(text: int) -> int:
+    """Equal for equal strings. For a short one it is quicker than CPython's, even if that is known."""
+    if not _short_text(text):
+        return PyObject_Hash(text)
+    first = (_text_words(text, 0) ^ load(_SEED)) * _SCRAMBLE
+    return (first ^ first >> 29) + _text_words(text, 1) + load(text + layouts.OB_SIZE)
+
+
 @routine
 def str_equal(left: int, right: int) -> int:
+    """`right` is an exact str."""
     if left == right:
         return 1
-    return (
-        load(left + layouts.OB_TYPE) == address(_STR)
-        and PyObject_RichCompareBool(left, right, 2) == 1
-    )
+    if load(left + layouts.OB_TYPE) != address(_STR):
+        return 0
+    if _short_text(left) & _short_text(right):
+        differs = _text_words(left, 0) ^ _text_words(right, 0)
+        differs |= _text_words(left, 1) ^ _text_words(right, 1)
+        return not (differs | load(left + layouts.OB_SIZE) ^ load(right + layouts.OB_SIZE))
+    return PyObject_RichCompareBool(left, right, _EQUAL) == 1
 
 
 @routine
-def text_equal(left: int, right: int) -> int:
-    """Of two exact strings, or two exact bytes."""
-    return PyObject_RichCompareBool(left, right, 2) == 1
+def bytes_hash(text: int) -> int:
+    return PyObject_Hash(text)
+
+
+@routine
+def bytes_equal(left: int, right: int) -> int:
+    return PyObject_RichCompareBool(left, right, _EQUAL) == 1
 
 
 @routine

@@ -7,9 +7,11 @@ import operator
 from typing import Any
 
 from pijit.abstract import natives
+from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
-from pijit.abstract.values import Abstract
+from pijit.abstract.values import Abstract, same
 from pijit.guards.hints import is_plain_tuple
+from pijit.ir.types import FLOAT, INT
 from pijit.special_funcs import iterators, lists, numbers
 from pijit.special_funcs.lists import cut, span, swap
 from pijit.special_funcs.table import definition, entry
@@ -138,6 +140,38 @@ def _are_alike(b: Builder, left: Abstract, right: Abstract) -> bool:
     return (
         b.class_of(left) is b.class_of(right) and _is_searched(b, left) and _is_searched(b, right)
     )
+
+
+def _number_pairs(b: Builder, left: Abstract, right: Abstract) -> list[tuple[Any, Any]]:
+    """The items of two like tuples of Python's numbers, if no NaN in both can be one object."""
+    first, second = b.parts(left, kinds.TUPLE), b.parts(right, kinds.TUPLE)
+    if not first or not second or len(first.items) != len(second.items) or not _are_alike(b, left, right):
+        return []
+    pairs = list(zip(first.items, second.items, strict=True))
+    kinds_match = all(b.type_of(x) == b.type_of(y) in (INT, FLOAT) for x, y in pairs)
+    is_shared = (first.origin and second.origin) or any(
+        b.type_of(x) == FLOAT and (same(x, y) or all(("box", v) in b.state.known for v in (x, y)))
+        for x, y in pairs
+    )
+    return pairs if kinds_match and not is_shared else []
+
+
+def _ordering(function: Any, strict: Any) -> None:
+    @entry(function)
+    def compare_without_branches(b: Builder, left: Abstract, right: Abstract) -> Any:
+        if not (pairs := _number_pairs(b, left, right)):
+            return NotImplemented
+        result = b.call(function, *pairs[-1])
+        for pair in reversed(pairs[:-1]):
+            tie = b.both(b.call(operator.eq, *pair), result)
+            result = b.call(operator.or_, b.call(strict, *pair), tie)
+        return result
+
+
+for _function in operator.lt, operator.le:
+    _ordering(_function, operator.lt)
+for _function in operator.gt, operator.ge:
+    _ordering(_function, operator.gt)
 
 
 def _comparison(function: Any) -> None:

@@ -104,11 +104,6 @@ def _look_up(b: Builder, table: Value, key: Abstract) -> tuple[Value, Value]:
     return b.negate(b.emit(objects.IS, [value, _ABSENT], BOOL)), value
 
 
-def _insist(b: Builder, is_found: Value) -> None:
-    if not b.decided(is_found):
-        b.check(is_found, "raise")
-
-
 @entry(operator.contains)
 def contains(b: Builder, table: Abstract, key: Abstract) -> Any:
     if b.class_of(table) not in (*DICTS, set, frozenset):
@@ -140,9 +135,9 @@ def _stored(b: Builder, table: Abstract, key: Abstract) -> Any:
     held, position = _open(b, table, key)
     if position is None:
         is_found, value = _look_up(b, held, key)
-        _insist(b, is_found)
+        b.check(is_found, "raise")
         return containers.read_item(b, value, b.hint_of(held), *_at(key), ITEM)
-    _insist(b, b.at_least(position, 0))
+    b.check(b.at_least(position, 0), "raise")
     item = natives.load(b, held, ITEM, position)
     return _as_usual(b, item, b.hint_of(held).part(_at(key)[0]).consult()) if _at(key) else item
 
@@ -222,7 +217,7 @@ def delete(b: Builder, table: Abstract, key: Abstract) -> Any:
     if not is_dict(b, table):
         return NotImplemented
     if b.class_of(table) is not Counter:
-        _insist(b, contains(b, table, key))
+        b.check(contains(b, table, key), "raise")
     return _discard(b, b.state.resolve(table), key)
 
 
@@ -302,6 +297,14 @@ def empty_defaultdict(b: Builder, factory: Abstract = NONE) -> Any:
         return NotImplemented
     b.expect(b.hint_of(made), factory, _FACTORY)
     return made
+
+
+def _factory(cls: type) -> None:
+    entry(cls)(lambda b: Constant(cls()))
+
+
+for _cls in int, float, bool, str:
+    _factory(_cls)
 
 
 @entry(vars(defaultdict)["default_factory"])
