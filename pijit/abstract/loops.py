@@ -11,6 +11,7 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from pijit.abstract import natives
 from pijit.abstract.joins import Joiner, Label
 from pijit.abstract.state import State
 from pijit.abstract.values import Abstract, DeadEnd, Parts, Ref, Unsupported, same
@@ -118,6 +119,7 @@ class _Pass:
         return [found.get(phi, phi) for phi in self.phis]
 
     def grow(self, path: Path, value: Abstract) -> None:
+        natives.settle_parts(self.builder, value)
         kind, old = self.builder.type_of(value), self.plan.types.get(path)
         self.plan.types[path] = kind if old is None else types.join(old, kind)
         self.fits = False

@@ -76,6 +76,8 @@ def family_for(b: Converter, ref: Ref, parts: Parts, commit: bool = False) -> Fa
     # are those of the first that has to exist: the others may still be in their `__init__`.
     family = family_at(b, None, cls, Form.RECORD)
     if family is not None and commit:
+        if (family, "names") not in b.session.memory and "names" in family.consulted:
+            family.on_change()
         names = b.session.memory.setdefault((family, "names"), parts.static[1])
         if names != parts.static[1]:
             family.escape()
@@ -85,7 +87,10 @@ def family_for(b: Converter, ref: Ref, parts: Parts, commit: bool = False) -> Fa
 
 def attribute_names(b: Converter, family: Family) -> tuple[str, ...]:
     """Those that every native instance of the class has, and no others."""
-    return b.session.memory.get((family, "names"), ())
+    if (family, "names") not in b.session.memory:
+        family.consult("names")
+        b.exit("is filled")
+    return b.session.memory[family, "names"]
 
 
 def effects(family: Family, *fields: Hashable) -> Effects:

@@ -12,6 +12,7 @@ import collections
 import contextlib
 import contextvars
 import functools
+import gc
 import itertools
 import types as python_types
 from collections.abc import Hashable, Iterable, Iterator
@@ -27,6 +28,9 @@ from pijit.ir.values import Constant
 STATIC_EXTENT = 9  # axes up to this long start out as constants
 MAX_TUPLE = 16
 SAMPLES = 12
+MAX_NODES = 200  # of a linked structure that are looked at
+MAX_NESTING = 4  # containers deeper than this are taken to be like those that hold them
+_HEAP_TYPE = 1 << 9
 MISSING = object()
 DICTS = (dict, collections.defaultdict, collections.Counter)
 ITEM, KEY = families.ITEM, families.KEY  # other parts: ("attr", name) and ("at", key or position)
@@ -117,6 +121,7 @@ class Hint:
         self.sources: list[Hint] = []  # hints merged into this one, for parts not yet asked for
         self.varies = False  # whether objects other than the examples arrive too
         self.consulted = False
+        self.path: tuple[tuple[Hashable, Hint], ...] = ()  # the parts that lead here, with itself
         if (made := _made.get()) is not None:
             made.append(self)
 
@@ -134,11 +139,23 @@ class Hint:
 
     def part(self, key: Hashable) -> Hint:
         if key not in self.parts:
-            found = [item for example in self.examples for item in _parts(example, key)]
-            part = self.parts[key] = Hint.of(*found[:SAMPLES])
+            part = self.parts[key] = self._new_part(key)
             for source in self.sources:
                 part.merge(source.part(key))
         return self.parts[key]
+
+    def _new_part(self, key: Hashable) -> Hint:
+        """A recursive structure is folded: `left.left` is `left`. So there are only so many."""
+        is_attribute = isinstance(key, tuple) and key[0] == "attr"
+        earlier = [hint for step, hint in self.path if step == key]
+        if len(earlier) >= (1 if is_attribute else MAX_NESTING):
+            return earlier[-1]
+        found = [item for example in self.examples for item in _parts(example, key)]
+        if is_attribute and any(_is_instance(item) and _parts(item, key) for item in found):
+            found += [item for node in _nodes(found) for item in _parts(node, key)]
+        part = Hint.of(*_varied(found))
+        part.path = (*self.path, (key, part))
+        return part
 
     def merge(self, other: Hint) -> bool:
         """Expect `other` too. Returns whether a type that was already consulted has changed."""
@@ -150,7 +167,7 @@ class Hint:
         self.varies |= other.varies or not other.examples
         if other not in self.sources and len(self.sources) < 4 * SAMPLES:
             self.sources.append(other)
-            self.examples += other.examples[: SAMPLES - len(self.examples)]
+            self.examples = _varied(self.examples + other.examples)
             for key, part in list(self.parts.items()):
                 changed |= part.merge(other.part(key))
         return changed
@@ -173,6 +190,32 @@ class Hint:
     def store(self, key: Hashable, stored: Hint) -> bool:
         """Expect `stored` as a part from now on. Returns whether that changes a consulted type."""
         return any([hint.part(key).merge(stored) for hint in self.ancestry()])
+
+
+def _varied(values: list[Any]) -> list[Any]:
+    """A few of them, with each class among them."""
+    if len(values) <= SAMPLES:
+        return values
+    common = {type(value) for value in values[:SAMPLES]}
+    rare = {type(value): value for value in values if type(value) not in common}
+    return [*values[:SAMPLES], *rare.values()][: 2 * SAMPLES]
+
+
+def _is_instance(value: Any) -> bool:
+    return bool(type(value).__flags__ & _HEAP_TYPE) and not isinstance(value, DEFINITIONS)
+
+
+def _nodes(roots: list[Any]) -> list[Any]:
+    """Some instances of a linked structure. The search goes deep first, so as to reach its ends."""
+    found: dict[int, Any] = {}
+    pending = list(roots)
+    while pending and len(found) < MAX_NODES:
+        node = pending.pop()
+        if _is_instance(node) and id(node) not in found:
+            found[id(node)] = node
+            for held in gc.get_referents(node)[: 4 * SAMPLES]:
+                pending += _parts(held, ITEM) if type(held) in (dict, list) else [held]
+    return list(found.values())
 
 
 def sketch(value: Any, depth: int = 3) -> Hint:

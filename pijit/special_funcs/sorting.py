@@ -20,6 +20,7 @@ from pijit.ir.families import ITEM, SHAPE
 from pijit.ir.values import NONE, Value
 from pijit.ops import natives as ops
 from pijit.special_funcs import iterators, lists
+from pijit.special_funcs.containers import MAX_LENGTH
 from pijit.special_funcs.lists import swap
 from pijit.special_funcs.table import definition, entry
 from pijit.special_funcs.walks import any_order
@@ -99,13 +100,21 @@ def sorted_list(source: Any, /, *, key: Any = None, reverse: bool = False) -> li
 # heapq
 
 
+def _small(position: int) -> int:
+    """A position in a list, so neither negative nor near to overflowing."""
+    return position
+
+
+entry(_small)(lambda b, position: b.counter(position, 0, MAX_LENGTH))
+
+
 def _rise(heap: list[Any], top: int, position: int) -> None:
-    item = heap[position]
+    item = heap[_small(position)]
     while position > top:
-        parent = (position - 1) >> 1
+        parent = _small((_small(position) - 1) >> 1)
         if not item < heap[parent]:
             break
-        swap(heap, position, parent)
+        swap(heap, _small(position), parent)
         position = parent
 
 
@@ -113,10 +122,10 @@ def _sink(heap: list[Any], top: int) -> None:
     """Down to a leaf along the lesser children, then back up as far as it has to."""
     position, size = top, len(heap)
     while position < size >> 1:
-        child = 2 * position + 1
+        child = 2 * _small(position) + 1
         if child + 1 < size:
             child += not heap[child] < heap[child + 1]
-        swap(heap, position, child)
+        swap(heap, _small(position), _small(child))
         position = child
     _rise(heap, top, position)
 
