@@ -108,7 +108,7 @@ class Converter(Emitter):
         if isinstance(value, Constant):
             return Constant(value.value, Object(type(value.value)))
         if isinstance(value, Parts) and value.origin is not None:
-            return value.origin
+            return self._retyped(value.origin, self.class_of(value))
         if isinstance(value, Ref):
             return self._escape(value)
         # One object for each value, so that identity survives.
@@ -120,7 +120,16 @@ class Converter(Emitter):
                 boxed = self.emit(objects.BOX, [value], Object(value.type.cls))
             boxed.hint = self.hint_of(value)
             self.state.known["box", value] = boxed
-        return self.state.known["box", value]
+        return self._retyped(self.state.known["box", value], self.class_of(value))
+
+    def _retyped(self, source: Value, cls: type | None) -> Value:
+        """The object that a value was unboxed from, whose class has been checked since."""
+        if source.type.cls is not None or cls is None:
+            return source
+        if (key := ("retyped", source)) not in self.state.known:
+            self.state.known[key] = self.emit(objects.ASSUME, [source], Object(cls))
+            self.state.known[key].hint = source.hint
+        return self.state.known[key]
 
     def box_late(self, value: Abstract) -> Value:
         """`box`, for an op that can write a new number into the object that it replaces."""

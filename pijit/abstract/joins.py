@@ -7,6 +7,8 @@ wrapped in a `block` only if some path really jumps; so straight-line code stays
 from __future__ import annotations
 
 import contextlib
+import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +18,7 @@ from pijit.abstract.convert import Converter
 from pijit.abstract.emitter import Edge
 from pijit.abstract.state import State
 from pijit.abstract.values import Abstract, DeadEnd, Parts, Ref, same
-from pijit.guards.hints import Hint
+from pijit.guards.hints import MISSING, Hint
 from pijit.ir import arrays, types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node, Region
@@ -199,6 +201,16 @@ def _learn(state: State, condition: Value, holds: bool) -> None:
         _learn(state, opposite, not holds)
 
 
+def _keep_shared(mine: dict[Any, Any], other: dict[Any, Any]) -> None:
+    """Both began as copies of one dict, so most facts are found by position, with no hashing."""
+    same_keys = map(operator.is_, mine, other)
+    alike = map(operator.and_, same_keys, map(operator.is_, mine.values(), other.values()))
+    doubtful = map(operator.not_, itertools.chain(alike, itertools.repeat(False)))
+    for key, fact in list(itertools.compress(mine.items(), doubtful)):
+        if other.get(key, MISSING) is not fact:
+            del mine[key]
+
+
 class _Merge:
     """The join of the states of several edges. Virtual objects that differ too much escape."""
 
@@ -244,8 +256,8 @@ class _Merge:
             else:
                 merged.heap[ref] = self.phi([ref] * len(column))
         for other in others:
-            merged.known = {k: v for k, v in merged.known.items() if other.known.get(k, k) is v}
-            merged.reads = {k: v for k, v in merged.reads.items() if other.reads.get(k) is v}
+            _keep_shared(merged.known, other.known)
+            _keep_shared(merged.reads, other.reads)
             merged.equal = merged.equal.shared_with(other.equal)
             merged.stale |= other.stale
             if other.checkpoint is not first.checkpoint:

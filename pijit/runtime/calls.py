@@ -8,7 +8,17 @@ import numpy as np
 
 from pijit.cpython import containers, instances, layouts
 from pijit.ge.llvm import Code, Reg
-from pijit.ge.systems import WORD, Intrinsic, address, external, load, load8, load32, routine, static
+from pijit.ge.systems import (
+    WORD,
+    Intrinsic,
+    address,
+    external,
+    load,
+    load8,
+    load32,
+    routine,
+    static,
+)
 from pijit.runtime.objects import drop, hold, take_exception
 
 _STR, _METHOD_TYPE = str, type((lambda: None).__get__(0))

@@ -145,7 +145,12 @@ def _are_alike(b: Builder, left: Abstract, right: Abstract) -> bool:
 def _number_pairs(b: Builder, left: Abstract, right: Abstract) -> list[tuple[Any, Any]]:
     """The items of two like tuples of Python's numbers, if no NaN in both can be one object."""
     first, second = b.parts(left, kinds.TUPLE), b.parts(right, kinds.TUPLE)
-    if not first or not second or len(first.items) != len(second.items) or not _are_alike(b, left, right):
+    if (
+        not first
+        or not second
+        or len(first.items) != len(second.items)
+        or not _are_alike(b, left, right)
+    ):
         return []
     pairs = list(zip(first.items, second.items, strict=True))
     kinds_match = all(b.type_of(x) == b.type_of(y) in (INT, FLOAT) for x, y in pairs)
