@@ -109,8 +109,12 @@ def main() -> None:
         print(f"{'start-up':24}{start_up[0]:9.2f}s{start_up[1]:11.2f}s")
         for name, source in SCRIPTS.items():
             if options.k in name:
-                plain, compiled = (t - base for t, base in zip(measure(source), start_up, strict=True))
-                print(f"{name:24}{plain:9.2f}s{compiled:11.2f}s{plain / compiled:9.2f}x", flush=True)
+                plain, compiled = (
+                    t - base for t, base in zip(measure(source), start_up, strict=True)
+                )
+                print(
+                    f"{name:24}{plain:9.2f}s{compiled:11.2f}s{plain / compiled:9.2f}x", flush=True
+                )
 
 
 if __name__ == "__main__":

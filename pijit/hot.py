@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit import config
+from pijit import compiler, config
 from pijit.abstract.values import Unsupported
 from pijit.capture import Start
 from pijit.capture.calls import program_of
@@ -42,6 +42,9 @@ LONGEST_PASS = 64  # instructions that one pass of a loop is taken to run at mos
 WATCHED_CALLS = 8  # calls in a row whose loops may be short, before calls are only counted
 FIRST_PASSES = 8
 CAUTION = 4  # Nobody asked for this compile, so its gain has to be clear.
+HOOK_NANOSECONDS = 30  # what a call loses by passing through the hook
+TRIVIAL = 8  # instructions
+MAX_COMPILES = 12  # of one function
 MAX_FUNCTIONS = 512  # whose compiled code is kept
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -115,11 +118,12 @@ def visit(function: FunctionType, args: tuple[Any, ...]) -> Callable[[], Any] | 
     code = function.__code__
     if len(args) != len(_parameters(code)):
         return None  # Another thread has just given the function other code.
-    if origins.is_forbidden(code):
-        _leave_alone(code)
-        return None
     heat = _heat_of(code)
     cost = heat.size * _weight(args)
+    calls_nothing = not code.co_names and not code.co_freevars
+    if origins.is_forbidden(code) or (cost <= TRIVIAL and calls_nothing):
+        _leave_alone(code)
+        return None
     watches = heat.has_loop and heat.watched < WATCHED_CALLS
     try:
         if heat.total >= HOT:
@@ -128,7 +132,9 @@ def visit(function: FunctionType, args: tuple[Any, ...]) -> Callable[[], Any] | 
             heat.watched += 1
             heat.total += cost
             return _watch(function, args, heat)
-    except Unsupported:
+    except Exception as error:
+        if compiler.is_debugging() and not isinstance(error, Unsupported):
+            raise
         _leave_alone(code)
         return None
     if heat.total < HOT:
@@ -194,6 +200,10 @@ class HotDispatcher(Dispatcher):
         self.record = hook.record(self.entry, scope, _parameters(code))
         self.history.may_warn = False
 
+    @property
+    def is_exhausted(self) -> bool:
+        return self.compiles >= MAX_COMPILES
+
     def take_calls(self) -> None:
         self.takes_calls = True
         self.publish()
@@ -219,7 +229,7 @@ class HotDispatcher(Dispatcher):
             return self.give_up(start, error.reason)
 
     def is_worthwhile(self, graph: Graph) -> bool:
-        return profit.is_worthwhile(graph, CAUTION)
+        return profit.is_worthwhile(graph, CAUTION) and profit.saves(graph, HOOK_NANOSECONDS)
 
     def may_improve(self, graph: Graph) -> bool:
         """A trial costs a compile, so there must be arithmetic that waits for its types."""
@@ -228,7 +238,7 @@ class HotDispatcher(Dispatcher):
 
     def prepare(self, graph: Graph, start: Start) -> None:
         if any(node.op is RUN_PLAIN for node in graph.walk()):
-            raise Unsupported("it is mostly Python")
+            raise Unsupported("it would be no faster")
 
     def discard(self) -> None:
         self.takes_calls = False

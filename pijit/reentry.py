@@ -40,7 +40,8 @@ class Driver:
 
     def settle(self, unwind: Unwind, raised: bool) -> None:
         if unwind.cause is not None:
-            self.owner.blame(*unwind.cause, raised)
+            variant, taken = unwind.cause
+            self.owner.blame(variant, taken, raised)
 
     def reenter(self, frame: FrameRecipe, state: Suspended) -> Any:
         place = frame.place

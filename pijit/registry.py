@@ -100,7 +100,7 @@ def register(
 
 
 def unregister(what: Callable[..., Any] | str | ModuleType, /) -> None:
-    """Undo `register`, `constexpr` or `forbidden` for a function, or `inline_modules` for a module."""
+    """Undo `register`, `constexpr`, `forbidden` or `inline_modules`."""
     if isinstance(what, str | ModuleType):
         origins.INLINED_MODULES.discard(what if isinstance(what, str) else what.__name__)
     else:

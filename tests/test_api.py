@@ -3,10 +3,10 @@
 import copy
 import functools
 import inspect
+import io
 import math
 import os
 import pdb
-import io
 import pickle
 import subprocess
 import sys

@@ -73,12 +73,12 @@ def test_run_keeps_the_exit_code_and_explains_what_was_hot(folder):
     [
         "t = 0\nfor i in range(3):\n    t += i\n    if i == 1: break\nelse:\n    t = -1",
         "for i in range(0):\n    never = 1\nfound = [n for n in ('i', 'never') if 0]",
-        "try:\n    for i in range(3):\n        last = i\n        1 / (i - 1)\nexcept Exception:\n    pass",
+        "try:\n for i in range(3):\n  last = i\n  1 / (i - 1)\nexcept Exception:\n pass",
         "fs = []\nfor i in range(3):\n    fs.append(lambda: i)\ni = 9\nfs = [f() for f in fs]",
         "for i in range(2):\n    max = max(i, 1) if not i else max + 1",
         "x = 1\nwhile x:\n    import os.path as p, json\n    del x\n    break\np = json = 0",
         "for i in range(3):\n    rows = [i * j for j in range(2) if (w := j) >= 0]",
-        "for i in range(2):\n    match [i, 5]:\n        case [0, *rest]: pass\n        case other: pass",
+        "for i in range(2):\n match [i, 5]:\n  case [0, *rest]: pass\n  case other: pass",
         "for i in range(2):\n    seen = eval('i')",
     ],
 )

@@ -31,7 +31,9 @@ def settings_restored():
             pijit.unregister(each)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(read(p))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if EXAMPLE.search(read(p))], ids=lambda p: p.name
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     text, lines = read(page), []
     for example in EXAMPLE.finditer(text):  # Each line keeps its number, for tracebacks.

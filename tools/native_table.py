@@ -1,7 +1,7 @@
 """Writes docs/native.md: the Python callables that have an entry in the infer table.
 
-    python tools/native_table.py            # rewrite the page
-    python tools/native_table.py --check    # fail if it is out of date
+python tools/native_table.py            # rewrite the page
+python tools/native_table.py --check    # fail if it is out of date
 """
 
 from __future__ import annotations
@@ -71,7 +71,9 @@ def page() -> str:
             for owner, listed in names.items()
             if (owner in MODULES) == (heading == "Module")
         ]
-        sections.append("\n".join([f"## {title}\n", f"| {heading} | Names |", "| --- | --- |", *rows, ""]))
+        sections.append(
+            "\n".join([f"## {title}\n", f"| {heading} | Names |", "| --- | --- |", *rows, ""])
+        )
     return "\n".join(sections)
 
 

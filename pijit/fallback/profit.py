@@ -7,7 +7,7 @@ counts nodes and never reads a clock, so the same call always takes the same pat
 
 from __future__ import annotations
 
-from pijit.ir.graph import Graph, Node, Region
+from pijit.ir.graph import MEMORY, Graph, Node, Region
 from pijit.ops import arrays, control, elementwise, objects
 from pijit.ops.variants import RUN_PLAIN
 
@@ -47,6 +47,15 @@ def is_worthwhile(graph: Graph, caution: int = 1) -> bool:
         return True
     has_loops = any(node.op is control.LOOP for node in graph.walk())
     return not has_loops and _gain(graph.functions[0].body, caution) >= 0
+
+
+def saves(graph: Graph, nanoseconds: int) -> bool:
+    """Whether a call is likely to save at least so much."""
+    is_open_ended = any(
+        node.op is control.LOOP or node.op is control.CALL or node.reads & MEMORY
+        for node in graph.walk()
+    )
+    return is_open_ended or _gain(graph.functions[0].body, 1) >= nanoseconds
 
 
 def _grows(node: Node, caution: int) -> bool:

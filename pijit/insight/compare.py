@@ -23,8 +23,8 @@ ROUNDING = {2: 1e-2, 4: 1e-4, 8: 1e-9}  # by the bytes of a float, relative to t
 
 def outcomes_differ(got: Outcome, want: Outcome) -> str | None:
     errors = [each.error and f"{type(each.error).__name__}: {each.error}" for each in (got, want)]
-    pairs = [
-        ("the exception", *errors),
+    pairs: list[tuple[str, Any, Any]] = [
+        ("the exception", errors[0], errors[1]),
         ("the result", got.result, want.result),
         *((f"afterwards, {k}", got.arguments[k], value) for k, value in want.arguments.items()),
         ("the list of warnings", got.warnings, want.warnings),

@@ -119,7 +119,8 @@ class Findings:
 def _guards(graph: Graph, start: Start) -> list[str]:
     main = graph.functions[0]
     names = dict(zip(main.body.params, start.names, strict=False))
-    found, read, others = [], {}, 0
+    found, others = [], 0
+    read: dict[str, None] = {}
     for node in graph.walk():
         if node.op is objects.UNBOX and node.inputs[0] in names and node.attrs.get("guard"):
             found.append(f"{names[node.inputs[0]]} is {spell(node.result.type)}")
@@ -232,7 +233,8 @@ class _Runner:
         if seconds > LONG_SECONDS and not uses_cpython:
             return seconds
         self.profile.clear()
-        times, deadline = [], time.perf_counter() + SAMPLED_SECONDS
+        times: list[float] = []
+        deadline = time.perf_counter() + SAMPLED_SECONDS
         with self.following_cpython() if uses_cpython else contextlib.nullcontext():
             while not times or time.perf_counter() < deadline:
                 times.append(self.run())

@@ -1,6 +1,6 @@
 """Charts of benchmarks. Figures are made without pyplot, so no window or global state is touched.
 
-save(speedups({"softmax": 3.1, "n-body": 95.0}, "Against CPython"), "chart.svg")
+save(speedups({"arrays": {"softmax": 3.1}}, "Against CPython"), "chart.svg")
 """
 
 from __future__ import annotations
@@ -81,8 +81,11 @@ def benchmark(found: Benchmark) -> Any:
     return figure
 
 
-def speedups(groups: Mapping[str, Mapping[str, float]], title: str) -> Any:
-    """One bar for each program, in a colour for each group, on a logarithmic scale."""
+def speedups(
+    groups: Mapping[str, Mapping[str, float]], title: str, peers: Mapping[str, float] | None = None
+) -> Any:
+    """A bar for each program, in a colour for each group, and a tick for its best peer."""
+    peers = peers or {}
     count = sum(map(len, groups.values()))
     figure = _figure(7.5, 1.1 + 0.22 * count)
     axes = figure.subplots()
@@ -95,16 +98,18 @@ def speedups(groups: Mapping[str, Mapping[str, float]], title: str) -> Any:
         axes.barh(rows, lengths, left=1, height=0.7, color=colour, label=_literal(group))
         for row, name in zip(rows, ordered, strict=True):
             label = f" {ratios[name]:.{1 if ratios[name] < 10 else 0}f}x"
-            axes.text(max(ratios[name], 1), row, label, va="center", fontsize=8)
+            axes.text(max(ratios[name], peers.get(name, 1), 1), row, label, va="center", fontsize=8)
         names += ordered
-    largest = max(ratio for ratios in groups.values() for ratio in ratios.values())
+    if ticks := [(peers[name], row) for row, name in enumerate(names) if name in peers]:
+        axes.plot(*zip(*ticks, strict=True), "|", color="black", label="the best peer")
+    largest = max(ratio for ratios in (*groups.values(), peers) for ratio in ratios.values())
     axes.set_yticks(range(count), map(_literal, names), fontsize=8)
     axes.set(xscale="log", ylim=(count - 0.4, -0.6), xlabel="times as fast as eager")
     axes.set_xlim(right=1.8 * max(largest, 2))
     axes.set_title(_literal(title), fontsize=10)
     axes.xaxis.set_major_formatter(lambda ratio, _: f"{ratio:g}x")
     axes.xaxis.set_minor_formatter(lambda ratio, _: "")
-    if len(groups) > 1:
+    if len(groups) > 1 or ticks:
         axes.legend(frameon=False, fontsize=8)
     _tidy(axes, "x")
     return figure

@@ -71,6 +71,8 @@ class Profile:
             nodes.append(node)
             if node.region is not None and not is_opaque(node):
                 self._mark_region(node.region, is_main)
+            for way_out in _ways_out(node):
+                self._mark_region(way_out.body, is_main)
             if node.region is not None or node.op is control.CALL:
                 present = None
         region.nodes = nodes
@@ -120,14 +122,27 @@ def is_opaque(node: Node) -> bool:
     return node.region is not None and any(inner.op in at_once for inner in node.region.nodes)
 
 
+def _ways_out(loop: Node) -> list[Node]:
+    """The branches that leave an opaque loop. They may hold all that follows it."""
+    return [
+        node
+        for node in (loop.body.nodes if is_opaque(loop) else ())
+        if node.op is control.IF
+        and not any(inner.attrs.get("target") is loop for inner in node.body.walk())
+    ]
+
+
 def _weights(node: Node) -> dict[Key, float]:
     """A kernel or an opaque loop has one time, which its lines share by their estimated cost."""
     costs: dict[Key, float] = collections.defaultdict(float)
+    ways_out = _ways_out(node)
 
     def add(parts: list[Node], passes: float) -> None:
-        for part in parts:
+        for part in (part for part in parts if part not in ways_out):
             if part.place is not None and not part.attrs.get("guard") and not part.op.borrows:
-                costs[key_of(part.place)] += passes * (1 + getattr(part.attrs.get("rule"), "cost", 0))
+                costs[key_of(part.place)] += passes * (
+                    1 + getattr(part.attrs.get("rule"), "cost", 0)
+                )
             if part.region is not None and is_opaque(node):
                 add(part.region.nodes, passes * (PASSES if part.op is control.LOOP else 1))
 

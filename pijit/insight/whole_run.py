@@ -78,5 +78,5 @@ def _explain(dispatcher: hot.HotDispatcher, findings: Findings) -> Explanation:
     if dispatcher.unsupported is not None:
         found.remarks.append(f"It was left to CPython: {dispatcher.unsupported}.")
     elif not findings.is_worthwhile:
-        found.remarks.append("It was left to CPython: it is mostly Python.")
+        found.remarks.append("It was left to CPython: it is mostly Python, or too small to gain.")
     return found

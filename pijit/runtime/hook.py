@@ -15,6 +15,7 @@ can only make it step aside at another moment.
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 from collections.abc import Callable
 from types import CodeType, FunctionType
@@ -87,6 +88,14 @@ def set_policy(
     countdown has run out, and returns what is to be called instead of the frame, if anything."""
     ctypes.c_int64.from_address(_CLASSIFY).value = address(classify)
     ctypes.c_int64.from_address(_VISIT).value = address(visit)
+
+
+@atexit.register
+def _retire() -> None:
+    """A daemon thread may be inside a block still, and the policy is about to be torn down."""
+    ctypes.c_int64.from_address(_VISIT).value = 0
+    if ctypes.c_int64.from_address(_WANTED).value:
+        leave()
 
 
 def counting(parameters: int, calls: int) -> int:
@@ -239,7 +248,7 @@ def _count(thread: int, frame: int, code: int, state: int) -> int:
     if state >= _ONE_CALL:
         set_state(code, state - _ONE_CALL)
         return evaluate_default(thread, frame, 0)
-    if recursion_room() < _ROOM_FOR_POLICY:
+    if recursion_room() < _ROOM_FOR_POLICY or not load(_VISIT):
         return evaluate_default(thread, frame, 0)
     count = state >> _KIND_BITS
     bound = buffer(count * WORD)
