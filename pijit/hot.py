@@ -229,7 +229,9 @@ class HotDispatcher(Dispatcher):
             return self.give_up(start, error.reason)
 
     def is_worthwhile(self, graph: Graph) -> bool:
-        return profit.is_worthwhile(graph, CAUTION) and profit.saves(graph, HOOK_NANOSECONDS)
+        is_short = _heat_of(self.function.__code__).size <= TRIVIAL
+        repays_the_hook = not is_short or profit.saves(graph, HOOK_NANOSECONDS)
+        return repays_the_hook and profit.is_worthwhile(graph, CAUTION)
 
     def may_improve(self, graph: Graph) -> bool:
         """A trial costs a compile, so there must be arithmetic that waits for its types."""

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import random
 import shutil
+import sys
 import warnings
 import xml.etree.ElementTree as xml
 
@@ -82,11 +83,11 @@ def test_explain_gives_the_reason_for_each_compile_and_exit():
 def test_explain_says_why_a_whole_function_is_python():
     def inspects(n):
         total = n + 1
-        return eval("total") // (total - 4)
+        return sys._getframe().f_lineno // (total - 4)
 
     found = pijit.explain(inspects, 3)
     assert [line.kind for line in found.lines] == ["", "Python", "Python"]
-    assert "`eval`" in found.remarks[0] and "ZeroDivisionError" in found.remarks[1]
+    assert "`_getframe`" in found.remarks[0] and "ZeroDivisionError" in found.remarks[1]
 
 
 def test_explain_takes_methods_and_functions_without_source():

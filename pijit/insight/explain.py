@@ -182,6 +182,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     found.seconds = seconds
     if explainer.unsupported is not None:
         found.level = Level.LAX
+        for line in found.functions[0].lines[1:] or found.functions[0].lines:
+            line.mark(PYTHON)
         edit = levels.edit_for(explainer.unsupported)
         found.remarks.append(f"All of it runs as Python: {explainer.unsupported}. Try to {edit}.")
     elif not explainer.findings.is_worthwhile:

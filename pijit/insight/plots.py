@@ -107,6 +107,8 @@ def speedups(
     axes.set(xscale="log", ylim=(count - 0.4, -0.6), xlabel="times as fast as eager")
     axes.set_xlim(right=1.8 * max(largest, 2))
     axes.set_title(_literal(title), fontsize=10)
+    ticker = extras.require("matplotlib.ticker", "a plot")
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if largest < 100 else (1, 3)))
     axes.xaxis.set_major_formatter(lambda ratio, _: f"{ratio:g}x")
     axes.xaxis.set_minor_formatter(lambda ratio, _: "")
     if len(groups) > 1 or ticks:

@@ -14,6 +14,7 @@ from pijit.insight import extras, lines
 from pijit.insight.lines import Line
 
 if TYPE_CHECKING:
+    from pijit.history import Departure
     from pijit.insight.explain import Explanation
 
 MAX_REASONS, MAX_VARIANTS, MAX_EXITS = 2, 6, 4  # that are shown; the attributes hold them all
@@ -58,6 +59,14 @@ def _advice(line: Line) -> list[tuple[str, str]]:
     return [*(("why", text) for text in line.reasons[:MAX_REASONS]), ("fix", str(line.edit))]
 
 
+def _purpose(taken: Departure) -> str:
+    if taken.raised:
+        return "to raise an exception"
+    if taken.check == "unsupported":
+        return "to run a line that has no compiled form"
+    return f"as the check `{taken.check}` failed"
+
+
 def _facts(found: Explanation) -> Iterator[tuple[str, list[str]]]:
     if found.remarks:
         yield "Note", found.remarks
@@ -70,8 +79,7 @@ def _facts(found: Explanation) -> Iterator[tuple[str, list[str]]]:
         variants[1 : 2 - MAX_VARIANTS] = [f"... {len(variants) - MAX_VARIANTS + 1} more"]
     yield "Variants", variants or ["none"]
     exits = [
-        f"{count} x at {os.path.basename(each.file)}:{each.line}, "
-        + ("to raise an exception" if each.raised else f"as the check `{each.check}` failed")
+        f"{count} x at {os.path.basename(each.file)}:{each.line}, " + _purpose(each)
         for each, count in sorted(found.exits.items(), key=lambda pair: -pair[1])
     ]
     if len(exits) > MAX_EXITS:
