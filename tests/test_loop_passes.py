@@ -131,3 +131,14 @@ def test_a_threaded_loop_answers_signals():
         signal.signal(signal.SIGALRM, previous)
     spin(want, 50)
     assert_same(out, want)
+
+
+def test_the_count_of_enumerate_is_checked_once_against_its_real_range():
+    def copy(out, values):
+        for count, value in enumerate(values, 2):
+            out[count] = value
+        return count
+
+    text = graph_text(copy, data(99), data(50))
+    assert "span_in_range" in text and str(2**62) not in text.partition("span_in_range")[2]
+    check(copy, (data(99), data(50)), (data(52), data(50)), (data(51), data(50)))

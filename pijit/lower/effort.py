@@ -9,12 +9,17 @@ from __future__ import annotations
 
 from pijit.ge import toolchain
 from pijit.ir.graph import Function, Graph, Node, Region
-from pijit.ops import arrays, control, elementwise, objects
+from pijit.ops import arrays, control, elementwise, linalg, objects, tiny
 
 SMALL = 500  # nodes, up to which the full pipeline is cheap enough for any scalar loop
 HOT_SHARE = 0.15
 LONG_GLUE = 4000  # lines of LLVM IR
-_SLOW = (arrays.KERNEL, objects.PY_EXECUTE, objects.PURE_CALL)
+
+
+def _is_slow(node: Node) -> bool:
+    if node.op in (linalg.MATMUL, linalg.LINALG):
+        return not all(map(tiny.is_tiny, node.inputs))
+    return node.op in (arrays.KERNEL, objects.PY_EXECUTE, objects.PURE_CALL)
 
 
 def hot_nodes(function: Function) -> set[Node]:
@@ -22,7 +27,7 @@ def hot_nodes(function: Function) -> set[Node]:
     found: set[Node] = set()
 
     def visit(region: Region, repeats: bool) -> None:
-        if repeats and not any(node.op in _SLOW for node in region.walk()):
+        if repeats and not any(map(_is_slow, region.walk())):
             found.update(region.walk())
             return
         for node in (node for node in region.nodes if node.region is not None):
@@ -47,4 +52,6 @@ def is_long_glue(graph: Graph, lines: int) -> bool:
         or (node.op is elementwise.SCALAR and node.result.type.kind != "b")
         for node in hot_nodes(graph.functions[0])
     )
+    loops = (node for node in graph.walk() if node.op is control.LOOP)
+    computes |= any(node.op is tiny.UNROLLED for loop in loops for node in loop.body.walk())
     return lines > LONG_GLUE and not computes and level(graph) == toolchain.QUICK

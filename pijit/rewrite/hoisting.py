@@ -45,7 +45,7 @@ def hoist(graph: Graph) -> None:
 
 def is_assumption(node: Node) -> bool:
     """Whether a check is expected to hold even on paths that do not need it."""
-    is_read = bool(node.results) and node.attrs["site"].name != "raise"
+    is_read = node.op.repeatable and bool(node.results) and node.attrs["site"].name != "raise"
     return is_read or bool(node.attrs.get("guard")) or node.op is control.SAME_EXTENT
 
 
@@ -123,6 +123,7 @@ class _Hoister:
         if node.op is control.LOOP:
             inside = list(node.body.walk())
             self.bypass_constant_params(node, inside)
+            self.follow_counter(node, inside)
             waits = not node.body.params
             self.note_writes(
                 EVERYTHING if waits else NOTHING.union(*(each.writes for each in inside))
@@ -159,6 +160,23 @@ class _Hoister:
         for position, (phi, first) in enumerate(zip(loop.body.params, loop.inputs, strict=True)):
             if isinstance(phi.type, types.Scalar) and all(j.inputs[position] is phi for j in jumps):
                 self.replaced[phi] = first
+
+    def follow_counter(self, loop: Node, inside: list[Node]) -> None:
+        """A count with no end of its own, like `enumerate`'s, is an offset from one that has."""
+        jumps = [node for node in inside if node.attrs.get("target") is loop]
+        leader = None
+        for node in loop.body.nodes:
+            if node.op is not control.COUNTER or node.inputs[0] not in loop.body.params:
+                continue
+            position = loop.body.params.index(node.inputs[0])
+            if any(Sym.of(jump.inputs[position]) - node.result != 1 for jump in jumps):
+                continue
+            if not _is_endless(node.result):
+                leader = leader or (node, loop.inputs[position])
+            elif leader is not None:
+                offset = Sym.of(loop.inputs[position]) - leader[1]
+                self.replaced[node.inputs[0]] = (offset + leader[0].inputs[0]).plain()
+                self.replaced[node.result] = (offset + leader[0].result).plain()
 
     def place(self, node: Node, region: Region) -> None:
         earliest = self.clock
@@ -247,7 +265,7 @@ class _Hoister:
             for counter in [
                 a
                 for a in dict.fromkeys(low.atoms() + high.atoms())
-                if a.span and self.defined.get(a, 0) > loop.start
+                if not _is_endless(a) and self.defined.get(a, 0) > loop.start
             ]:
                 lower, upper = low.lowest_over(counter), (-high).lowest_over(counter)
                 if lower is not None and upper is not None and counter.node.inputs[0].node is None:  # type: ignore[union-attr]
@@ -271,6 +289,10 @@ class _Hoister:
             self.equal[_key(best[0])] = best[0]
             self.move(best[0], anchor)
         return True
+
+
+def _is_endless(counter: Value) -> bool:
+    return counter.span is None or (counter.span[1].number or 0) >= 2**62
 
 
 def _key(node: Node) -> Hashable:
