@@ -8,7 +8,7 @@ VECTORS, MATRICES = ["u", "v", "w"], ["A", "B"]
 
 
 class Program:
-    """`f(x, M, rows, stop)`: an int outgrows 64 bits in pass `stop`, so CPython takes over there."""
+    """`f(x, M, rows, stop)`: an int outgrows 64 bits in pass `stop`, and CPython takes over."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -30,7 +30,12 @@ class Program:
     def arguments(self, stop):
         n = self.size
         numbers = np.arange(n * (n + 6)) * 7 % 5 - 2.0
-        return numbers[:n].copy(), numbers[n : n + n * n].reshape(n, n).copy(), numbers[-5 * n :].reshape(5, n).copy(), stop
+        return (
+            numbers[:n].copy(),
+            numbers[n : n + n * n].reshape(n, n).copy(),
+            numbers[-5 * n :].reshape(5, n).copy(),
+            stop,
+        )
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -68,7 +73,9 @@ class Program:
     def branch(self, depth):
         test = self.pick("i % 2", "i > 1", f"{self.pick(*VECTORS)}[0] > 0")
         lines = [f"if {test}:", *self.block(depth, 2)]
-        ending = self.pick([], [], ["    continue"], ["    break"], ["else:", *self.block(depth, 1)])
+        ending = self.pick(
+            [], [], ["    continue"], ["    break"], ["else:", *self.block(depth, 1)]
+        )
         return lines + ending
 
     def loop(self, depth):
@@ -79,4 +86,8 @@ class Program:
 
 def sharing(arrays):
     """Which of these arrays are one array that owns its memory, and which share memory."""
-    return [(a is b and a.base is None, np.shares_memory(a, b), a.flags.owndata) for a in arrays for b in arrays]
+    return [
+        (a is b and a.base is None, np.shares_memory(a, b), a.flags.owndata)
+        for a in arrays
+        for b in arrays
+    ]

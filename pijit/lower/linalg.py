@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -66,22 +67,27 @@ def _call_loop(ufunc: np.ufunc, operands: Sequence[Strided]) -> None:
 
     steps: list[Size] = [0] * len(operands)
     steps += [stride * x.dtype.itemsize for x in operands for stride in x.strides]
-    tables = [[operand.data for operand in operands], [1, *extents.values()], steps]
+    tables: list[Sequence[Size]] = [
+        [operand.data for operand in operands],
+        [1, *extents.values()],
+        steps,
+    ]
     args = [*(_words(code, table) for table in tables), linked(_LOOP_DATA)]
     code.emit("void", f"call void {linked(_FUNCTIONS).text}({', '.join(map(str, args))})")
 
 
 def _work(code: Code, *extents: Size) -> Reg:
-    return code.word(math.prod(extents))  # type: ignore[arg-type]
+    return functools.reduce(operator.mul, map(code.word, extents))
 
 
 # Products
 
 
 def _is_short(left: Strided, right: Strided) -> bool:
-    extents: Any = (*left.shape[-2:], right.shape[-1])
-    is_static = all(isinstance(extent, int) for extent in extents)
-    return is_static and matrices.is_short_product(*extents, left.dtype.kind == "c")
+    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    if not (isinstance(rows, int) and isinstance(inner, int) and isinstance(columns, int)):
+        return False
+    return matrices.is_short_product(rows, inner, columns, left.dtype.kind == "c")
 
 
 def _multiply(operands: Sequence[Strided]) -> None:
@@ -96,7 +102,7 @@ def _multiply(operands: Sequence[Strided]) -> None:
 def matmul(w: Writer, node: Node) -> None:
     code, operands = w.code, [_strided(w, value) for value in node.inputs]
     left, right, _ = operands
-    watched = node.attrs.get("warns", (0,))[0]
+    watched, name = node.attrs.get("warns", (0, ""))
     if node.snapshot is None:
         watched &= ~elementwise.UNDERFLOW
     work = _work(code, *left.shape[-2:], right.shape[-1])
@@ -110,8 +116,8 @@ def matmul(w: Writer, node: Node) -> None:
             raised = stacks.watching(_multiply, operands, watched)
     if node.snapshot is not None:
         w.check(code.compare("eq", raised, 0), node)
-    elif watched:
-        warn = stubs.warner([(*node.attrs["warns"], node.place)])
+    elif watched and node.place is not None:
+        warn = stubs.warner([(watched, name, node.place)])
         with code.when(code.compare("ne", raised, 0), likely=False):
             w.or_fail(code.routine(calls.call_with_word, code.object(warn), raised))
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pijit.ge import scalars, tiles
+from pijit.ge.kernels import identity
 from pijit.ge.llvm import Reg
 from pijit.ge.scalars import Number
-from pijit.ge.kernels import identity
 from pijit.ge.tiles import Run, Tile
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node, Op

@@ -11,7 +11,7 @@ from pijit.ir.values import Value
 MAX_ELEMENTS = 81
 
 # inputs: a tiny array of floats. It stands in for the warnings of the operation that made it. If
-# that operation's operands follow, an element may be NaN where one of them is, and likewise infinite.
+# that operation's operands follow, an element may be NaN or infinite where one of them is.
 ALL_FINITE = Op("all_finite", reads=MEMORY, exits=True, kept=True)
 # attrs: op, an array operation whose inputs, attributes, effects and result it has.
 UNROLLED = Op("unrolled", reads=MEMORY)

@@ -10,6 +10,7 @@ finite if it is, and a check is dropped once later checks have seen all of its b
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -99,8 +100,8 @@ class _Stretch:
     def check(self, node: Node) -> None:
         value = node.inputs[0]
         self.seen |= _union(self.read(value))
-        shape = value.type.shape if isinstance(value, ArrayValue) else ()
-        size = int(np.prod(shape))
+        shape = getattr(value.type, "shape", ())
+        size = math.prod(shape)
         own = np.array([1 << self.count + n for n in range(size)], object).reshape(shape)
         self.checks[node] = (1 << size) - 1 << self.count
         self.count += size
@@ -141,7 +142,7 @@ class _Stretch:
 def _spreads(node: Node) -> tuple[int, ...]:
     rule = node.attrs["rule"]
     if rule is not elementwise.cast:
-        return rule.spreads  # type: ignore[no-any-return]
+        return rule.spreads
     kinds = node.inputs[0].type.dtype.kind + node.result.type.dtype.kind
     return (0,) if kinds in ("ff", "fc", "cc") else ()
 

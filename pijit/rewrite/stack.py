@@ -2,7 +2,7 @@
 
 An array on the stack has no identity, so it may only change its address by a *move*: a copy after
 which nothing uses the old one. Being carried by a jump is a move to memory of the receiving value,
-and escaping is a move to the heap. An array that would be needed after either is allocated as usual.
+and escaping is a move to the heap. An array that is needed after either is allocated as usual.
 
     x = x0                 x0 is the caller's, so `x` holds its address or that of its own memory
     for z in data:
@@ -226,8 +226,9 @@ class _Placer:
     def to_heap(self, value: Value, user: Node, nodes: list[Node]) -> Value:
         if value not in self.maybe:
             return value
-        nodes.append(Node(tiny.TO_HEAP, [value], [_like(value)], user.place))
-        return nodes[-1].result  # type: ignore[no-any-return]
+        real = _like(value)
+        nodes.append(Node(tiny.TO_HEAP, [value], [real], user.place))
+        return real
 
     # Exits
 

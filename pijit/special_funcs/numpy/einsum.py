@@ -111,6 +111,7 @@ class _Contraction:
         if order is None:
             order = [axis for axis in loops if axis < len(kept)]
         axes = tuple(range(len(kept), len(space)))
+        value: Any
         if not space:
             value = self.b.scalar(elementwise.multiply, factors[0].type, *factors)
         else:

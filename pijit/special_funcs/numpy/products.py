@@ -92,7 +92,7 @@ def sum_of_products(
         _watch(b, terms, name)
     if not axes:
         return terms
-    attrs = {"rule": elementwise.add, "axes": axes, "masked": False}
+    attrs: dict[str, Any] = {"rule": elementwise.add, "axes": axes, "masked": False}
     if shape := [extent for axis, extent in enumerate(terms.shape) if axis not in axes]:
         total = operands.new_array(b, ops.REDUCE, [terms], dtype, shape, order, **attrs)
     else:
@@ -213,7 +213,8 @@ def _has_array(*given: Abstract) -> bool:
 
 @entry(np.matmul)
 def matmul(b: Builder, x: Abstract, y: Abstract, /, out: Abstract = NONE) -> Any:
-    return _deliver(b, multiply(b, *common(b, x, y), "matmul"), out)  # type: ignore[call-arg, arg-type]
+    left, right = common(b, x, y)
+    return _deliver(b, multiply(b, left, right, "matmul"), out)
 
 
 @entry(operator.matmul)

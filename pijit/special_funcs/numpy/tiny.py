@@ -15,7 +15,7 @@ from pijit.abstract.builder import Builder
 from pijit.ir import arrays
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
-from pijit.ir.types import BOOL, Scalar
+from pijit.ir.types import BOOL
 from pijit.ir.values import Constant
 from pijit.ops import arrays as ops
 from pijit.ops import control, elementwise, linalg, numerics, tiny
@@ -71,7 +71,7 @@ def _watch_floats(b: Builder, node: Node) -> bool:
 
 
 def _watch_integers(b: Builder, node: Node) -> bool:
-    """A positive divisor is harmless, and so is a float that any signed integer of 32 bits holds."""
+    """A positive divisor is harmless, and so is a float that fits 32 bits."""
     rule, operand = node.attrs["rule"], node.inputs[-1]
     number = operand.type.dtype.type
     if rule in _DIVISIONS and operand.type.dtype.kind in "iu":
@@ -94,5 +94,5 @@ def _holds_everywhere(b: Builder, comparison: elementwise.Rule, value: Any, limi
         return b.scalar(comparison, BOOL, value, limit)
     holds = arrays.dense(BOOL.dtype, value.shape)
     b.node(ops.MAP, [value, limit], holds, rule=comparison)
-    attrs = {"rule": elementwise.bitwise_and, "axes": tuple(range(value.ndim)), "masked": False}
-    return b.emit(ops.REDUCE, [holds], Scalar(BOOL.dtype), **attrs)
+    axes = tuple(range(value.ndim))
+    return b.emit(ops.REDUCE, [holds], BOOL, rule=elementwise.bitwise_and, axes=axes, masked=False)
