@@ -11,6 +11,7 @@ loop run with a countdown in each loop, so one long call is compiled while it ru
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -23,16 +24,16 @@ from pijit import compiler, config
 from pijit.abstract.values import Unsupported
 from pijit.capture import Start
 from pijit.capture.calls import program_of
-from pijit.cpython import Suspended, frames, is_resume_code
+from pijit.cpython import NULL, Suspended, frames, is_resume_code, prepare_resume
 from pijit.cpython.cache import per_code
 from pijit.dispatch import Dispatcher
 from pijit.fallback import exits, profit, stubs
 from pijit.fallback.levels import CompileError
 from pijit.ir.graph import Graph, Place
 from pijit.ir.levels import Level
-from pijit.ir.recipes import Fixed, FrameRecipe
+from pijit.ir.recipes import FrameRecipe
+from pijit.ir.values import UNBOUND
 from pijit.ops.variants import RUN_PLAIN
-from pijit.reentry import Driver
 from pijit.runtime import hook
 from pijit.special_funcs import origins
 
@@ -94,6 +95,11 @@ def _leave_alone(code: CodeType) -> None:
     hook.set_state(code, hook.PLAIN_WITH_LOOP if frames.has_loop(code) else hook.PLAIN)
 
 
+def _passes_stacklevel(code: CodeType) -> bool:
+    keywords = (name for names in code.co_consts if type(names) is tuple for name in names)
+    return any(type(name) is str and name == "stacklevel" for name in keywords)
+
+
 def classify(code: CodeType, scope: dict[str, Any]) -> None:
     if stubs.is_stub(code) or not (origins.is_users(code, scope) or origins.is_forbidden(code)):
         return
@@ -106,6 +112,7 @@ def classify(code: CodeType, scope: dict[str, Any]) -> None:
         origins.is_forbidden(code)
         or is_resume_code(code)
         or count > hook.MAX_PARAMETERS
+        or _passes_stacklevel(code)
         or not _FRAME_NAMES.isdisjoint(code.co_names)
     ):
         _leave_alone(code)
@@ -113,7 +120,7 @@ def classify(code: CodeType, scope: dict[str, Any]) -> None:
         hook.set_state(code, hook.counting(count, 0))
 
 
-def visit(function: FunctionType, args: tuple[Any, ...]) -> Callable[[], Any] | None:
+def visit(function: FunctionType, args: tuple[Any, ...]) -> _Watch | None:
     """Weigh one call, and say when the next is to be looked at."""
     code = function.__code__
     if len(args) != len(_parameters(code)):
@@ -131,7 +138,7 @@ def visit(function: FunctionType, args: tuple[Any, ...]) -> Callable[[], Any] | 
         elif watches:
             heat.watched += 1
             heat.total += cost
-            return _watch(function, args, heat)
+            return _Watch(function, args, heat)
     except Exception as error:
         if compiler.is_debugging() and not isinstance(error, Unsupported):
             raise
@@ -146,48 +153,64 @@ def visit(function: FunctionType, args: tuple[Any, ...]) -> Callable[[], Any] | 
     return None
 
 
-def _watch(function: FunctionType, args: tuple[Any, ...], heat: _Heat) -> Callable[[], Any]:
-    """A callable that runs the call in CPython, and offers its loops to compiled code."""
-    code = function.__code__
-    cells = program_of(code).cells
-    variables = {
-        name: Fixed(CellType(value) if name in cells else value)
-        for name, value in zip(_parameters(code), args, strict=True)
-    }
-    variables |= zip(code.co_freevars, map(Fixed, function.__closure__ or ()), strict=True)
-    place = Place(code, function.__globals__, 0, code.co_firstlineno)
-    frame = FrameRecipe(place, 0, variables, [], [], (id(code),))
-    unwind = exits.Unwind([(frame, exits.Objects([]))])
-    return exits.as_callable(unwind, _Watcher(function, heat))
+class _Watch:
+    """Runs one call in CPython in stages, each with more passes, until its loops are hot.
 
+    The hook calls each stage itself, so no frame of pijit's lies between the function and its
+    caller. It asks for the first with None, and for the next with the frame that was suspended.
+    """
 
-class _Watcher:
-    """Drives a call whose loops are not known to be long, and hands it to a `Driver` if so."""
-
-    def __init__(self, function: FunctionType, heat: _Heat) -> None:
-        self.function, self.heat = function, heat
+    def __init__(self, function: FunctionType, args: tuple[Any, ...], heat: _Heat) -> None:
+        self.function, self.code, self.heat = function, function.__code__, heat
         self.passes = FIRST_PASSES
-        self.driver: Driver | None = None
+        cells = program_of(self.code).cells
+        variables = {
+            name: CellType(value) if name in cells else value
+            for name, value in zip(_parameters(self.code), args, strict=True)
+        }
+        variables |= zip(self.code.co_freevars, function.__closure__ or (), strict=True)
+        self.first = [self.resumed(Suspended(0, variables, []))]
 
-    def budget(self, frame: FrameRecipe) -> int | None:
-        return self.passes if self.driver is None else self.driver.budget(frame)
+    def __call__(self, state: Suspended | None, _: None) -> Callable[[], Any]:
+        if state is None:
+            return self.first.pop()
+        heat = self.heat
+        cost = min(heat.size, LONGEST_PASS) * _weight(state.variables.values())
+        heat.total += cost * self.passes
+        if self.passes > FIRST_PASSES:
+            heat.watched = 0
+        if heat.total >= HOT:
+            return self.driven(state)
+        self.passes = min(16 * self.passes, (HOT - heat.total) // cost + 1)
+        return self.resumed(state)
 
-    def settle(self, unwind: exits.Unwind, raised: bool) -> None:
-        if self.driver is not None:
-            self.driver.settle(unwind, raised)
+    def resumed(self, state: Suspended) -> Callable[[], Any]:
+        function, values = prepare_resume(
+            self.code,
+            self.function.__globals__,
+            state.index,
+            state.variables,
+            state.stack,
+            budget=self.passes,
+        )
+        return functools.partial(function, values)
 
-    def reenter(self, frame: FrameRecipe, state: Suspended) -> Any:
-        if self.driver is None:
-            heat = self.heat
-            cost = min(heat.size, LONGEST_PASS) * _weight(state.variables.values())
-            heat.total += cost * self.passes
-            if self.passes > FIRST_PASSES:
-                heat.watched = 0
-            if heat.total < HOT:
-                self.passes = min(16 * self.passes, (HOT - heat.total) // cost + 1)
-                return state
-            self.driver = _dispatcher_of(self.function).driver()
-        return self.driver.reenter(frame, state)
+    def driven(self, state: Suspended) -> Callable[[], Any]:
+        """Go on as after an exit: the driver compiles the loop at its next header."""
+        count = len(state.variables)
+        stack = [UNBOUND.value if value is NULL else value for value in state.stack]
+        objects = exits.Objects([*state.variables.values(), *stack])
+        frame = FrameRecipe(
+            Place(self.code, self.function.__globals__, state.index, self.code.co_firstlineno),
+            state.index,
+            dict(zip(state.variables, range(count), strict=True)),
+            list(range(count, count + len(stack))),
+            [],
+            (id(self.code),),
+        )
+        driver = _dispatcher_of(self.function).driver()
+        driver.passes = 1
+        return exits.as_callable(exits.Unwind([(frame, objects)]), driver)
 
 
 class HotDispatcher(Dispatcher):

@@ -60,7 +60,7 @@ class Driver:
             for variant in list(variants):
                 result = run_variant(variant.address, self.owner.function, given)
                 if result is not MISS:
-                    self.passes = min(2 * self.passes, MAX_BUDGET)
+                    self.passes = min(max(2 * self.passes, FIRST_BUDGET), MAX_BUDGET)
                     state.variables.clear()
                     state.stack.clear()
                     return result.callable() if isinstance(result, Later) else result

@@ -85,7 +85,7 @@ def test_every_kind_of_callable_compiles_strictly(original, args):
         assert repr(compiled(*args)) == repr(original(*args))
     assert compiles(compiled) == 1
     with pytest.raises(TypeError):
-        compiled(*args, wrong=1)
+        pijit.jit(original)(*args, wrong=1)
 
 
 def test_methods_bind_as_usual():

@@ -89,6 +89,20 @@ def test_a_cold_function_is_left_alone():
     assert id(cold.__code__) not in hot.dispatchers
 
 
+def test_a_short_loop_has_its_caller_directly_below_it():
+    @pijit.forbidden
+    def callers():
+        return [entry.name for entry in traceback.extract_stack()[-3:-1]]
+
+    def repeats(n):
+        for _ in range(n):
+            found = callers()
+        return found
+
+    with pijit.enable():
+        assert repeats(20) == ["test_a_short_loop_has_its_caller_directly_below_it", "repeats"]
+
+
 def test_errors_and_references_are_those_of_the_plain_function():
     class Box:
         value = 2

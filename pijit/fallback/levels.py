@@ -19,6 +19,7 @@ NO_LEVEL: Any = Level.LAX + 1  # what a graph needs if an inner function's own l
 # The edit that removes a reason, by words that the reason contains. The first match counts.
 _EDITS = (
     ("pijit.forbidden", "remove pijit.forbidden from it"),
+    ("fit the signature", "correct the arguments"),
     ("constexpr", "pass it constants, or declare it with pijit.constexpr(specialize=False)"),
     ("`logging.", "log outside the hot loop, or less often"),
     ("`re.", "split or match the text once, outside the hot loop"),

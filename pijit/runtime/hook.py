@@ -21,8 +21,8 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from pijit.cpython import frames, layouts
-from pijit.cpython.layouts import OB_SIZE, TUPLE_ITEMS
+from pijit.cpython import Suspended, frames, layouts
+from pijit.cpython.layouts import OB_SIZE, OB_TYPE, TUPLE_ITEMS
 from pijit.ge.systems import (
     WORD,
     Address,
@@ -82,10 +82,11 @@ pop_frame = external(f"void {frames.POP_FRAME or '_PyInterpreterState_SetEvalFra
 
 def set_policy(
     classify: Callable[[CodeType, dict[str, Any]], None],
-    visit: Callable[[FunctionType, tuple[Any, ...]], Callable[[], Any] | None],
+    visit: Callable[[FunctionType, tuple[Any, ...]], Any],
 ) -> None:
     """`classify(code, globals)` sets the first state. `visit(function, bound)` is called when a
-    countdown has run out, and returns what is to be called instead of the frame, if anything."""
+    countdown has run out. It returns None to have the frame run, or else `stages`: then
+    `stages(suspended, None)()` is called, first with None, for as long as it is suspended."""
     ctypes.c_int64.from_address(_CLASSIFY).value = address(classify)
     ctypes.c_int64.from_address(_VISIT).value = address(visit)
 
@@ -262,10 +263,24 @@ def _count(thread: int, frame: int, code: int, state: int) -> int:
     if instead == address(None):
         drop(instead)
         return evaluate_default(thread, frame, 0)
-    result = PyObject_CallNoArgs(instead)
+    result = _run_in_stages(thread, instead)
     drop(instead)
     _discard(thread, frame)
     return result
+
+
+@routine
+def _run_in_stages(thread: int, stages: int) -> int:
+    result = hold(address(None))
+    while True:
+        stage = _ask(thread, stages, result, address(None))
+        drop(result)
+        if not stage:
+            return 0
+        result = PyObject_CallNoArgs(stage)
+        drop(stage)
+        if not result or load(result + OB_TYPE) != address(Suspended):
+            return result
 
 
 @routine
