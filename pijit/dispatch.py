@@ -25,7 +25,7 @@ from pijit.ir.levels import Level
 from pijit.lower.variants import Gate
 from pijit.ops import objects
 from pijit.reentry import Driver
-from pijit.runtime.entry import Entry, make_entry, set_eager, set_variants
+from pijit.runtime.entry import Entry, make_entry, plain_variant, set_eager, set_variants
 from pijit.variants import Exit, Variant
 
 MAX_VARIANTS = 16
@@ -72,6 +72,7 @@ class Dispatcher:
         self.compiles = 0
         self.unsupported: str | None = None  # why only CPython can run it
         self.is_slower = False
+        self.is_full = False  # whether a call that misses every variant goes straight to CPython
         self.has_news = True  # whether a type has been seen since the last trial
         self.relearned: list[int] = []  # the sizes of the variants that newer types replaced
         self.publish()
@@ -96,8 +97,16 @@ class Dispatcher:
         )
         if gave_up:
             _eager.add(self)
-        set_variants(self.entry, [(variant.address, variant) for variant in self.variants])
+        variants: list[tuple[int, object]] = [(each.address, each) for each in self.variants]
+        if self.is_full:
+            variants.append((plain_variant.address, None))
+        set_variants(self.entry, variants)
         set_eager(self.entry, gave_up and lowest == Level.LAX)
+
+    def set_full(self, is_full: bool) -> None:
+        if is_full != self.is_full:
+            self.is_full = is_full
+            self.publish()
 
     def start(self) -> Start:
         function, code = self.function, self.function.__code__
@@ -135,6 +144,8 @@ class Dispatcher:
                     elif variant is before[-1]:
                         missed.site.misses += 1
             if self.is_exhausted or len(variants) >= MAX_VARIANTS:
+                if start.is_call:  # A variant that is still learning needs a miss to be replaced.
+                    self.set_full(not any(each.progress.calls for each in variants))
                 return False
             try:
                 variants.append(self.compile(start, args))
@@ -228,6 +239,7 @@ class Dispatcher:
         for variants in self.variants, *self.loops.values():
             if variant in variants:
                 variants.remove(variant)
+        self.is_full = False
         self.publish()
 
     def blame(self, variant: Variant, taken: Exit, raised: bool) -> None:

@@ -14,7 +14,7 @@ import warnings
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pijit.config import RecompileWarning
 from pijit.fallback.stubs import user_places
@@ -38,8 +38,7 @@ class Compile:
     seconds: float
 
 
-@dataclass(frozen=True)
-class Departure:
+class Departure(NamedTuple):
     """A check at which compiled code has left for CPython."""
 
     check: str
@@ -68,8 +67,7 @@ class History:
 
     def exited(self, taken: Exit, raised: bool) -> None:
         if taken.site is not None and taken.place is not None:
-            place = user_places(taken.place)[-1]
-            self.exits[Departure(taken.site.name, place.code.co_filename, place.line, raised)] += 1
+            self.exits[Departure(taken.site.name, *taken.line, raised)] += 1
             if not raised and taken.site.name != "types are known":
                 self.note(f"{_describe(taken, 'check')} failed")
 

@@ -26,6 +26,7 @@ from pijit.capture import Start
 from pijit.capture.calls import program_of
 from pijit.cpython import NULL, Suspended, frames, is_resume_code, prepare_resume
 from pijit.cpython.cache import per_code
+from pijit.cpython.extraction import SUSPENDS
 from pijit.dispatch import Dispatcher
 from pijit.fallback import exits, profit, stubs
 from pijit.fallback.levels import CompileError
@@ -48,7 +49,6 @@ TRIVIAL = 8  # instructions
 MAX_COMPILES = 12  # of one function
 MAX_FUNCTIONS = 512  # whose compiled code is kept
 
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # Code that names one of these cares about its own frame or its caller's.
 _FRAME_NAMES = frozenset({"locals", "vars", "dir", "exec", "eval", "breakpoint", "warn"})
 _ARITHMETIC = re.compile(r"a0 ([-*/<>^&]|\*\*|//)=? a1")  # Text and lists have `+` and `%` too.
@@ -106,7 +106,7 @@ def classify(code: CodeType, scope: dict[str, Any]) -> None:
     count = len(_parameters(code))
     if not code.co_flags & inspect.CO_OPTIMIZED:  # the body of a module or a class
         hook.set_state(code, hook.PLAIN_WITH_LOOP)
-    elif code.co_flags & _SUSPENDS:
+    elif code.co_flags & SUSPENDS:
         hook.set_state(code, hook.PLAIN)
     elif (
         origins.is_forbidden(code)

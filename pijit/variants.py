@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pijit import compiler
 from pijit.fallback import exits
 from pijit.fallback.exits import Objects, Unwind
+from pijit.fallback.stubs import user_places
 from pijit.ge import toolchain
 from pijit.guards.feedback import Site
 from pijit.ir import types
@@ -35,6 +37,13 @@ class Exit:
     unboxes: bool
     place: Place | None
     expected: types.Type | None  # what it unboxes to
+
+    @functools.cached_property
+    def line(self) -> tuple[str, int]:
+        """The user's file and line."""
+        assert self.place is not None
+        place = user_places(self.place)[-1]
+        return place.code.co_filename, place.line
 
     @staticmethod
     def of(node: Node, kinds: dict[Snapshot, list[types.Type]]) -> Exit:
@@ -90,6 +99,7 @@ class Variant:
         if site.observe(value) and _is_useful(site.seen.type):
             self.owner.has_news = True
             self.owner.history.learnt()
+            self.owner.set_full(False)
             self.outdate(
                 self.progress.calls - 1 if self.has_learnt else self.owner.calls_to_wait(self)
             )

@@ -196,6 +196,8 @@ def test_a_function_that_keeps_recompiling_warns_once_and_names_the_guard():
     with pytest.warns(pijit.RecompileWarning, match="guard `type is Kind") as caught:
         assert [compiled(cls()) for cls in classes] == list(range(20))
     assert len(caught) == 1
+    compiled._on_miss.__self__.extend = None  # Further misses go to CPython without asking.
+    assert compiled(classes[-1]()) == 19
 
 
 def test_a_breakpoint_in_a_compiled_function_is_reached():

@@ -103,6 +103,8 @@ def test_explain_takes_methods_and_functions_without_source():
     assert kinds(pijit.explain(eval("lambda x: x + 1"), 1)) == {"(no source)": "native"}
     with pytest.raises(TypeError, match="step.*missing a required argument"):
         pijit.explain(counter.step)
+    with pytest.raises(TypeError, match="pass a function that consumes it"):
+        pijit.verify(lambda: (yield))
 
 
 def test_copies_keep_strides_overlap_and_identity():

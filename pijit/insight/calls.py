@@ -24,6 +24,7 @@ import numpy as np
 
 from pijit import api, hot  # noqa: F401  (`hot` gives the frame hook its policy)
 from pijit.config import RecompileWarning
+from pijit.cpython.extraction import SUSPENDS
 from pijit.dispatch import Dispatcher
 from pijit.fallback.levels import CompileError
 from pijit.guards.hints import type_of
@@ -66,6 +67,11 @@ class Call:
         return Call(api.forwarder(target), (None, *args), kwargs)
 
     def __post_init__(self) -> None:
+        if self.function.__code__.co_flags & SUSPENDS:
+            raise TypeError(
+                f"calling `{self.name}` runs none of its code, as it is a generator or coroutine "
+                f"function; pass a function that consumes it, as `list` does"
+            )
         try:
             self.bound(self.args, self.kwargs)
         except TypeError as error:

@@ -70,7 +70,7 @@ class Explanation:
             "lines": [dataclasses.asdict(line) | {"edit": line.edit} for line in self.lines],
             "guards": self.guards,
             "variants": [dataclasses.asdict(variant) for variant in self.variants],
-            "exits": [dataclasses.asdict(each) | {"count": n} for each, n in self.exits.items()],
+            "exits": [each._asdict() | {"count": n} for each, n in self.exits.items()],
             "remarks": self.remarks,
         }
 

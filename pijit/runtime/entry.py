@@ -310,6 +310,12 @@ def _call_compiled(entry: int, args: int, flagged_count: int, keywords: int) -> 
 
 
 @routine
+def plain_variant(function: int, bound: int) -> int:
+    """A variant that takes every call, and sends it to the plain function."""
+    return RUN_PLAIN
+
+
+@routine
 def must_run_eagerly() -> int:
     """Under a debugger, or inside `eagerly`. Python is asked only when the tracing tools change."""
     thread = PyThreadState_Get()
