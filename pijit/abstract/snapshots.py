@@ -102,8 +102,8 @@ class _Writer:
         if value in self.made:
             return self.made[value]
         parts = self.heap[value] if isinstance(value, Ref) else value
-        if isinstance(parts, Value) or parts.origin is not None:
-            return self.recipe(parts if isinstance(parts, Value) else parts.origin)
+        if not isinstance(parts, Parts) or parts.origin is not None:
+            return self.recipe(parts.origin if isinstance(parts, Parts) else parts)
         kind = parts.kind
         fill = kind.fill and functools.partial(kind.fill, parts.static)
         made = self.made[value] = Made(functools.partial(kind.build, parts.static), fill)

@@ -54,7 +54,7 @@ class Catcher(Walker):
         """Whether some frame is on a path that can only end in `raise`."""
         return any(walk.is_raising for walk in self.walks)
 
-    def throw(self, exception: Abstract, again: bool = False, **chained: Abstract) -> NoReturn:
+    def throw(self, exception: Abstract, again: bool = False, cause: Abstract | None = None) -> NoReturn:
         """With `again`, the present frame is already in the exception's traceback."""
         depth = self.catching_frame()
         if depth is None or not self.catches() or self.called_by_handler:
@@ -67,7 +67,7 @@ class Catcher(Walker):
         if sum(edge.label is label for edge in self.edges) >= MAX_THROWS:
             self.exit()
         assert isinstance(exception, Ref)
-        context = self.handled()
+        context, chained = self.handled(), {} if cause is None else {"__cause__": cause}
         if not again and context is not None and context is not exception:
             chained["__context__"] = context
         passed = frames[depth : len(frames) - again]
@@ -88,10 +88,8 @@ class Catcher(Walker):
             self.exit()
         if not count:
             self.throw(self.handled() or NONE, again=True)
-        exception, *cause = self.pop(count)
-        exception = self._instance(exception)
-        chained = {"__cause__": c if c == NONE else self._instance(c) for c in cause}
-        self.throw(exception, **chained)
+        exception, *cause = (each if each == NONE else self._instance(each) for each in self.pop(count))
+        self.throw(exception, cause=cause[0] if cause else None)
 
     def _instance(self, value: Abstract) -> Abstract:
         if isinstance(value, Constant) and _is_exception_class(value.value):

@@ -91,8 +91,8 @@ class Interpreter(Caller):
         if isinstance(value, Parts):
             for item in value.items:
                 self.let_go(item)
-        elif lingers(value := self.state.resolve(value)):
-            self.node(control.KEEP, [value])  # type: ignore[list-item]
+        elif lingers(value := self.state.resolve(value)) and isinstance(value, Value):
+            self.node(control.KEEP, [value])
 
     def _take_local(self, name: str) -> None:
         self.push(self.frame.variables.pop(name, UNBOUND))
@@ -106,13 +106,13 @@ class Interpreter(Caller):
         self.push(scopes.read_cell(self, self.frame.variables[name]))
 
     def _store_cell(self, name: str) -> None:
-        scopes.write_cell(self, self.frame.variables[name], *self.pop(1))
+        scopes.write_cell(self, self.frame.variables[name], self.pop_one())
 
     def _load_global(self, name: str) -> None:
         self.push(scopes.read_global(self, self.frame.globals, name))
 
     def _store_global(self, name: str) -> None:
-        scopes.write_global(self, self.frame.globals, name, *self.pop(1))
+        scopes.write_global(self, self.frame.globals, name, self.pop_one())
 
     # The stack
 
@@ -132,14 +132,14 @@ class Interpreter(Caller):
     # Attributes
 
     def _load_attr(self, name: str) -> None:
-        self.apply(getattr, *self.pop(1), name)
+        self.apply(getattr, self.pop_one(), name)
 
     def _store_attr(self, name: str) -> None:
         value, owner = self.pop(2)
         self.apply(setattr, owner, name, value, delivery=DROP)
 
     def _delete_attr(self, name: str) -> None:
-        self.apply(delattr, *self.pop(1), name, delivery=DROP)
+        self.apply(delattr, self.pop_one(), name, delivery=DROP)
 
     def _load_super_attr(self, arg: tuple[str, bool]) -> None:
         function, cls, owner = self.pop(3)
@@ -149,10 +149,10 @@ class Interpreter(Caller):
         )
 
     def _load_special(self, name: str) -> None:
-        self.push(attributes.special_method(self, *self.pop(1), name))  # type: ignore[call-arg]
+        self.push(attributes.special_method(self, self.pop_one(), name))
 
     def _before_with(self, _: None) -> None:
-        (manager,) = self.pop(1)
+        manager = self.pop_one()
         enter = attributes.special_method(self, manager, "__enter__")
         self.push(attributes.special_method(self, manager, "__exit__"))
         self.apply(enter)
@@ -166,12 +166,12 @@ class Interpreter(Caller):
 
     def _unary(self, name: str) -> None:
         if name == "not":
-            self.push(self.negate(self.truth(*self.pop(1))))
+            self.push(self.negate(self.truth(self.pop_one())))
         else:
-            self.apply(_UNARY[name], *self.pop(1))
+            self.apply(_UNARY[name], self.pop_one())
 
     def _to_bool(self, _: None) -> None:
-        self.push(self.truth(*self.pop(1)))
+        self.push(self.truth(self.pop_one()))
 
     def _binary(self, name: str) -> None:
         left, right = self.pop(2)
@@ -245,7 +245,7 @@ class Interpreter(Caller):
         self.apply(syntax.FORMATTERS[arg[0]], value, *spec)
 
     def _convert(self, conversion: str) -> None:
-        self.apply({"s": str, "r": repr, "a": ascii}[conversion], *self.pop(1))
+        self.apply({"s": str, "r": repr, "a": ascii}[conversion], self.pop_one())
 
     def add_to(self, method: Any, count: int, depth: int) -> None:
         operands = self.pop(count)
@@ -268,19 +268,19 @@ class Interpreter(Caller):
         self.add_to(operator.setitem, 2, depth)
 
     def _dict_update(self, depth: int) -> None:
-        syntax.merge_dict(self, self.frame.stack[-depth - 1], *self.pop(1), unique=False)  # type: ignore[misc]
+        syntax.merge_dict(self, self.frame.stack[-depth - 1], self.pop_one(), unique=False)
 
     def _dict_merge(self, depth: int) -> None:
-        syntax.merge_dict(self, self.frame.stack[-depth - 1], *self.pop(1), unique=True)  # type: ignore[misc]
+        syntax.merge_dict(self, self.frame.stack[-depth - 1], self.pop_one(), unique=True)
 
     def _list_to_tuple(self, _: None) -> None:
-        self.apply(tuple, *self.pop(1))
+        self.apply(tuple, self.pop_one())
 
     def _unpack(self, count: int) -> None:
-        self.push(*reversed(syntax.unpack(self, *self.pop(1), count)))  # type: ignore[call-arg]
+        self.push(*reversed(syntax.unpack(self, self.pop_one(), count)))
 
     def _unpack_star(self, arg: tuple[int, int]) -> None:
-        self.push(*reversed(syntax.unpack_star(self, *self.pop(1), *arg)))  # type: ignore[call-arg]
+        self.push(*reversed(syntax.unpack_star(self, self.pop_one(), *arg)))
 
     def _get_len(self, _: None) -> None:
         self.apply(len, self.narrowed(self.frame.stack[-1]))
@@ -311,7 +311,7 @@ class Interpreter(Caller):
 
     def _call(self, arg: tuple[int, tuple[str, ...] | None]) -> None:
         count, names = arg
-        names = self.constant(*self.pop(1)) if names is None else names
+        names = self.constant(self.pop_one()) if names is None else names
         args = self.pop(count)
         callee, first = self.callee()
         kwargs = dict(zip(names, args[count - len(names) :], strict=True))
@@ -344,11 +344,11 @@ class Interpreter(Caller):
     def _set_function_attribute(self, name: str) -> None:
         value, function = self.pop(2)
         parts = self.parts(function)
-        assert parts is not None
+        assert parts is not None and isinstance(function, Ref)
         code, scope, names = parts.static
         self.state.heap[function] = Parts(
             parts.kind, (code, scope, (*names, name)), (*parts.items, value)
-        )  # type: ignore[index]
+        )
         self.push(function)
 
     def _import_name(self, name: str) -> None:
@@ -364,7 +364,7 @@ class Interpreter(Caller):
         pass
 
     def _branch(self, arg: tuple[bool, int]) -> Value:
-        truth = self.truth(*self.pop(1))
+        truth = self.truth(self.pop_one())
         return truth if arg[0] else self.negate(truth)
 
     def _branch_keep(self, arg: tuple[bool, int]) -> Value:
@@ -372,11 +372,11 @@ class Interpreter(Caller):
         return self._branch(arg)
 
     def _branch_none(self, arg: tuple[bool, int]) -> Value:
-        is_none = self.call(operator.is_, *self.pop(1), NONE)
+        is_none = self.call(operator.is_, self.pop_one(), NONE)
         return is_none if arg[0] else self.negate(is_none)
 
     def _get_iter(self, _: None) -> None:
-        (iterable,) = self.pop(1)
+        iterable = self.pop_one()
         frame = self.frame
         following = [instr.op for instr in frame.program.instrs[frame.index + 1 : frame.index + 3]]
         if following[0] != "for_iter" and following != ["load_const", "send"]:
@@ -394,7 +394,7 @@ class Interpreter(Caller):
         self.push(self.advance_slot(-1, stop))
 
     def _return(self, _: None) -> None:
-        (value,) = self.pop(1)
+        value = self.pop_one()
         frame = self.frame
         for held in frame.variables.values():
             self.let_go(held)

@@ -102,6 +102,9 @@ class Walker(Narrower):
         del stack[len(stack) - count :]
         return values
 
+    def pop_one(self) -> Abstract:
+        return self.narrowed(self.frame.stack.pop())
+
     def apply(self, function: Any, *args: Any, delivery: Delivery = PUSH) -> None:
         result = self.call_delivering(delivery, function, *args)
         if delivery:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import abc
 import operator
-from typing import Any
+from types import UnionType
+from typing import Any, get_args
 
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
@@ -79,7 +80,7 @@ def type_of(b: Builder, value: Abstract) -> Any:
 def _classes(wanted: Any) -> tuple[Any, ...]:
     if type(wanted) is tuple:
         return tuple(cls for each in wanted for cls in _classes(each))
-    return wanted.__args__ if type(wanted) is type(int | str) else (wanted,)
+    return get_args(wanted) if type(wanted) is UnionType else (wanted,)
 
 
 @entry(isinstance)

@@ -33,7 +33,8 @@ class _Partial(Kind):
 
     def build(self, static: tuple[str, ...], *items: Any) -> Any:
         count = len(items) - len(static)
-        return functools.partial(*items[:count], **dict(zip(static, items[count:], strict=True)))
+        named = dict(zip(static, items[count:], strict=True))
+        return functools.partial(items[0], *items[1:count], **named)
 
     def call(self, b: Builder, parts: Parts, args: list[Abstract], kwargs: Keywords) -> Any:
         count = len(parts.items) - len(parts.static)

@@ -16,7 +16,7 @@ from pijit.ir.levels import Level
 from pijit.ir.types import OBJECT, Object, Type
 from pijit.ops import c_api, objects
 
-BUILDS_TEXT = {"level": Level.COMPATIBLE, "reason": "it builds a string"}
+BUILDS_TEXT: dict[str, Any] = {"level": Level.COMPATIBLE, "reason": "it builds a string"}
 
 
 def call(

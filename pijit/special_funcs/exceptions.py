@@ -30,7 +30,7 @@ from pijit.guards.hints import MISSING
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Place
 from pijit.ir.symbolic import Sym
-from pijit.ir.types import COMPLEX, INT
+from pijit.ir.types import COMPLEX, FLOAT, INT
 from pijit.ir.values import NONE, Constant, Value
 from pijit.special_funcs import numbers
 from pijit.special_funcs.attributes import class_attribute, guard_class, is_mutable
@@ -264,8 +264,8 @@ def _bad_index(b: Builder, function: Any, *args: Abstract) -> Forecast:
         error = like(b, IndexError, function, [None], 1, *[None] * len(stored))
         if function is list.pop:
             b.check(b.call(operator.truth, sequence), "raise")  # Its message differs.
-    elif cls in (tuple, str, bytes) and function is operator.getitem:
-        error = like(b, IndexError, function, cls(), 0)
+    elif cls is not None and cls in (tuple, str, bytes) and function is operator.getitem:
+        error = like(b, IndexError, function, {tuple: (), str: "", bytes: b""}[cls], 0)
     else:
         return None
     return _outside(b, index, b.call(len, sequence)), error
@@ -311,8 +311,13 @@ def _zero_divisor(b: Builder, function: Any, *args: Abstract) -> Forecast:
         return None
     if COMPLEX in (left.type, right.type):
         return None
-    error = like(b, ZeroDivisionError, function, left.type.cls(1), right.type.cls(0))
+    error = like(b, ZeroDivisionError, function, *_trial_operands(left, right))
     return b.negate(b.call(operator.truth, right)), error
+
+
+def _trial_operands(left: Value, right: Value) -> tuple[float, float]:
+    """The message depends on whether either is a float."""
+    return (1.0, 0.0) if FLOAT in (left.type, right.type) else (1, 0)
 
 
 @forecasts(math.sqrt, math.log, math.log2, math.log10)

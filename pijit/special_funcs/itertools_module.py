@@ -91,7 +91,7 @@ def _repeat(item: Any, times: Any) -> Items:
         yield item
 
 
-@_stands_in(itertools.repeat, when=lambda b, item, times=Constant(0): numbers.is_integer(times))
+@_stands_in(itertools.repeat, when=lambda b, item, *times: all(map(numbers.is_integer, times)))
 def repeat(item: Any, times: Any = None, /) -> Items:
     return _repeat(item, None if times is None else iter(range(times)))
 

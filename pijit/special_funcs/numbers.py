@@ -291,28 +291,25 @@ def _complex_power(b: Builder, base: Value, exponent: int) -> Any:
     return finite(b, result, "power is finite")
 
 
+def _with_a_real(b: Builder, name: str, left: Value, right: Value) -> Value:
+    z, x = (left, right) if left.type == COMPLEX else (right, left)
+    x = convert(b, x, FLOAT)
+    real, imaginary = b.scalar(rules.real, FLOAT, z), b.scalar(rules.imag, FLOAT, z)
+    real = b.scalar(_RULES[name], FLOAT, *((real, x) if z is left else (x, real)))
+    if name == "mul":
+        imaginary = b.scalar(rules.multiply, FLOAT, imaginary, x)
+    elif name == "sub" and z is right:
+        imaginary = b.scalar(rules.negative, FLOAT, imaginary)
+    return b.scalar(rules.make_complex, COMPLEX, real, imaginary)
+
+
 def _complexes(b: Builder, name: str, left: Value, right: Value) -> Any:
     if name == "pow" and isinstance(right, Constant) and right.type == INT:
         return _complex_power(b, left, right.value)
     if name not in ("add", "sub", "mul"):
         return NotImplemented
     if MIXES and left.type != right.type:
-        first, second = (
-            (b.scalar(rules.real, FLOAT, x), b.scalar(rules.imag, FLOAT, x))
-            if x.type == COMPLEX
-            else (convert(b, x, FLOAT), None)
-            for x in (left, right)
-        )
-        real = b.scalar(_RULES[name], FLOAT, first[0], second[0])
-        if name == "mul":
-            imaginary = b.scalar(
-                rules.multiply, FLOAT, first[1] or first[0], second[1] or second[0]
-            )
-        else:
-            imaginary = first[1] or (
-                b.scalar(rules.negative, FLOAT, second[1]) if name == "sub" else second[1]
-            )  # type: ignore[arg-type, assignment]
-        return b.scalar(rules.make_complex, COMPLEX, real, imaginary)
+        return _with_a_real(b, name, left, right)
     result = b.scalar(_RULES[name], COMPLEX, convert(b, left, COMPLEX), convert(b, right, COMPLEX))
     return finite(b, result, "product is finite") if name == "mul" and MIXES else result
 

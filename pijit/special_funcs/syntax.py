@@ -196,7 +196,7 @@ def unpack_star(b: Builder, value: Abstract, before: int, after: int) -> list[Ab
 
 def _split(b: Builder, items: Abstract, before: int, after: int) -> list[Abstract]:
     b.check(b.at_least(b.call(len, items), before + after), "raise")
-    found = []
+    found: list[Abstract] = []
     for index in (*range(before), *range(-after, 0), slice(before, -after or None)):
         with b.detailed(len(found)):
             found.append(b.call(operator.getitem, items, index))

@@ -112,7 +112,7 @@ class _Terms:
 
     def assume_not_negative(self) -> None:
         """Most of this arithmetic is unsigned, and then needs no word for the sign."""
-        for position, value in enumerate(self.values):
+        for position in range(len(self.values)):
             low, high = self.limits(position)
             if low < 0 <= high and not self.b.failed("is not negative"):
                 if self.b.state.checkpoint is not None:
@@ -252,10 +252,11 @@ def _unary(function: Any, *steps: Any) -> None:
 
 _unary(operator.neg, operator.sub, 0)
 _unary(operator.invert, operator.sub, -1)
-for _function in bool, operator.truth:
-    _unary(_function, operator.ne, 0)
-for _function in int, operator.index, operator.pos:
-    _unary(_function)
+_unary(bool, operator.ne, 0)
+_unary(operator.truth, operator.ne, 0)
+_unary(int)
+_unary(operator.index)
+_unary(operator.pos)
 
 
 def unsigned(b: Builder, value: Abstract, name: str = FITS) -> Value:
