@@ -81,7 +81,12 @@ class Interpreter(Caller):
 
     def _store_local(self, name: str) -> None:
         self.let_go(self.frame.variables.get(name, UNBOUND))
-        self.frame.variables[name] = self.frame.stack.pop()
+        self.frame.variables[name] = self.noted(self.frame.stack.pop())
+
+    def noted(self, value: Abstract) -> Abstract:
+        """Remember where a value was assigned or returned, for the text of a failed join."""
+        self.session.memory["assigned", id(value)] = value, self.frame.place
+        return value
 
     def _delete_local(self, name: str) -> None:
         self.let_go(scopes.bound(self, self.frame.variables.pop(name, UNBOUND)))
@@ -394,7 +399,7 @@ class Interpreter(Caller):
         self.push(self.advance_slot(-1, stop))
 
     def _return(self, _: None) -> None:
-        value = self.pop_one()
+        value = self.noted(self.pop_one())
         frame = self.frame
         for held in frame.variables.values():
             self.let_go(held)

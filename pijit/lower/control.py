@@ -7,21 +7,23 @@ from typing import Any
 from pijit.ge.llvm import Code, Reg
 from pijit.ir.graph import Node
 from pijit.ir.types import Type
+from pijit.ir.values import Value
 from pijit.lower import layout
 from pijit.lower.writer import Parts, Writer, adapter
 from pijit.ops import control, elementwise
 from pijit.ops import objects as object_ops
+from pijit.rewrite.ownership import owns
 from pijit.runtime import objects
 
 POLL_BUDGET = 1 << 15
 
 
-def _taken(w: Writer, node: Node, kinds: list[Type]) -> Parts:
-    """The values that a terminator carries, each with a reference of its own."""
-    carried = [
-        w.hold(kind, w.convert(w.parts(value), value.type, kind))
-        for value, kind in zip(node.inputs, kinds, strict=True)
-    ]
+def _taken(w: Writer, node: Node, receivers: list[Value]) -> Parts:
+    """The values that a terminator carries, with a reference for each receiver that owns one."""
+    carried = []
+    for value, phi in zip(node.inputs, receivers, strict=True):
+        parts = w.convert(w.parts(value), value.type, phi.type)
+        carried.append(w.hold(phi.type, parts) if owns(phi) else parts)
     for value in node.attrs["releases"]:
         w.release(value)
     return [part for parts in carried for part in parts]
@@ -42,7 +44,7 @@ def block(w: Writer, node: Node) -> None:
 @adapter(control.LOOP)
 def loop(w: Writer, node: Node) -> None:
     code = w.code
-    first = _taken(w, node, [phi.type for phi in node.body.params])
+    first = _taken(w, node, node.body.params)
     header = w.arrive(node, first)
     code.jump(header)
     code.label(header)
@@ -65,7 +67,7 @@ def loop(w: Writer, node: Node) -> None:
 @adapter(control.JUMP)
 def jump(w: Writer, node: Node) -> None:
     target = node.attrs["target"]
-    parts = _taken(w, node, [phi.type for phi in target.defined()])
+    parts = _taken(w, node, target.defined())
     w.code.jump(w.arrive(target, parts))
 
 
@@ -81,7 +83,7 @@ def conditional(w: Writer, node: Node) -> None:
 @adapter(control.RETURN)
 def give_back(w: Writer, node: Node) -> None:
     assert w.function.result is not None
-    parts = _taken(w, node, [w.function.result])
+    parts = _taken(w, node, [Value(w.function.result)])
     w.code.jump(w.arrive("return", parts))
 
 

@@ -183,6 +183,18 @@ def length_of_range(b: Builder, value: Abstract) -> Any:
     return ((distance - 1) // step + 1).maximum(0).plain()
 
 
+@entry(list)
+def short_range_as_list(b: Builder, value: Abstract) -> Any:
+    """It starts out virtual, and so gets just the room that it needs, as CPython's does."""
+    parts = b.parts(value, kinds.RANGE)
+    if parts is None or any(type(item) is not Constant for item in parts.items):
+        return NotImplemented
+    items = range(*map(b.constant, parts.items))
+    if items[iterators.MAX_UNROLLED :]:
+        return NotImplemented
+    return b.new(kinds.LIST, None, map(Constant, items))
+
+
 @entry(operator.getitem)
 def item_of_range(b: Builder, value: Abstract, index: Abstract) -> Any:
     if b.class_of(value) is not range or not numbers.is_integer(index):

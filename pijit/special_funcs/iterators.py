@@ -352,7 +352,9 @@ def is_native_iterable(b: Builder, value: Abstract) -> bool:
 
 def _is_users(b: Builder, value: Abstract, method: str) -> bool:
     cls = b.class_of(value)
-    return cls is not None and type(class_attribute(cls, method)) is FunctionType
+    if cls is None or issubclass(cls, type):
+        return False
+    return type(class_attribute(cls, method)) is FunctionType
 
 
 def private(b: Builder, iterable: Abstract, unnamed: bool = False) -> Abstract:
