@@ -83,7 +83,7 @@ def test_decompositions_are_lapacks(shape):
     def decompose(a):
         square = a[..., :2, :2]
         singular = linalg.svd(a), linalg.svd(a, False).Vh, linalg.svd(a, compute_uv=False)
-        return linalg.eigh(square), linalg.eigvalsh(square), singular
+        return linalg.eigh(square), linalg.eigvalsh(square), singular, linalg.qr(a)
 
     check(decompose, (random(*shape),), (random(*shape).astype(np.complex64),))
 
@@ -98,3 +98,7 @@ def test_the_rest_passes_as_typed_calls():
 @pytest.mark.parametrize("shape", [(2, 3), (3,), (0, 0)])
 def test_shapes_that_are_not_square(shape):
     check(lambda a: linalg.inv(a), (np.ones(shape),), level="LAX")
+
+
+def test_a_small_pseudo_inverse_drops_null_directions():
+    check(lambda a: linalg.pinv(a), (random(2, 3),), (np.eye(2, 3) * [2, 0, 0],), rtol=1e-12)

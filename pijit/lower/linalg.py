@@ -125,8 +125,20 @@ def matmul(w: Writer, node: Node) -> None:
 # Factorisations
 
 
+def _orthogonalise(operands: Sequence[Strided]) -> None:
+    """NumPy's QR takes two loops, of which the first overwrites its operand."""
+    matrix, q, reflectors, scales = operands
+    code = matrix.data.code
+    with code.loop(0, matrix.shape[0]) as row, code.loop(0, matrix.shape[1]) as column:
+        _copy(matrix.at(row).at(column), reflectors.at(row).at(column))
+    _call_loop(_umath_linalg.qr_r_raw, [reflectors, scales])
+    _call_loop(_umath_linalg.qr_reduced, [reflectors, scales, q])
+
+
 def _by_lapack(routine: str, operands: Sequence[Strided]) -> Reg:
     """The flags that NumPy would act on. It reports a failure as an invalid operation."""
+    if routine == "qr":
+        return stacks.watching(_orthogonalise, operands, flags.INVALID)
     ufunc = getattr(_umath_linalg, _GUFUNCS.get(routine, routine))
     watched = elementwise.TROUBLE if routine in ("det", "slogdet") else flags.INVALID
     return stacks.watching(functools.partial(_call_loop, ufunc), operands, watched)

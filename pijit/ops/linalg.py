@@ -16,7 +16,7 @@ MATMUL = Op("matmul", reads=MEMORY)
 
 # attrs: routine. Operands are float64 or complex128. Without batch axes, a result that has one
 # number for each matrix is a scalar. A node that has a snapshot exits where NumPy would raise
-# `LinAlgError` or warn; one that has none gives NaN instead.
+# `LinAlgError` or warn; one that has none gives NaN instead. `p` is the lesser of `m` and `n`.
 #
 #   solve     a[n, n], b[n, r]  ->  x[n, r]
 #   inv       a[n, n]           ->  [n, n]
@@ -25,7 +25,8 @@ MATMUL = Op("matmul", reads=MEMORY)
 #   slogdet   a[n, n]           ->  two results: the sign, and the (real) logarithm
 #   eigvalsh  a[n, n]           ->  w[n], real, read from the lower triangle alone
 #   eigh      a[n, n]           ->  w[n], v[n, n]
-#   svd       a[m, n]           ->  s[p], real, where p is the lesser of m and n
+#   qr        a[m, n]           ->  q[m, p], [m, n] with r in its upper triangle, and [p] of scratch
+#   svd       a[m, n]           ->  s[p], real
 #   svd_s     a[m, n]           ->  u[m, p], s[p], vh[p, n]
 #   svd_f     a[m, n]           ->  u[m, m], s[p], vh[n, n]
 LINALG = Op("linalg", reads=MEMORY)

@@ -22,10 +22,11 @@ from pijit.ir.values import FALSE, TRUE, Constant, Value
 from pijit.ops import linalg, tiny
 from pijit.ops.elementwise import Dtype
 from pijit.special_funcs.numpy import operands, products
-from pijit.special_funcs.table import entry
+from pijit.special_funcs.table import definition, entry
 
 _FLOAT64 = np.dtype(np.float64)
-_LOWER = Constant("L")
+_LOWER, _REDUCED = Constant("L"), Constant("reduced")
+_HAS_UNIFIED_LOOPS = hasattr(_umath_linalg, "svd_f")  # NumPy 2.0 has two, for tall and for wide
 
 
 def _prepare(b: Builder, *given: Abstract, square: bool = True) -> tuple[list[ArrayValue], Dtype]:
@@ -136,7 +137,7 @@ def eigh(b: Builder, a: Abstract, UPLO: Abstract = _LOWER) -> Any:
 def svd(
     b: Builder, a: Abstract, full_matrices: Abstract = TRUE, compute_uv: Abstract = TRUE
 ) -> Any:
-    if not hasattr(_umath_linalg, "svd_f"):  # NumPy 2.0 has other loops.
+    if not _HAS_UNIFIED_LOOPS:
         return NotImplemented
     (matrix,), dtype = _prepare(b, a, square=False)
     rows, columns = matrix.shape[-2:]
@@ -149,3 +150,33 @@ def svd(
     right = matrix.dtype, [columns if is_full else rank, columns]
     parts = _factorise(b, "svd_f" if is_full else "svd_s", [matrix], left, values, right)
     return make_tuple(_narrowed(b, parts, dtype), _linalg.SVDResult)
+
+
+@entry(np.linalg.qr)
+def qr(b: Builder, a: Abstract, mode: Abstract = _REDUCED) -> Any:
+    if mode != _REDUCED or not _HAS_UNIFIED_LOOPS:
+        return NotImplemented
+    # The layout of `r` follows that of the operand.
+    if not isinstance(a, ArrayValue) or list(a.type.moving) != sorted(a.type.moving):
+        return NotImplemented
+    (matrix,), dtype = _prepare(b, a, square=False)
+    rows, columns = matrix.shape[-2:]
+    rank = rows.minimum(columns)
+    kinds = [(matrix.dtype, shape) for shape in ([rows, rank], [rows, columns], [rank])]
+    q, reflectors, _ = _factorise(b, "qr", [matrix], *kinds)
+    axes = [(axis,) for axis in range(matrix.ndim)]
+    top = operands.view(b, reflectors, axes, [*matrix.shape[:-2], rank, columns])
+    return make_tuple(_narrowed(b, [q, b.call(np.triu, top)], dtype), _linalg.QRResult)
+
+
+def _is_tiny_real(b: Builder, a: Abstract, /) -> bool:
+    is_tiny = isinstance(a, ArrayValue) and a.ndim == 2 and a.dtype == _FLOAT64 and tiny.is_tiny(a)
+    return is_tiny and _HAS_UNIFIED_LOOPS
+
+
+@definition(np.linalg.pinv, when=_is_tiny_real)
+def pinv(a: Any, /) -> Any:
+    u, s, vh = np.linalg.svd(a, False)
+    is_large = s > 1e-15 * s.max()
+    scale = np.where(is_large, 1 / np.where(is_large, s, 1.0), 0.0)
+    return vh.T @ (scale[:, None] * u.T)

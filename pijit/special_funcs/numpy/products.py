@@ -282,9 +282,14 @@ def tensordot(builder: Builder, /, a: Abstract, b: Abstract, axes: Abstract = _T
     if not isinstance(given, list | tuple) or len(given) != 2:
         raise Decline("the axes are not valid")
     xs, ys = (_listed_axes(each, array.ndim) for each, array in zip(given, (x, y), strict=True))
-    if len(xs) != len(ys) or len(xs) == x.ndim == y.ndim:
-        raise Decline("the result has no axes")
-    return contract(builder, x, y, xs, ys, _warning_name(np.dot))
+    if len(xs) != len(ys):
+        raise Decline("the axes are not in pairs")
+    result = contract(builder, x, y, xs, ys, _warning_name(np.dot))
+    if isinstance(result, ArrayValue):
+        return result
+    holder = creation.allocate(builder, [], x.dtype)
+    builder.node(ops.STORE, [holder, result])
+    return holder
 
 
 def _listed_axes(given: Any, ndim: int) -> list[int]:

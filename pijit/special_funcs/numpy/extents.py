@@ -1,0 +1,39 @@
+"""Small sizes that come from outside start as constants, as the small extents of arrays do.
+
+That makes `np.eye(self.states)` and `y[:n]` tiny arrays. After one call with another size, all
+sizes of the function are run-time values.
+
+    np.zeros(2 * n)    ->    check n == 3;  allocate f64[6]
+"""
+
+from __future__ import annotations
+
+from pijit.abstract.builder import Builder
+from pijit.guards.hints import STATIC_EXTENT
+from pijit.ir.symbolic import Sym
+from pijit.ir.types import BOOL, INT
+from pijit.ir.values import Constant, Value
+from pijit.ops import control, elementwise
+
+
+def _example(atom: Value) -> Value:
+    example = getattr(atom.hint, "example", None)
+    is_small = atom.type == INT and type(example) is int and 0 < example <= STATIC_EXTENT
+    return Constant(example) if is_small else atom
+
+
+def pinned(b: Builder, size: Sym) -> Sym:
+    """`size` as a guarded constant if it follows from small ints from outside, or else as it is."""
+    constant = size.substitute(_example)
+    if size.number is not None or constant.number is None or b.state.checkpoint is None:
+        return size
+    site = b.session.feedback.site("small sizes are constant", "value")
+    if site.failures or site.misses:
+        return size
+    for atom in dict.fromkeys(size.placed()):
+        if not isinstance(_example(atom), Constant):
+            return size
+        equal = b.scalar(elementwise.equal, BOOL, atom, _example(atom))
+        b.emit(control.CHECK, [equal], site=site, guard=True)
+        b.state.equal = b.state.equal.assume(atom, _example(atom))
+    return constant
