@@ -109,7 +109,7 @@ class Generating(Catcher):
         the generator put back to just before its `yield`."""
         edges = [edge for edge in self.edges if edge.label is yields]
         phases = [phase_of(edge.state, [generator]) for edge in edges]
-        if len(set(phases)) > MAX_FORKS:
+        if not 1 < len(set(phases)) <= MAX_FORKS or not self.may_copy():
             return
         for edge, phase in zip(edges, phases, strict=True):
             if phase != phases[0]:

@@ -31,6 +31,7 @@ from pijit.special_funcs import iterators, wide
 MAX_DEPTH = 24  # of inlined calls
 UNROLL_NODES = 4000  # a loop that has grown this large is not unrolled further
 MAX_PHASES = 12  # copies of one loop
+PHASE_NODES = 6000
 MAX_COPIES = 4
 
 
@@ -79,6 +80,8 @@ def phase_of(state: State, roots: Iterable[Abstract] | None = None) -> Hashable:
 
 class Walker(Narrower):
     walks: tuple[Walk, ...] = ()  # one for each frame
+    phase_limit: int | None = None  # the count of nodes at which phases stop being kept apart
+    was_cut_short = False
     heap_limit = 32  # virtual objects, above which the dead ones are dropped
     splits = 0  # union arguments that the call in hand has told apart
     nesting = 0  # calls in hand within the present instruction
@@ -216,7 +219,8 @@ class Walker(Narrower):
             return list(self.regroup(label, id))
         if walk.again.get(block) is label:
             return list(self.regroup(label, _phase_at))
-        if walk.copies >= MAX_COPIES:
+        phases = {_phase_at(edge) for edge in self.edges if edge.label is label}
+        if len(phases) < 2 or walk.copies >= MAX_COPIES or not self.may_copy():
             return [label]
         groups = list(self.regroup(label, _phase_at))
         walk.copies += len(groups[1:])
@@ -319,10 +323,26 @@ class Walker(Narrower):
         inside = [i for start in header.loop for i in instrs[start : blocks[start].stop]]
         assigned = frozenset(instr.arg for instr in inside if instr.op == "store_local")
         cost = sum(8 if instr.op == "call" else 1 for instr in inside)
+        is_outermost = self.phase_limit is None and bool(phase_of(self.state))
+        too_many = "has too many phases", self.frame.path, header.start
+        if is_outermost:
+            allowed = 0 if too_many in self.session.memory else PHASE_NODES
+            self.phase_limit = self.session.emitted + allowed
         try:
             self._passes(_Loop(header, assigned, cost, self.session.emitted + UNROLL_NODES), {})
         finally:
             self.walk.headers.pop(header, None)
+            if is_outermost:
+                if self.was_cut_short and too_many not in self.session.memory:
+                    self.session.memory[too_many] = self.session.dirty = True
+                self.phase_limit, self.was_cut_short = None, False
+
+    def may_copy(self) -> bool:
+        """Whether another phase may get its own copy of some code. Nested generators multiply
+        their phases, so a loop and all that it inlines share one budget."""
+        is_over = self.phase_limit is not None and self.session.emitted >= self.phase_limit
+        self.was_cut_short |= is_over
+        return not is_over
 
     def _passes(self, loop: _Loop, enclosing: dict[Hashable, Label]) -> None:
         """Capture a loop from its present phase. `enclosing`: its copies that are open."""
@@ -331,6 +351,8 @@ class Walker(Narrower):
         while first.op == "for_iter" and self.session.emitted < loop.budget:
             if not iterators.unrolls(self, self.frame.stack[-1], loop.cost):
                 if loop.is_peeled or not iterators.is_starting(self, self.frame.stack[-1]):
+                    break
+                if not self.may_copy():
                     break
                 loop.is_peeled = True
             onward = self._one_pass(header, enclosing)
@@ -359,6 +381,8 @@ class Walker(Narrower):
         label = self.walk.headers[header] = self.open()
         self.place(header, entered=True)
         groups = self.regroup(label, _phase_at)
+        if enclosing and not enclosing.keys() >= {*groups.values()} and not self.may_copy():
+            enclosing = dict.fromkeys(groups.values(), [*enclosing.values()][-1]) | enclosing
         known = {each: enclosing[phase] for each, phase in groups.items() if phase in enclosing}
         self.redirect({edge: known[edge.label] for edge in self.edges if edge.label in known})
         return [each for each in groups if each not in known]
