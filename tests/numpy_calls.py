@@ -273,10 +273,10 @@ def everyday(size=132):
 
 
 def _is_accepted(call):
-    function, names = function_of(call)
     makers = everyday()
     with warnings.catch_warnings(action="ignore"):
         try:
+            function, names = function_of(call)
             function(*(makers[name]() for name in names))
         except Exception:
             return False
@@ -299,13 +299,15 @@ def _listed(name):
     for arguments in listed if not calls else ():
         # A method takes the function's first argument as its owner.
         first, rest = re.fullmatch(r"\((.*?)(?:, (.*))?\)", arguments).groups()
+        first = first if first.isidentifier() else f"({first})"
         calls.append(f"{first if owner == 'a' else 's'}.{last}({rest or ''})")
     return calls
 
 
 def _with_keywords(call, value):
     if isinstance(value, np.ufunc):
-        extras = UFUNC_KEYWORDS if value.nout == 1 and not value.signature else ()
+        is_plain = call.startswith("np.") and value.nout == 1 and not value.signature
+        extras = UFUNC_KEYWORDS if is_plain else ()
     else:
         extras = [text for keyword, text in KEYWORDS.items() if keyword != "k" or "tri" in call]
     joint = "" if call.endswith("()") else ", "

@@ -19,6 +19,7 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 import numpy_calls  # noqa: E402
 
 import pijit  # noqa: E402
+from pijit.abstract.values import Unsupported  # noqa: E402
 from pijit.compiler import build_graph  # noqa: E402
 from pijit.fallback.levels import needed_level  # noqa: E402
 from pijit.guards.feedback import Feedback  # noqa: E402
@@ -50,9 +51,9 @@ builds.
 | Kind | What runs | Level |
 | --- | --- | --- |
 | Fused | Views, constants, or loops that merge with the array operations around them | `STRICT` |
-| Native call | Machine code of its own, or NumPy's compiled loop, with no Python in between | `STRICT` |
+| Native call | Its own machine code or NumPy's compiled loop, with no Python between | `STRICT` |
 | Typed call | NumPy's own function. Nothing is forgotten, and the result is typed at once | `STRICT` |
-| Python | A call like any other, after which outside state is read again | `COMPATIBLE` or `LAX` |
+| Python | A call like any other, after which outside state is read again | `LAX` |
 
 A function that is fused or native becomes a typed call for arguments that its entry does not
 take, such as an unusual keyword or a dtype with no native form. `pijit.explain` shows what
@@ -69,7 +70,10 @@ def kind_of_call(call: str) -> str:
             nodes.extend(graph.walk())
 
     start = pijit.jit(function)._on_miss.__self__.start()
-    graph = build_graph(start, [makers[name]() for name in names], Feedback(), keep)
+    try:
+        graph = build_graph(start, [makers[name]() for name in names], Feedback(), keep)
+    except Unsupported:
+        return PYTHON
     if needed_level(graph) > Level.STRICT:
         return PYTHON
     if any(node.op in (objects.PURE_CALL, objects.PY_EXECUTE) for node in nodes):

@@ -313,7 +313,7 @@ for _name in ("add", "sub", "mul"):
 _TOTAL = ("tanh", "arctan", "arcsinh", "cbrt", "erf", "erfc")
 for _name in _TOTAL:
     rule("f", _name, flags=UNDERFLOW, cost=25)(lambda e, t, x, name=_name: e.math(name, x))
-for _names, _flags, _spreads in (
+_FAMILIES: tuple[tuple[tuple[str, ...], int, tuple[int, ...]], ...] = (
     (("exp2", "expm1"), OVERFLOW | UNDERFLOW, ()),
     (("sinh", "cosh"), OVERFLOW | UNDERFLOW, (0,)),
     (("log", "log2", "log10", "log1p", "arctanh"), DIVIDE_BY_ZERO | INVALID, (0,)),
@@ -321,8 +321,9 @@ for _names, _flags, _spreads in (
     (("arctan2",), UNDERFLOW, ()),
     (("hypot",), OVERFLOW | UNDERFLOW, (0, 1)),
     (("power",), TROUBLE, ()),
-):
-    for _name in _names:
+)
+for _family, _flags, _spreads in _FAMILIES:
+    for _name in _family:
         rule("f", _name, flags=_flags, cost=25, spreads=_spreads)(
             lambda e, t, *operands, name=_name: e.math(name, *operands)
         )

@@ -183,7 +183,7 @@ def vouch_for(b: Builder, values: Sequence[Abstract]) -> None:
 
 
 def _vouch_for_one(b: Builder, value: Value) -> None:
-    examples = [each for each in b.hint_of(value).examples if type(each) is value.type.cls]
+    examples: list[Any] = [each for each in b.hint_of(value).examples if type(each) is value.type.cls]
     if b.state.checkpoint is None or b.failed("holds no objects"):
         return
     if not any(example.dtype.hasobject for example in examples):
@@ -193,7 +193,7 @@ def _vouch_for_one(b: Builder, value: Value) -> None:
 
 
 def is_numeric_data(b: Builder, value: Abstract) -> bool:
-    """Inert, or expected to be: a list of numbers, a matrix, or what a numerical function returned."""
+    """Inert, or expected to be: a list of numbers, a matrix, or a numerical function's result."""
     value = b.state.resolve(value)
     if (parts := b.parts(value)) is not None and parts.kind in (kinds.TUPLE, kinds.LIST):
         return all(is_numeric_data(b, item) for item in parts.items)

@@ -106,7 +106,7 @@ def _draw(
         result = node.result
     else:
         result = b.call(np.empty, make_tuple([extent.plain() for extent in shape]), kind.dtype)
-        if not isinstance(result, ArrayValue) or result.node.op is not ops.ALLOCATE:
+        if result.node is None or result.node.op is not ops.ALLOCATE:
             raise Decline("the size is not valid")
         node = b.node(random.FILL, [generator, result, *parameters], **attrs)
     b.wrote(node)

@@ -35,12 +35,12 @@ from pijit.special_funcs.numpy.scalars import apply_to_scalars
 from pijit.special_funcs.table import entry, entry_for_type
 
 _BOOL = np.dtype(bool)
-_BINARY = {
+_BINARY: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
     "floordiv": np.floor_divide, "mod": np.remainder, "lshift": np.left_shift,
     "rshift": np.right_shift, "and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor,
 }  # fmt: skip
-_OTHERS = {
+_OTHERS: dict[Any, np.ufunc] = {
     operator.lt: np.less, operator.le: np.less_equal, operator.eq: np.equal,
     operator.ne: np.not_equal, operator.gt: np.greater, operator.ge: np.greater_equal,
     operator.neg: np.negative, operator.pos: np.positive, operator.invert: np.invert,
@@ -177,7 +177,7 @@ def _compute(
 
 
 def _one_output(function: Any, output: int, *args: Any) -> Any:
-    with np.errstate(**({"all": "ignore"} if output else {})):  # The first has warned already.
+    with np.errstate(all="ignore" if output else None):  # The first has warned already.
         return function(*args)[output]
 
 
