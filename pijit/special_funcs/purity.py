@@ -183,7 +183,9 @@ def vouch_for(b: Builder, values: Sequence[Abstract]) -> None:
 
 
 def _vouch_for_one(b: Builder, value: Value) -> None:
-    examples: list[Any] = [each for each in b.hint_of(value).examples if type(each) is value.type.cls]
+    examples: list[Any] = [
+        each for each in b.hint_of(value).examples if type(each) is value.type.cls
+    ]
     if b.state.checkpoint is None or b.failed("holds no objects"):
         return
     if not any(example.dtype.hasobject for example in examples):
