@@ -57,6 +57,25 @@ def test_misusing_none_raises():
     check(lambda x, flag: (None if flag else x) + 1, (1, False), (1, True))
 
 
+def test_a_test_with_effects_may_lead_to_raise():
+    class Loud:
+        def __init__(self):
+            self.log = []
+
+        def __bool__(self):
+            self.log.append(1)
+            return len(self.log) > 20
+
+    def guarded(flag, n):
+        for _ in range(n):
+            if flag:
+                raise ValueError(flag.log)
+        return n
+
+    compiled = check(guarded, (Loud(), 15), (Loud(), 30), level="LAX")
+    assert compiled._on_miss.__self__.unsupported is None
+
+
 def test_an_exit_repeats_no_effect():
     def scaled(x, log):
         log.append(x)

@@ -13,7 +13,7 @@ from typing import Any
 from pijit.abstract import values as kinds
 from pijit.abstract.snapshots import GENERATOR, suspended
 from pijit.abstract.state import DROP, PUSH, lingers
-from pijit.abstract.values import Abstract, Decline, Parts, Ref, lift, make_tuple
+from pijit.abstract.values import Abstract, DeadEnd, Decline, Parts, Ref, lift, make_tuple
 from pijit.capture.calls import Caller
 from pijit.cpython import Instr
 from pijit.ir import types
@@ -43,12 +43,20 @@ class Interpreter(Caller):
             name = instr.arg if instr.op == "unsupported" else instr.op
             self.hand_over(f"the instruction `{name}` is not compiled")
         self.delivery = None
+        point = "is left to Python", self.frame.path, instr.index
+        if len(self.walks) == 1 and point in self.session.memory:
+            self.hand_over(self.session.memory[point])
         try:
             return handler(instr.arg)
         except Decline as error:
-            if self.frame.is_definition or self.state.checkpoint is None:
+            if not self.frame.is_definition and self.state.checkpoint is not None:
+                self.hand_over(str(error))
+            if len(self.walks) > 1 or not instr.resumable:
                 raise
-            self.hand_over(str(error))
+            # Half of the instruction is done, so only another round can leave before it.
+            self.session.memory[point], self.session.dirty = str(error), True
+            self.alive = False
+            raise DeadEnd from None
 
     def type_of(self, value: Abstract) -> types.Type:
         return types.WIDE if wide.is_unsigned_constant(value) else super().type_of(value)

@@ -304,7 +304,7 @@ class Walker(Narrower):
         nested, rest = leave, stay
         if self.size(stay) < self.size(leave):
             nested, rest, jumps = stay, leave, self.negate(jumps)
-        if self.is_left_to_python(nested):
+        if self.state.checkpoint is not None and self.is_left_to_python(nested):
             self.emit(control.CHECK, [self.negate(jumps)], site=self.raise_site(nested))
         else:
             with self.when(jumps):
