@@ -141,7 +141,12 @@ class Outliner(Generating):
             returns = inner.open()
             inner.state.take_checkpoint()
             inner.node(control.ANCHOR, []).snapshot = inner.snapshot()
-            inner.require(inner.emit(objects.HAS_STACK, [], types.BOOL), "stack has room")
+            has_stack = inner.emit(objects.HAS_STACK, [], types.BOOL)
+            # CPython recurses without the C stack, except through the decorated function.
+            if frame.code is self.state.frames[0].code:
+                inner.check(has_stack, "raise")
+            else:
+                inner.require(has_stack, "stack has room")
             inner.run_frame(returns)
         except (Decline, Unsupported):
             del self.callees.functions[key]

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import operator
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -20,6 +21,7 @@ from pijit.ir.recipes import RESULT, Fixed, FrameRecipe, Handling
 from pijit.ir.values import UNBOUND
 
 Thunk = Callable[[], Any]
+_waiting = threading.local()
 _set_handled = ctypes.PYFUNCTYPE(None, ctypes.py_object)(
     ("PyErr_SetHandledException", ctypes.pythonapi)
 )
@@ -90,10 +92,24 @@ class _Finisher:
         self.error: BaseException | None = None
         self.unsettled: Unwind | None = None
         self.thunks: list[Thunk] = []
+        # Positions in `frames`, so that finishing a deep recursion takes linear time.
+        self.handling: list[int] = []
+        self.catching: list[int] = []
 
     def finish(self) -> Thunk:
+        below = getattr(_waiting, "frames", 0)
+        try:
+            return self.finish_frames(below)
+        finally:
+            _waiting.frames = below
+
+    def finish_frames(self, below: int) -> Thunk:
         self.adopt()
         while self.frames:
+            # Frames that wait here are on no stack, but count toward the recursion limit.
+            _waiting.frames = below + len(self.frames)
+            if self.error is None and _waiting.frames > sys.getrecursionlimit():
+                self.error = RecursionError("maximum recursion depth exceeded")
             if self.error is not None and not _sees_errors(self.frames[-1]):
                 self.frames.pop()
                 continue
@@ -103,7 +119,7 @@ class _Finisher:
                 self.error, self.result = _without_own_frames(raised), None
             if isinstance(self.result, Unwind):
                 self.adopt()
-            elif self.error is not None and not any(map(_may_catch, self.frames)):
+            elif self.error is not None and not self.still(self.catching):
                 self.settle(True)
         self.settle(self.error is not None)
         result, error, self.result, self.error = self.result, self.error, None, None
@@ -119,7 +135,11 @@ class _Finisher:
     def adopt(self) -> None:
         """Take over the frames of the exit that is the present result."""
         unwind, self.result = self.result, None
-        self.frames += reversed(unwind.frames)
+        handling, catching = self.still(self.handling), self.still(self.catching)
+        for pending in reversed(unwind.frames):
+            handling += [len(self.frames)] * (pending[0].handling is not None)
+            catching += [len(self.frames)] * _may_catch(pending)
+            self.frames.append(pending)
         self.error = None if unwind.error is None else _without_own_frames(unwind.error)
         unwind.frames, unwind.error = [], None
         self.unsettled = unwind
@@ -135,11 +155,17 @@ class _Finisher:
 
     def handled(self) -> BaseException | None:
         """The exception of the innermost handler that is under way."""
-        for frame, objects in reversed(self.frames):
-            if frame.handling is not None:
-                handling: Handling = objects.make(frame.handling)
-                return handling.error
-        return sys.exception()
+        if not self.still(self.handling):
+            return sys.exception()
+        frame, objects = self.frames[self.handling[-1]]
+        handling: Handling = objects.make(frame.handling)
+        return handling.error
+
+    def still(self, positions: list[int]) -> list[int]:
+        """Drop the positions of frames that have finished."""
+        while positions and positions[-1] >= len(self.frames):
+            positions.pop()
+        return positions
 
     def run_innermost(self) -> None:
         frame, handled = self.frames[-1][0], self.handled()
