@@ -12,6 +12,7 @@ from pijit import config
 from pijit.ir.levels import Level
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_CACHED: Any = type(functools.cache(abs))
 
 
 @overload
@@ -62,6 +63,10 @@ def _decorate(function: Any, level: Level | None) -> Any:
         entry = Dispatcher(called, level, (_decorate, (function, level))).entry
         entry.__wrapped__ = function
         return entry
+    if isinstance(function, _CACHED) and level is not None and level < Level.LAX:
+        # The level is for the user's code, which the original cache calls out of pijit's reach.
+        recache = functools.lru_cache(**function.cache_parameters())
+        return recache(_decorate(function.__wrapped__, level))
     calls = (vars(base)["__call__"] for base in type(function).__mro__ if "__call__" in vars(base))
     if isinstance(call := next(calls), FunctionType | Entry):
         return CallableObject(function, _decorate(call, level))

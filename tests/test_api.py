@@ -119,6 +119,14 @@ def test_a_cached_function_keeps_its_cache():
     assert pickle.loads(pickle.dumps(fibonacci)) is fibonacci
 
 
+def test_a_level_applies_to_the_function_inside_a_cache():
+    strict = pijit.jit(jit_syntax_level="STRICT")
+    cached = strict(functools.lru_cache(maxsize=5)(add))
+    assert (cached(1), cached(1), cached.cache_info()) == (6, 6, (1, 1, 5, 1))
+    with pytest.raises(pijit.CompileError, match="in talks"):
+        strict(functools.cache(talks))(1)
+
+
 def test_decorating_twice_keeps_the_level_unless_another_is_given():
     strict = pijit.jit(talks, jit_syntax_level="STRICT")
     with pytest.raises(pijit.CompileError):

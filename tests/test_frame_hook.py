@@ -1,5 +1,6 @@
 """Functions without a decorator: called back by a library, or hot inside `pijit.enable()`."""
 
+import functools
 import gc
 import json
 import sys
@@ -68,6 +69,17 @@ def test_a_library_calls_back_compiled_code_from_a_jit_function():
     start = np.array([2.0, 0.0])
     np.testing.assert_array_equal(pijit.jit(solve)(start), solve(start))
     assert native_runs(slope) > 100
+
+
+def test_the_function_inside_a_decorated_cache_is_compiled():
+    def triangle(n):
+        total = 0
+        for i in range(n):
+            total += i
+        return total
+
+    assert pijit.jit(functools.cache(triangle))(50_001) == 1_250_025_000
+    assert native_runs(triangle) == 1
 
 
 def test_a_library_that_gets_no_callback_runs_without_the_hook():

@@ -272,7 +272,7 @@ PyThreadState_LeaveTracing = external("void PyThreadState_LeaveTracing(ptr)")
 PyTuple_New = external("ptr PyTuple_New(long)")
 PyUnicode_Compare = external("int PyUnicode_Compare(ptr, ptr)")
 
-# What `dispatch` returns besides a result, which is never odd.
+# What `dispatch` returns besides a result, which is an aligned address.
 RETRY, RUN_PLAIN = 3, 2  # A variant may return the second too.
 
 

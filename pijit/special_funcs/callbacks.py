@@ -19,10 +19,15 @@ from pijit.abstract.values import Abstract
 from pijit.ir.values import Constant, Value
 from pijit.special_funcs import origins
 
+_CACHED = type(functools.cache(abs))
+
 
 def is_handed_user_code(b: Builder, operands: Sequence[Abstract]) -> bool:
     """`operands` are the callee and then its arguments, none of them boxed yet."""
-    return any(_holds_user_code(b, operand, depth=2) for operand in operands[1:])
+    # A wrapper that was itself given to `jit`, such as a cache, holds the code to be compiled.
+    is_decorated = b.frame.globals.get("__name__") == "pijit.api"
+    handed = operands if is_decorated else operands[1:]
+    return any(_holds_user_code(b, operand, depth=2) for operand in handed)
 
 
 def _holds_user_code(b: Builder, value: Abstract, depth: int) -> bool:
@@ -48,6 +53,8 @@ def _is_users_callable(value: Any) -> bool:
         return _is_users_callable(value.__func__)
     if cls is functools.partial:
         return _is_users_callable(value.func)
+    if cls is _CACHED:
+        return _is_users_callable(value.__wrapped__)
     return _is_users_callable_class(cls)
 
 
