@@ -48,6 +48,7 @@ def check_sweep(chunks):
 
 
 def meeting():
+    time.sleep(0.06)  # An earlier job that kept the caller waiting makes it work alone for a while.
     table = np.zeros((threads.count() + 1, 16), np.int64)
     assert sweep(meet, table, threads.count()) == (1 << threads.count()) - 1
     return table[1:, 0]
@@ -143,3 +144,22 @@ def test_flags_are_those_that_numpy_reports(stored):
             np.divide(operands[:1], operands[1:])
         assert divide(operands.ctypes.data) == reported[-1]
     assert set(reported) == {0, flags.DIVIDE, flags.OVERFLOW, flags.UNDERFLOW, flags.INVALID}
+
+
+@routine
+def stall(table: int, chunk: int, worker: int) -> int:
+    """A worker behaves like one that has lost its core, once the caller has seen it arrive."""
+    if worker:
+        atomic_add(table, 1)
+        usleep(100_000)
+    while not atomic_load(table):
+        usleep(10)
+    return 0
+
+
+def test_the_caller_works_alone_after_waiting_for_a_worker():
+    threads.set_count(2)
+    sweep(stall, np.zeros(1, np.int64), 64)
+    assert ctypes.c_int64.from_address(threads._ALONE_UNTIL).value
+    check_sweep(64)
+    meeting()

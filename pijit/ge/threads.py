@@ -7,6 +7,10 @@ The caller is worker 0 and waits only for chunks that have been claimed, never f
 A job cannot end while one of its chunks is claimed and unreported. So a worker reads the job only
 after a claim, and one that wakes late finds empty ranges or joins the next job.
 
+A worker that loses its core while it holds a chunk makes the caller wait for a whole time slice.
+Once such waits have cost more than sharing has saved, the caller works alone for a multiple of
+the loss. So a busy machine costs a bounded share of the time.
+
     flags = code.routine(parallel, kernel, context, chunks)  # kernel(context, chunk, worker)
 """
 
@@ -44,6 +48,12 @@ MAX_WORKERS = 256
 # Waking a sleeper takes about this long, so spinning for as long at most doubles the waste.
 _SPIN_NANOSECONDS = 60_000
 _YIELD_NANOSECONDS = 2_000_000
+_TOLERATED_NANOSECONDS = 300_000  # a loss that an interrupt or a page fault may explain
+_MAX_CREDIT_NANOSECONDS = 10_000_000  # of earlier gains, which make up for a rare loss
+_ALONE_PER_LOSS = 16
+_MANY_CHUNKS = 32
+_CHUNK_NANOSECONDS = 10_000  # what a chunk usually takes, in a job that has few
+_MAX_ALONE_NANOSECONDS = 50_000_000
 _HALF = 32
 _LOW_HALF = (1 << _HALF) - 1
 _MAX_CHUNKS = (1 << 31) - 1
@@ -55,7 +65,7 @@ _COUNT = static(WORD)
 # Words are grouped in cache lines by who writes them.
 _POOL_BYTES = 8 * CACHE_LINE + MAX_WORKERS * (CACHE_LINE + WORD)
 _POOL = static(_POOL_BYTES)
-_BUSY, _STARTED = _POOL, _POOL + WORD
+_BUSY, _STARTED, _ALONE_UNTIL, _CREDIT = (_POOL + i * WORD for i in range(4))
 _EPOCH, _FUNCTION, _CONTEXT, _PARTS, _STOPPING, _RESTING = (
     _POOL + CACHE_LINE + i * WORD for i in range(6)
 )
@@ -89,29 +99,67 @@ def workers() -> int:
 @routine
 def parallel(function: int, context: int, chunks: int) -> int:
     """Call `function(context, chunk, worker)` for each chunk, and return the OR of the results."""
-    parts = min(workers(), chunks)
-    if parts < 2 or chunks > _MAX_CHUNKS or not compare_and_swap(_BUSY, 0, 1):
-        flags = 0
-        for chunk in range(chunks):
-            flags |= call(function, context, chunk, 0)
-        return flags
+    first, flags = 0, 0
+    while first < chunks:
+        if _may_share(chunks, chunks - first):
+            return flags | _share(function, context, first, chunks)
+        flags |= call(function, context, first, 0)
+        first += 1
+    return flags
+
+
+@routine
+def _may_share(chunks: int, left: int) -> int:
+    """Take the pool, unless it could not help, is busy, or has lately cost more than it saved."""
+    if workers() < 2 or left < 2 or chunks > _MAX_CHUNKS or atomic_load(_BUSY):
+        return False
+    return _now() >= load(_ALONE_UNTIL) and compare_and_swap(_BUSY, 0, 1)
+
+
+@routine
+def _share(function: int, context: int, first: int, chunks: int) -> int:
     if not load(_STARTED):
         _start()
+    count = chunks - first
+    parts = min(workers(), count)
     atomic_store(_RESTING, 0)
     store(_FUNCTION, function)
     store(_CONTEXT, context)
     store(_FLAGS, 0)
-    store(_UNFINISHED, chunks)
+    store(_UNFINISHED, count)
     atomic_store(_PARTS, parts)
     for part in range(parts):
-        start, stop = chunks * part // parts, chunks * (part + 1) // parts
+        start, stop = first + count * part // parts, first + count * (part + 1) // parts
         atomic_store(_RANGES + part * CACHE_LINE, stop << _HALF | start)
+    # Only the thread's own clock stops while it has no core, but reading it is a system call.
+    clock = time.CLOCK_THREAD_CPUTIME_ID if count >= _MANY_CHUNKS else time.CLOCK_MONOTONIC
+    began = _now()
     _announce()
-    _drain(0)
+    before = _read(clock)
+    done = _drain(0)
+    own = _read(clock) - before
     _await_stragglers()
+    elapsed = _now() - began
+    if not done:  # The caller has had no core all this time.
+        saved = -elapsed
+    elif done == count:  # The workers were woken for nothing, and spin.
+        saved = -_SPIN_NANOSECONDS // 2
+    else:
+        saved = own // done * count - elapsed
+    _account(saved if count >= _MANY_CHUNKS else min(saved, count * _CHUNK_NANOSECONDS))
     flags = load(_FLAGS)
     atomic_store(_BUSY, 0)
     return flags
+
+
+@routine
+def _account(saved: int) -> None:
+    """Note how much sooner a job ended than the caller alone would have ended it."""
+    credit = min(load(_CREDIT) + saved, _MAX_CREDIT_NANOSECONDS)
+    if credit < -_TOLERATED_NANOSECONDS:
+        store(_ALONE_UNTIL, _now() + min(-credit * _ALONE_PER_LOSS, _MAX_ALONE_NANOSECONDS))
+        credit = 0
+    store(_CREDIT, credit)
 
 
 @routine
@@ -134,10 +182,11 @@ def _claim(part: int, from_front: int) -> int:
 
 
 @routine
-def _drain(worker: int) -> None:
+def _drain(worker: int) -> int:
+    """Run chunks until none is left to claim, and return how many."""
     parts = atomic_load(_PARTS)
     if worker >= parts:
-        return
+        return 0
     done, flags = 0, 0
     for step in range(parts):
         part = worker + step if worker + step < parts else worker + step - parts
@@ -151,13 +200,19 @@ def _drain(worker: int) -> None:
         atomic_or(_FLAGS, flags)
     if done:
         atomic_add(_UNFINISHED, -done)
+    return done
+
+
+@routine
+def _read(clock: int) -> int:
+    moment = buffer(16)
+    clock_gettime(clock, moment)
+    return load(moment) * 1_000_000_000 + load(moment + WORD)
 
 
 @routine
 def _now() -> int:
-    moment = buffer(16)
-    clock_gettime(time.CLOCK_MONOTONIC, moment)
-    return load(moment) * 1_000_000_000 + load(moment + WORD)
+    return _read(time.CLOCK_MONOTONIC)
 
 
 @routine
@@ -227,6 +282,7 @@ def _start() -> None:
         started += 1
     pthread_sigmask(_SET_MASK, previous, 0)
     store(_STARTED, started)
+    store(_CREDIT, _MAX_CREDIT_NANOSECONDS // 4)
 
 
 @routine
@@ -240,6 +296,7 @@ def _stop(count: int) -> int:
         pthread_join(load(_THREADS + worker * WORD), 0)
     store(_STOPPING, 0)
     store(_STARTED, 0)
+    store(_ALONE_UNTIL, 0)
     store(_COUNT, count)
     atomic_store(_BUSY, 0)
     return 1
