@@ -60,7 +60,11 @@ class Writer:
         plain = [f"range({self.pick(NAMES)} % 7)", "items", "(1, 4)"]
         made = [f"{name}(a, b, c, table, items, log)" for name in self.generators]
         x, y = (self.pick(plain + 2 * made) for _ in range(2))
-        wrapped = [f"itertools.chain({x}, {y})", f"itertools.islice({x}, 1, 4)", f"filter(None, {x})"]
+        wrapped = [
+            f"itertools.chain({x}, {y})",
+            f"itertools.islice({x}, 1, 4)",
+            f"filter(None, {x})",
+        ]
         return self.pick([x, x, x, x, f"(i + j for i, j in enumerate({x}))", *wrapped])
 
     def block(self, depth, in_loop, in_handler=False):
@@ -74,7 +78,11 @@ class Writer:
         leaving = [f"raise Failure({name})", f"return {name}", *["raise"] * in_handler]
         leaving += ["break", "continue"] * 2 * in_loop
         simple += [f"if {self.test()}: {self.pick(leaving)}", f"table[{name} % 5] = c % 99"]
-        simple += [f"yield {name}", f"yield {name}", f"yield from {self.iterable()}"] * self.is_generator
+        simple += [
+            f"yield {name}",
+            f"yield {name}",
+            f"yield from {self.iterable()}",
+        ] * self.is_generator
         kinds = ["simple", "simple", "if", "for"] + ["try", "try", "with"] * (not self.is_generator)
         kind = self.pick(kinds) if depth else "simple"
         if kind == "simple":

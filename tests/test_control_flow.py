@@ -125,9 +125,16 @@ def test_recursion():
 
 
 def test_copies_of_a_large_callee_do_not_multiply():
-    lines = ["def level0(x):", *(f"    x = x * 1.{n} % 7.0 + {n}" for n in range(60)), "    return x"]
+    lines = [
+        "def level0(x):",
+        *(f"    x = x * 1.{n} % 7.0 + {n}" for n in range(60)),
+        "    return x",
+    ]
     for n in range(1, 7):
-        lines += [f"def level{n}(x):", f"    return level{n - 1}(level{n - 1}(x) + 1) + level{n - 1}(-x)"]
+        lines += [
+            f"def level{n}(x):",
+            f"    return level{n - 1}(level{n - 1}(x) + 1) + level{n - 1}(-x)",
+        ]
     scope = {"__name__": "layers"}
     exec("\n".join(lines), scope)
     check(scope["level6"], (1.5,))

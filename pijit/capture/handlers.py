@@ -54,7 +54,9 @@ class Catcher(Walker):
         """Whether some frame is on a path that can only end in `raise`."""
         return any(walk.is_raising for walk in self.walks)
 
-    def throw(self, exception: Abstract, again: bool = False, cause: Abstract | None = None) -> NoReturn:
+    def throw(
+        self, exception: Abstract, again: bool = False, cause: Abstract | None = None
+    ) -> NoReturn:
         """With `again`, the present frame is already in the exception's traceback."""
         depth = self.catching_frame()
         if depth is None or not self.catches() or self.called_by_handler:
@@ -88,7 +90,9 @@ class Catcher(Walker):
             self.exit()
         if not count:
             self.throw(self.handled() or NONE, again=True)
-        exception, *cause = (each if each == NONE else self._instance(each) for each in self.pop(count))
+        exception, *cause = (
+            each if each == NONE else self._instance(each) for each in self.pop(count)
+        )
         self.throw(exception, cause=cause[0] if cause else None)
 
     def _instance(self, value: Abstract) -> Abstract:

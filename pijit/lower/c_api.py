@@ -177,7 +177,9 @@ def _byte_address(w: Writer, node: Node) -> Reg:
 
 
 adapter(c_api.GET_BYTE)(lambda w, node: w.code.word(w.code.load("i8", _byte_address(w, node))))
-adapter(c_api.BYTE_COUNT)(lambda w, node: w.code.load("i64", w.one(node.inputs[0]), layouts.OB_SIZE))
+adapter(c_api.BYTE_COUNT)(
+    lambda w, node: w.code.load("i64", w.one(node.inputs[0]), layouts.OB_SIZE)
+)
 
 
 @adapter(c_api.SET_BYTE)
