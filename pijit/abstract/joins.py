@@ -17,11 +17,11 @@ from pijit.abstract import values as kinds
 from pijit.abstract.convert import Converter
 from pijit.abstract.emitter import Edge
 from pijit.abstract.state import State
-from pijit.abstract.values import Abstract, DeadEnd, Parts, Ref, same
+from pijit.abstract.values import Abstract, DeadEnd, Parts, Ref, are_alike, renamed, same
 from pijit.guards.hints import MISSING, Hint
 from pijit.ir import arrays, types
 from pijit.ir.arrays import ArrayValue
-from pijit.ir.graph import Node, Region
+from pijit.ir.graph import Node, Place, Region
 from pijit.ir.levels import Level
 from pijit.ir.types import Type
 from pijit.ir.values import NONE, UNBOUND, Constant, Value
@@ -93,10 +93,14 @@ class Joiner(Converter):
             if carried.node.op is objects.BOX:
                 listed = ", ".join(dict.fromkeys(map(str, known)))
                 reason = f"paths that meet here give too many types: {listed}"
-                places = [other.node.place if other.node else self.frame.place for other in given]
+                places = [self._origin(other) for other in given]
                 branches = list(zip(places, map(str, known), strict=True))
                 carried.node.attrs |= {"level": Level.LAX, "reason": reason, "branches": branches}
         return carried
+
+    def _origin(self, value: Value) -> Place | None:
+        _, assigned = self.session.memory.get(("assigned", id(value)), (None, None))
+        return assigned or (value.node.place if value.node else self.frame.place)
 
     @contextlib.contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -217,17 +221,52 @@ class _Merge:
     def __init__(self, builder: Joiner, edges: list[Edge], result: Type | None) -> None:
         self.builder, self.edges, self.result = builder, edges, result
         self.states = [edge.state for edge in edges]
+        self.values = [edge.value for edge in edges]
         self.phis: dict[tuple[Value, ...], Value] = {}
 
     def run(self) -> tuple[State, Abstract, list[tuple[Value, tuple[Value, ...]]]]:
+        self.match_new_objects()
         while True:
             heaps = [dict(state.heap) for state in self.states]
             self.phis = {}
-            values = [edge.value for edge in self.edges]
+            values = list(self.values)
             value = self.phi(values, self.result) if self.result else self.value(values)
             state = self.state()
             if all(old == s.heap for old, s in zip(heaps, self.states, strict=True)):
                 return state, value, [(phi, column) for column, phi in self.phis.items()]
+
+    def match_new_objects(self) -> None:
+        """Give one name to like objects that each path has of its own, so that they stay virtual."""
+        position = 0
+        while self.result is None and position < len(columns := self.columns()):
+            column, position = columns[position], position + 1
+            if not isinstance(column[0], Ref) or len(set(map(id, column))) == 1:
+                continue
+            if self.are_private(column):
+                name = Ref(column[0].site)
+                for number, (state, old) in enumerate(zip(self.states, column, strict=True)):
+                    assert isinstance(old, Ref)
+                    self.values[number] = renamed(self.values[number], old, name)
+                    state.rename(old, name)
+
+    def columns(self) -> list[tuple[Abstract, ...]]:
+        frames = [state.frames[-1] for state in self.states]
+        found = [tuple(self.values), *zip(*(frame.stack for frame in frames), strict=True)]
+        for name, value in frames[0].variables.items():
+            if isinstance(value, Ref):
+                found.append(tuple(frame.variables.get(name, UNBOUND) for frame in frames))
+        return found
+
+    def are_private(self, column: Sequence[Abstract]) -> bool:
+        """Whether no path can reach another's object in any other way."""
+        pairs = list(zip(self.states, column, strict=True))
+        if not are_alike([state.heap.get(ref) if isinstance(ref, Ref) else None for state, ref in pairs]):
+            return False
+        for (state, ref), value in zip(pairs, self.values, strict=True):
+            outside = state.reachable_outside(self.builder.held)
+            if ref in outside or (state.reachable([value]) & set(column)) - {ref}:
+                return False
+        return True
 
     def state(self) -> State:
         first, *others = self.states
@@ -247,7 +286,10 @@ class _Merge:
                 continue
             if reachable is None:
                 reachable = set().union(
-                    *(edge.state.reachable([edge.value, *self.builder.held]) for edge in self.edges)
+                    *(
+                        state.reachable([value, *self.builder.held])
+                        for state, value in zip(self.states, self.values, strict=True)
+                    )
                 )
             if any(each is None for each in column) or ref not in reachable:
                 del merged.heap[ref]

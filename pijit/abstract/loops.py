@@ -14,7 +14,7 @@ from typing import Any
 from pijit.abstract import natives
 from pijit.abstract.joins import Joiner, Label
 from pijit.abstract.state import State
-from pijit.abstract.values import Abstract, DeadEnd, Parts, Ref, Unsupported, same
+from pijit.abstract.values import Abstract, DeadEnd, Parts, Ref, Unsupported, are_alike, same
 from pijit.guards.hints import Hint
 from pijit.ir import arrays, types
 from pijit.ir.arrays import ArrayValue
@@ -74,6 +74,7 @@ class _Pass:
         b.frame.variables = {name: next(values) for name in self.names}
         b.frame.stack = [next(values) for _ in b.frame.stack]
         state.heap.update(zip(self.refs, values, strict=True))
+        self.before = dict(state.heap)
 
     def broaden(self, path: Path, value: Abstract) -> Abstract:
         b = self.builder
@@ -106,6 +107,7 @@ class _Pass:
     def carried(self) -> list[Abstract]:
         """The values that the present path brings back, growing the plan where they do not fit."""
         b, found = self.builder, {}
+        self.reuse_names()
         while True:
             before = dict(b.state.heap)
             roots = _roots(b.state, self.names, self.refs)
@@ -117,6 +119,21 @@ class _Pass:
         for name in b.frame.variables.keys() - self.names:
             self.grow((name,), b.frame.variables[name])
         return [found.get(phi, phi) for phi in self.phis]
+
+    def reuse_names(self) -> None:
+        """A new object takes the name of the one that it has replaced, and so stays virtual."""
+        state = self.builder.state
+        for position in range(len(self.header)):
+            expected = self.header[position]
+            if not isinstance(expected, Ref | Parts):
+                continue
+            value = list(_roots(state, self.names, self.refs))[position][1]
+            is_like = isinstance(expected, Parts) and expected.is_like(value)
+            for old, new in zip(expected.items, value.items, strict=True) if is_like else [(expected, value)]:
+                if isinstance(old, Ref) and isinstance(new, Ref) and new not in self.before:
+                    is_dead = old not in state.reachable(self.builder.held)
+                    if is_dead and are_alike([self.before.get(old), state.heap.get(new)]):
+                        state.rename(new, old)
 
     def grow(self, path: Path, value: Abstract) -> None:
         natives.settle_parts(self.builder, value)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from pijit.abstract.values import Abstract, Parts, Ref
+from pijit.abstract.values import Abstract, Parts, Ref, renamed
 from pijit.cpython import Program
 from pijit.ir import recipes
 from pijit.ir.arrays import ArrayValue
@@ -109,6 +109,21 @@ class State:
         for frame in self.frames:
             roots += [*frame.variables.values(), *frame.stack]
         return self.reachable_from(roots)
+
+    def reachable_outside(self, extra: Iterable[Abstract]) -> set[Ref]:
+        """Without the innermost frame."""
+        roots = list(extra)
+        for frame in self.frames[:-1]:
+            roots += [*frame.variables.values(), *frame.stack]
+        return self.reachable_from(roots)
+
+    def rename(self, old: Ref, new: Ref) -> None:
+        """Of an object that no outer frame refers to directly. What `new` named is forgotten."""
+        self.frames[-1] = frame = self.frames[-1].copy()
+        frame.variables = {name: renamed(v, old, new) for name, v in frame.variables.items()}
+        frame.stack = [renamed(value, old, new) for value in frame.stack]
+        self.heap[new] = self.heap.pop(old)
+        self.heap = {ref: renamed(held, old, new) for ref, held in self.heap.items()}
 
     def reachable_from(self, roots: Iterable[Abstract]) -> set[Ref]:
         found: set[Ref] = set()

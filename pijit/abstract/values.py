@@ -9,6 +9,7 @@ parts or, once it has escaped, to the graph value of the real object.
 
 from __future__ import annotations
 
+import operator
 import types as python_types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -176,6 +177,21 @@ def lift(value: Any) -> Abstract:
             tuple(map(lift, (value.start, value.stop, value.step))),
         )
     return Constant(value)
+
+
+def are_alike(objects: Sequence[Abstract | None]) -> bool:
+    """Whether they are virtual instances or containers of one shape."""
+    first = objects[0]
+    if not isinstance(first, Parts) or first.kind not in (INSTANCE, LIST, DICT):
+        return False
+    return all(other is not None and first.is_like(other) for other in objects)
+
+
+def renamed(value: Abstract, old: Ref, new: Ref) -> Abstract:
+    if not isinstance(value, Parts):
+        return new if value is old else value
+    items = [renamed(item, old, new) for item in value.items]
+    return value if all(map(operator.is_, items, value.items)) else value.holding(items)
 
 
 def same(left: Abstract, right: Abstract) -> bool:

@@ -35,6 +35,7 @@ class Value:
     span: tuple[Sym, Sym] | None = None  # inclusive limits of a loop's counter
     limits: tuple[int, int] | None = None
     unrefined: Any = None  # the site that gives this object its type, at the next instruction
+    is_borrowed = False  # it holds no references of its own, though its op would
     epoch: Any = None  # the checkpoint under which this mutable object was made
     hint: Any = None  # what capture expects of the run-time object; never relied on unchecked
 

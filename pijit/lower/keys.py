@@ -147,8 +147,9 @@ def remove(w: Writer, node: Node) -> None:
         table.store(entry, field, [code.const(part.type, 0) for part in parts])
     objects.store_in(code, "hash", _stored_hash(table, entry) - 1, entry, table.packing.hash_offset)
     table.set(LIVE, table.get(LIVE) - 1)
-    with code.when(code.compare("eq", position, table.get(COUNT) - 1)):
-        code.routine(natives.trim, table.pointer)
+    if node.attrs["trims"]:
+        with code.when(code.compare("eq", position, table.get(COUNT) - 1)):
+            code.routine(natives.trim, table.pointer)
     for field, parts in held.items():
         w.drop(table.type(field), parts)
 

@@ -1,8 +1,8 @@
 """Decides which values own their references, and releases those right after their last use.
 
 A borrower holds no reference of its own, so using it is a use of its owners. Some ops always borrow.
-What is read from a container or an attribute is borrowed too, unless something could replace it
-there while it is still needed; the search finds those values, and is then done again.
+What is read from a container or an attribute is borrowed too, and so is a phi of such values, unless
+something could replace it there while it is needed. The search finds those, and is then done again.
 
 A terminator lists in `releases` what to drop once the values that it carries have been taken.
 This runs last, when no node will move any more.
@@ -10,12 +10,13 @@ This runs last, when no node will move any more.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from pijit.ir import families
-from pijit.ir.graph import MEMORY, Graph, Node, Region
+from pijit.ir.graph import MEMORY, NOTHING, Graph, Node, Region
 from pijit.ir.types import Array, Tuple, Type, Union, holds_references
-from pijit.ir.values import Value
+from pijit.ir.values import Constant, Value
 from pijit.ops import control, natives, objects
 
 Live = dict[Value, None]  # a set that keeps its order, so that the code is the same every time
@@ -41,18 +42,19 @@ _KEEPERS = {
 def insert_releases(graph: Graph) -> None:
     for function in graph.functions:
         for node in function.body.walk():
-            is_read = node.op in _NATIVE_READS or node.op in _PYTHON_READS
-            is_cast = node.op in (objects.UNBOX, objects.ASSUME) and not _has_array(
-                node.result.type
-            )
-            if is_read or is_cast:
-                node.attrs["borrowed"] = True
+            for value in node.defined():
+                value.is_borrowed = _may_borrow(node, value)
         while (search := _Liveness(function.body)).endangered:
             for value in search.endangered:
-                assert value.node is not None
-                value.node.attrs["borrowed"] = False
+                value.is_borrowed = False
         for region, nodes in search.rewritten.items():
             region.nodes = nodes
+
+
+def _may_borrow(node: Node, value: Value) -> bool:
+    if node.op in (control.BLOCK, control.LOOP, objects.UNBOX, objects.ASSUME):
+        return not _has_array(value.type)
+    return node.op in _NATIVE_READS or node.op in _PYTHON_READS
 
 
 def _has_array(kind: Type) -> bool:
@@ -62,12 +64,9 @@ def _has_array(kind: Type) -> bool:
     return isinstance(kind, Array)
 
 
-def _borrows(node: Node) -> bool:
-    return node.op.borrows or bool(node.attrs.get("borrowed"))
-
-
 def owns(value: Value) -> bool:
-    return holds_references(value.type) and not (value.node is not None and _borrows(value.node))
+    borrows = value.is_borrowed or (value.node is not None and value.node.op.borrows)
+    return not borrows and holds_references(value.type)
 
 
 def _may_run_python(node: Node) -> bool:
@@ -90,41 +89,69 @@ class _Liveness:
         self.owners: dict[Value, Live] = {param: {} for param in body.params}
         self.at: dict[Node, Live] = {}
         self.used: dict[Node, Live] = {}
-        self.fragile: set[Value] = set()  # They count as their own owners, so as to show in `Live`.
+        # Each with the reads that it may come from. It is among its own owners, to show in `Live`.
+        self.fragile: dict[Value, list[Node]] = {}
         self.endangered: Live = {}
         self.rewritten: dict[Region, list[Node]] = {}
+        self.sources: dict[Value, list[Value]] = defaultdict(list)
         for node in body.walk():
-            lenders = self.owners_of(node.inputs) if _borrows(node) else {}
+            if node.op in (control.JUMP, control.LOOP):
+                for phi, value in zip(node.attrs.get("target", node).defined(), node.inputs, strict=True):
+                    self.sources[phi].append(value)
+        for node in body.walk():
             for value in node.defined():
-                if owns(value):
-                    self.owners[value] = {value: None}
-                elif not holds_references(value.type):
-                    self.owners[value] = {}
-                elif node.op in _NATIVE_READS or node.op in _PYTHON_READS:
-                    self.fragile.add(value)
-                    self.owners[value] = {value: None} | lenders
-                else:
-                    self.owners[value] = lenders
+                self.owners[value] = self.lenders(node, value)
             exported = node.snapshot.values if node.snapshot else ()
             self.used[node] = self.owners_of([*node.inputs, *exported])
-        self.region(body)
+        if not self.endangered:
+            self.region(body)
+
+    def lenders(self, node: Node, value: Value) -> Live:
+        if owns(value):
+            return {value: None}
+        if not holds_references(value.type):
+            return {}
+        if value in self.sources:
+            return self.trace(value)
+        if node.op in _NATIVE_READS or node.op in _PYTHON_READS:
+            self.fragile[value] = [node]
+            return {value: None} | self.owners_of(node.inputs)
+        return self.owners_of(node.inputs)
+
+    def trace(self, phi: Value) -> Live:
+        """A phi can borrow if all that it may be is reached from what exists before its region."""
+        owners: Live = {phi: None}
+        reads = self.fragile[phi] = []
+        found = [phi]
+        for value in found:
+            if not holds_references(value.type) or isinstance(value, Constant):
+                continue
+            if owns(value) and value in self.owners:
+                owners |= self.owners[value]
+            elif owns(value):
+                self.endangered[phi] = None
+                break
+            else:
+                node = value.node
+                if node is not None and (node.op in _NATIVE_READS or node.op in _PYTHON_READS):
+                    reads.append(node)
+                given = self.sources[value] if value in self.sources else node.inputs if node else ()
+                found += [each for each in given if each not in found]
+        return owners
 
     def owners_of(self, values: Iterable[Value]) -> Live:
         return {owner: None for value in values for owner in self.owners.get(value, ())}
 
     def endanger(self, live: Live, node: Node | None) -> None:
         """`node` runs while these are needed; with None, some finaliser does."""
-        if fragile := self.fragile.intersection(live):
+        if fragile := self.fragile.keys() & live.keys():
             runs_python = node is None or _may_run_python(node)
             drops = node is not None and node.op not in _KEEPERS and not node.attrs.get("is_first")
+            written = node.writes if node is not None and drops else NOTHING
             for value in fragile:
-                assert value.node is not None
-                if value.node.op in _PYTHON_READS:
-                    is_lost = runs_python
-                else:
-                    is_lost = node is not None and drops and bool(node.writes & value.node.reads)
-                if is_lost:
-                    self.endangered[value] = None
+                for read in self.fragile[value]:
+                    if runs_python if read.op in _PYTHON_READS else written & read.reads:
+                        self.endangered[value] = None
 
     def release(self, values: Iterable[Value], live: Live) -> list[Node]:
         dead = [value for value in values if value not in live and value not in self.fragile]

@@ -64,7 +64,7 @@ def pop(table: Any, key: Any, default: Any = _NOTHING, /) -> Any:
 @definition(dict.popitem, when=is_dict)
 def popitem(table: Any, /) -> Any:
     for key, value in reversed(table.items()):
-        discard(table, key)
+        discard(table, key, True)
         return key, value
     raise KeyError
 

@@ -20,7 +20,7 @@ from pijit.guards.hints import DICTS, ITEM, KEY
 from pijit.ir import families, graph, types
 from pijit.ir.families import SHAPE, Form
 from pijit.ir.types import BOOL, OBJECT, Object, Type
-from pijit.ir.values import NONE, UNBOUND, Constant, Value
+from pijit.ir.values import FALSE, NONE, UNBOUND, Constant, Value
 from pijit.ops import natives as ops
 from pijit.ops import objects
 from pijit.special_funcs import containers
@@ -179,16 +179,19 @@ def set_item(b: Builder, table: Abstract, key: Abstract, value: Abstract) -> Any
     return NONE
 
 
-def discard(table: Any, key: Any) -> None:
-    """Remove a key from a dict, if it is there."""
+def discard(table: Any, key: Any, is_last: bool = False) -> None:
+    """Remove a key from a dict, if it is there. As in CPython, only `popitem` reuses its place."""
     dict.pop(table, key, None)
 
 
-@entry(discard, set.discard)
-def _discard(b: Builder, table: Abstract, key: Abstract) -> Any:
+entry(set.discard)(lambda b, keys, key: _discard(b, keys, key))
+
+
+@entry(discard)
+def _discard(b: Builder, table: Abstract, key: Abstract, is_last: Abstract = FALSE) -> Any:
     if b.class_of(table) not in (*DICTS, set):
         return NotImplemented
-    if (items := _virtual(b, table, key)) is not None:
+    if (items := _virtual(b, table, key)) is not None and not _is_walked(b, table):
         _replace(b, table, {name: item for name, item in items.items() if name != key})
         return NONE
     held, position = _open(b, table, key)
@@ -196,7 +199,8 @@ def _discard(b: Builder, table: Abstract, key: Abstract) -> Any:
 
     def remove() -> Abstract:
         if position is not None:
-            natives.change(b, ops.REMOVE, [held, position], [SHAPE, KEY, ITEM])
+            trims = is_set or is_last != FALSE
+            natives.change(b, ops.REMOVE, [held, position], [SHAPE, KEY, ITEM], trims=trims)
         else:
             function = "PySet_Discard" if is_set else "PyDict_DelItem"
             containers.update(b, objects.C_UPDATE, held, b.box(key), function=function)
@@ -205,6 +209,17 @@ def _discard(b: Builder, table: Abstract, key: Abstract) -> Any:
     if is_set:
         lose_order(held)
     return b.branch(contains(b, held, key), remove, _done)
+
+
+def _is_walked(b: Builder, table: Abstract) -> bool:
+    """Whether an iterator has a position in a virtual dict, which a removal would shift."""
+    pending = [*b.state.heap.values(), *(value for f in b.state.frames for value in f.stack)]
+    for value in pending:
+        if isinstance(value, Parts):
+            if hasattr(value.kind, "advance") and any(item is table for item in value.items):
+                return True
+            pending += value.items
+    return False
 
 
 def lose_order(keys: Abstract) -> None:
