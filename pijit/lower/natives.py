@@ -10,6 +10,7 @@ import collections
 from collections.abc import Hashable
 from typing import Any
 
+from pijit.cpython import layouts
 from pijit.ge.llvm import Code, Reg
 from pijit.ir.families import ITEM, Family, Form
 from pijit.ir.graph import Node
@@ -22,7 +23,7 @@ from pijit.ops import natives as ops
 from pijit.runtime import exports, natives, objects
 from pijit.runtime.natives import BLOCK, COUNT, DATA, FIELDS, LIVE, ROOM, STAMP
 
-INLINE_BYTES = 32  # of items that even an empty list has room for
+INLINE_BYTES = 56  # of items that even an empty list has room for
 
 
 class Access:
@@ -88,28 +89,58 @@ def packing_of(w: Writer, family: Family) -> tuple[Packing, int]:
     return known[family]
 
 
+def _allocate(w: Writer, packing: Packing, size: int) -> Reg:
+    """An object with its header written."""
+    code, kind = w.code, w.code.object(natives.python_type(packing.is_tracked))
+    size_class = -(-size // natives.CLASS_BYTES)
+    made = code.variable(code.const("ptr", 0))
+    if packing.is_tracked or size_class >= natives.CLASSES:
+        size_class = 0
+    else:
+        size = size_class * natives.CLASS_BYTES
+        spares = code.from_word((natives.SPARES + 8 * size_class).emit(code), "ptr")
+        made.set(code.load("ptr", spares))
+        with code.when(code.compare("ne", made.get(), 0)):
+            code.store(code.load("ptr", made.get()), spares)
+    with code.when(code.compare("eq", made.get(), 0)):
+        made.set(w.or_fail(code.routine(natives.allocate, kind, packing.word, size, result="ptr")))
+    header = {
+        layouts.OB_REFCNT: code.word(1),
+        layouts.OB_TYPE: kind,
+        natives.LAYOUT: code.word(packing.word | size_class << natives.SIZE_CLASS),
+        natives.TWIN: code.word(0),
+    }
+    for offset, word in header.items():
+        code.store(word, made.get(), offset)
+    return made.get()
+
+
 @adapter(ops.NEW)
 def new(w: Writer, node: Node) -> None:
     code, family = w.code, node.result.type.family
     packing, _ = packing_of(w, family)
-    room = max(node.attrs["room"], INLINE_BYTES // packing.stride)
-    size = {
-        Form.RECORD: FIELDS + packing.stride,
-        Form.TABLE: natives.TABLE_SIZE,
-        Form.SEQUENCE: natives.INLINE
-        + (room * packing.stride + 7) // 8 * 8
-        + 8 * (packing.stride < 8),
-    }[family.form]
-    kind = code.object(natives.python_type(packing.is_tracked))
-    w.define(
-        node.result, [w.or_fail(code.routine(natives.new, kind, packing.word, size, result="ptr"))]
-    )
+    null, zero = code.const("ptr", 0), code.word(0)
+    room = max(node.attrs["room"], INLINE_BYTES // packing.stride, 1)
+    if family.form is Form.RECORD:
+        size = FIELDS + packing.stride
+    elif family.form is Form.TABLE:
+        size, room = natives.TABLE_SIZE, 0
+    else:
+        # A narrow item may be read as a word.
+        size = natives.INLINE + (room * packing.stride + 7 + 7 * (packing.stride < 8)) // 8 * 8
+    w.define(node.result, [_allocate(w, packing, size)])
     made = Access(w, node.result)
-    if family.form is Form.SEQUENCE:
-        made.set(ROOM, code.word(room))
-    elif family.form is Form.RECORD:
+    if family.form is Form.RECORD:
         for at in range(0, 8 * packing.references, 8):
-            objects.store_in(code, f"{made.number}+{at}", code.const("ptr", 0), made.item(), at)
+            objects.store_in(code, f"{made.number}+{at}", null, made.item(), at)
+        return
+    data = code.offset(made.pointer, natives.INLINE)
+    header = {COUNT: zero, DATA: data, ROOM: code.word(room), BLOCK: null, STAMP: zero}
+    if family.form is Form.TABLE:
+        no_index = code.from_word(natives.NO_INDEX.emit(code), "ptr")
+        header |= {natives.INDEX: no_index, natives.SHIFT: code.word(63)}
+    for offset, word in header.items():
+        made.set(offset, word)
 
 
 @adapter(ops.COUNT)

@@ -99,8 +99,7 @@ class _Liveness:
                 for phi, value in zip(node.attrs.get("target", node).defined(), node.inputs, strict=True):
                     self.sources[phi].append(value)
         for node in body.walk():
-            for value in node.defined():
-                self.owners[value] = self.lenders(node, value)
+            self.owners |= {value: self.lenders(node, value) for value in node.defined()}
             exported = node.snapshot.values if node.snapshot else ()
             self.used[node] = self.owners_of([*node.inputs, *exported])
         if not self.endangered:
@@ -126,7 +125,7 @@ class _Liveness:
         for value in found:
             if not holds_references(value.type) or isinstance(value, Constant):
                 continue
-            if owns(value) and value in self.owners:
+            if value in self.owners:
                 owners |= self.owners[value]
             elif owns(value):
                 self.endangered[phi] = None
@@ -168,6 +167,8 @@ class _Liveness:
             if node.op.terminates:
                 live = self.terminator(node)
                 dropped = self.release(used, live)
+                if dropped and any(families.is_opaque(v.type) for v in dropped[0].inputs):
+                    self.endanger(used, None)
                 node.attrs["releases"] = dropped[0].inputs if dropped else []
                 live = live | used
             elif node.op is control.IF:

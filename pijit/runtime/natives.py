@@ -33,7 +33,7 @@ from pijit.ge.systems import (
 )
 from pijit.runtime.objects import drop, hold
 
-LAYOUT = 16  # stride | references << 16 | flags
+LAYOUT = 16  # stride | references << 16 | flags | size class << 40
 TWIN = 24  # the Python object that it has been turned into, at the end of the call
 FIELDS = 32
 COUNT, DATA, ROOM, BLOCK = 32, 40, 48, 56  # `BLOCK` is null while the items are inline
@@ -42,12 +42,18 @@ INLINE = 72  # the first items of a sequence
 LIVE, INDEX, SHIFT, TABLE_SIZE = 64, 72, 80, 88
 IS_CONTAINER, IS_TABLE, IS_TRACKED = 1 << 32, 1 << 33, 1 << 34
 
+# Small objects that have died are kept for reuse, in a list for each size. The first word of one is
+# the next, and the second is the length of the list. Class 0 is for those that are not kept.
+SIZE_CLASS, CLASS_BYTES, CLASSES = 40, 16, 17
+SPARES = static(CLASSES * WORD)
+_MAX_SPARES = 512
+
 _MAX_DEPTH = 64  # of nested deallocations
 _SHORT_RUN = 12  # sorted by insertion
 _PAIR = 2 * WORD
 _DEPTH = static(2 * WORD)
 _WAITING = _DEPTH + WORD
-_NO_INDEX = static(WORD)
+NO_INDEX = static(WORD)
 
 PyErr_NoMemory = external("ptr PyErr_NoMemory()")
 PyMem_Calloc = external("ptr PyMem_Calloc(long, long)")
@@ -97,30 +103,13 @@ def _fail() -> int:
 
 
 @routine
-def new(kind: int, layout: int, size: int) -> int:
-    """An object of `size` bytes that holds nothing."""
-    if layout & IS_TRACKED:
-        made = PyType_GenericAlloc(kind, size // WORD - FIELDS // WORD)
-        if not made:
-            return 0
+def allocate(kind: int, layout: int, size: int) -> int:
+    """Memory for an object whose free list is empty. The caller writes the header."""
+    if not layout & IS_TRACKED:
+        return PyObject_Malloc(size) or PyErr_NoMemory()
+    made = PyType_GenericAlloc(kind, (size - FIELDS) // WORD)
+    if made:
         drop(kind)  # The type is never freed, so its instances do not count.
-    else:
-        made = PyObject_Malloc(size)
-        if not made:
-            return PyErr_NoMemory()
-        store(made + OB_REFCNT, 1)
-        store(made + OB_TYPE, kind)
-        store(made + TWIN, 0)
-    store(made + LAYOUT, layout)
-    if layout & IS_CONTAINER:
-        store(made + COUNT, 0)
-        store(made + DATA, made + INLINE)
-        store(made + ROOM, 0)
-        store(made + BLOCK, 0)
-        store(made + STAMP, 0)
-    if layout & IS_TABLE:
-        store(made + INDEX, _NO_INDEX)
-        store(made + SHIFT, 63)
     return made
 
 
@@ -168,21 +157,29 @@ def _traverse(obj: int, visit: int, argument: int) -> int:
 
 @routine
 def _free(obj: int) -> None:
-    _empty(obj)
     layout = load(obj + LAYOUT)
     if layout & IS_CONTAINER and load(obj + BLOCK):
         PyMem_Free(load(obj + BLOCK))
         if layout & IS_TABLE:
             PyMem_Free(load(obj + INDEX))
+    spare = SPARES + (layout >> SIZE_CLASS) * WORD
+    length = load(load(spare) + OB_TYPE) if load(spare) else 0
     if layout & IS_TRACKED:
         PyObject_GC_Del(obj)
-    else:
+    elif spare == SPARES or length >= _MAX_SPARES:
         PyObject_Free(obj)
+    else:
+        store(obj, load(spare))
+        store(obj + OB_TYPE, length + 1)
+        store(spare, obj)
 
 
 @routine
 def _deallocate(obj: int) -> None:
     """A long chain would overflow the stack, so deep objects wait, linked through their counts."""
+    if not (references_in(load(obj + LAYOUT)) | load(obj + TWIN)):
+        _free(obj)
+        return
     if load(obj + LAYOUT) & IS_TRACKED:
         PyObject_GC_UnTrack(obj)
     if load(_DEPTH) > _MAX_DEPTH:
@@ -190,10 +187,12 @@ def _deallocate(obj: int) -> None:
         store(_WAITING, obj)
         return
     store(_DEPTH, load(_DEPTH) + 1)
+    _empty(obj)
     _free(obj)
     while load(_DEPTH) == 1 and load(_WAITING):
         obj = load(_WAITING)
         store(_WAITING, load(obj + OB_REFCNT))
+        _empty(obj)
         _free(obj)
     store(_DEPTH, load(_DEPTH) - 1)
 
@@ -332,7 +331,7 @@ def clear(table: int) -> None:
         PyMem_Free(load(table + BLOCK))
         PyMem_Free(load(table + INDEX))
     memset(table + COUNT, 0, INDEX - COUNT)
-    store(table + INDEX, _NO_INDEX)
+    store(table + INDEX, NO_INDEX)
     store(table + SHIFT, 63)
 
 
