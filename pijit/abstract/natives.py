@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Hashable, Sequence
+from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from pijit.abstract.builder import Builder
     from pijit.abstract.convert import Converter
 
+MAX_LENGTH = 2**48
 CONTENTS = ("attr", "cell_contents")
 UNORDERED = "unordered"  # a set that CPython would not lay out as if its keys were added in turn
 IMPORTED = "imported"  # a copy of a Python list, which is worth making only if it is read
@@ -87,6 +89,8 @@ def family_for(b: Converter, ref: Ref, parts: Parts, commit: bool = False) -> Fa
 
 def attribute_names(b: Converter, family: Family) -> tuple[str, ...]:
     """Those that every native instance of the class has, and no others."""
+    if family.form is not Form.RECORD or family.cls in (FunctionType, CellType):
+        return ()
     if (family, "names") not in b.session.memory:
         family.consult("names")
         b.exit("is filled")
@@ -252,8 +256,8 @@ def admit_key(b: Converter, table: Value, key: Abstract) -> bool:
 
 def insert(
     b: Converter, table: Value, key: Abstract, value: Abstract | None, relinks: bool = True
-) -> None:
-    """Add a key that the table lacks. A set has no `value`."""
+) -> Value:
+    """Add a key that the table lacks, and give its position. A set has no `value`."""
     stored = [prepare(b, table, KEY, key, relinks)]
     if value is not None:
         stored.append(prepare(b, table, ITEM, value, relinks))
@@ -261,7 +265,10 @@ def insert(
     family = table.type.family
     if families.key_form(family.fields[KEY]) is None:
         family.escape()
-    change(b, ops.INSERT, [table, *stored], [SHAPE, KEY, ITEM])
+    position = Value(types.INT)
+    position.limits = 0, MAX_LENGTH
+    change(b, ops.INSERT, [table, *stored], [SHAPE, KEY, ITEM]).define([position])
+    return position
 
 
 # Reading
@@ -270,6 +277,8 @@ def insert(
 def field_type(b: Converter, owner: Value, field: Hashable) -> Type:
     assert isinstance(owner.type, Native)
     if (kind := owner.type.family.consult(field)) is None:
+        if b.failed("is filled"):
+            owner.type.family.escape()
         # Either another round will come here knowing better, or no run ever will.
         b.exit("is filled")
     return kind

@@ -118,7 +118,7 @@ def find(w: Writer, node: Node) -> Any:
 
 
 @adapter(ops.INSERT)
-def insert(w: Writer, node: Node) -> None:
+def insert(w: Writer, node: Node) -> Any:
     code, table, done = w.code, Access(w, node.inputs[0]), object()
     with code.when(code.compare("sge", table.get(COUNT), table.get(ROOM)), likely=False):
         w.or_fail(code.routine(natives.rebuild, table.pointer))
@@ -135,6 +135,7 @@ def insert(w: Writer, node: Node) -> None:
         table.put(entry, field, w.parts(value), value.type)
     table.set(COUNT, count + 1)
     table.set(LIVE, table.get(LIVE) + 1)
+    return count
 
 
 @adapter(ops.REMOVE)

@@ -27,7 +27,7 @@ from pijit.ops import control, objects
 from pijit.ops import natives as native_ops
 from pijit.special_funcs.table import entry
 
-MAX_LENGTH = 2**48
+MAX_LENGTH = natives.MAX_LENGTH
 MAX_KEYWORDS = 32
 MUTABLE = (list, set, collections.deque, *DICTS)
 _SEQUENCES = (kinds.TUPLE, kinds.LIST)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import functools
 import operator
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -19,7 +20,8 @@ from pijit.abstract.values import MAX_VIRTUAL, Abstract, Decline, Parts, Ref
 from pijit.guards.hints import DICTS, ITEM, KEY
 from pijit.ir import families, graph, types
 from pijit.ir.families import SHAPE, Form
-from pijit.ir.types import BOOL, OBJECT, Object, Type
+from pijit.ir.symbolic import Sym
+from pijit.ir.types import BOOL, INT, OBJECT, Object, Type
 from pijit.ir.values import FALSE, NONE, UNBOUND, Constant, Value
 from pijit.ops import natives as ops
 from pijit.ops import objects
@@ -177,6 +179,46 @@ def set_item(b: Builder, table: Abstract, key: Abstract, value: Abstract) -> Any
         )
     b.expect(b.hint_of(held), value, ITEM, *_at(key))
     return NONE
+
+
+def _ensure(b: Builder, table: Abstract, key: Abstract, make: Callable[[], Abstract]) -> Any:
+    """The value of a key in a native dict, which is made if need be. The key is looked for once."""
+    if b.parts(table) is not None and _is_static_key(key):
+        return NotImplemented
+    try:
+        with b.attempt():
+            held, found = _open(b, table, key)
+            if found is None:
+                raise Decline("the dict is a Python object")
+            natives.settle_parts(b, key)
+
+            def add() -> Value:
+                value, era = make(), b.state.era
+                if era is not before:
+                    raise Decline("making the value has effects")
+                return natives.insert(b, held, key, value)
+
+            before = b.state.era
+            position = b.branch(b.at_least(found, 0), lambda: Sym.of(found).maximum(0).plain(), add)
+            family = natives.family_of(held)
+            assert family is not None
+            b.state.reads[ops.FIND, held, b.pack(key), INT] = position, natives.effects(family, SHAPE)
+            return natives.load(b, held, ITEM, position)
+    except Decline:
+        return NotImplemented
+
+
+@entry(operator.getitem)
+def get_or_make(b: Builder, table: Abstract, key: Abstract) -> Any:
+    family = natives.family_of(table)
+    if family is None or family.cls is not defaultdict or family.static == NONE:
+        return NotImplemented
+    return _ensure(b, table, key, lambda: b.call(family.static))
+
+
+@entry(dict.setdefault)
+def set_default(b: Builder, table: Abstract, key: Abstract, default: Abstract = NONE) -> Any:
+    return _ensure(b, table, key, lambda: default) if is_dict(b, table) else NotImplemented
 
 
 def discard(table: Any, key: Any, is_last: bool = False) -> None:
