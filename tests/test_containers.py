@@ -178,3 +178,81 @@ def test_numpy_scalars_keep_their_types():
 
     for dtype in (np.int8, np.float32, np.complex64, np.bool_):
         check(collect, (np.arange(20).astype(dtype),))
+
+
+def test_equal_keys_of_different_types_are_one_key():
+    def mixed(n):
+        whole, any_kind = {}, {}
+        for i in range(n):
+            whole[True], whole[np.int8(i)], whole[i] = 1, 2, 3
+            any_kind[i / 2], any_kind[i] = 1, 2
+        return whole, any_kind, {0.0 * (1 - 2 * i) for i in range(n)}
+
+    check(mixed, (20,))
+
+
+def test_a_nan_is_found_by_its_identity():
+    def search(x, n):
+        table, items = {}, []
+        for _ in range(n):
+            table[x] = table.get(x, 0) + 1
+            items.append(x)
+        return len(table), x in items, x + 0.0 in table
+
+    check(search, (1.5, 20), (float("nan"), 20), level="LAX")
+
+
+def test_keys_without_one_order_are_sorted_by_cpython():
+    def ranked(values):
+        return sorted(values), sorted([v if v > 0 else 0 for v in values], reverse=True)
+
+    check(ranked, (NUMBERS,), ([3.0, float("nan"), 1.0, 2.0, float("nan"), 0.5],))
+
+
+def grows_while_walked(n):
+    table = dict.fromkeys(range(n))
+    for key in table:
+        table[key + n] = None
+
+
+def swaps_keys_while_walked(n):
+    table = {0: 0}
+    for _ in table:
+        del table[0]
+        table[0] = n
+
+
+def rotates_while_walked(n):
+    queue = deque(range(n))
+    for _ in queue:
+        queue.append(queue.popleft())
+
+
+def unhashable(n):
+    return {(i, [i]): i for i in range(n)}
+
+
+def empties(n):
+    items = list(range(n))
+    while True:
+        items.pop()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [grows_while_walked, swaps_keys_while_walked, rotates_while_walked, unhashable, empties],
+)
+def test_errors_are_cpythons(function):
+    check(function, (20,), level="LAX")
+
+
+def test_a_list_that_reaches_python_is_the_same_list_there():
+    def shares(n, keep):
+        items = []
+        for i in range(n):
+            items.append(i)
+        keep.append(items)
+        items.append(-1)
+        return items is keep[-1], np.array(items[:3]), np.median([i * i for i in range(n)])
+
+    check(shares, (20, []))

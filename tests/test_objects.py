@@ -255,3 +255,52 @@ def test_an_object_lives_as_long_as_the_list_that_holds_it():
 
     compiled = pijit.jit(watch)
     assert [compiled(*arguments()) for _ in range(3)] == [(20, 19)] * 3
+
+
+def test_a_tree_from_outside_is_searched_in_place():
+    def grow(keys):
+        if not keys:
+            return None
+        node = Node(keys[len(keys) // 2], grow(keys[len(keys) // 2 + 1 :]))
+        node.before = grow(keys[: len(keys) // 2])
+        return node
+
+    def depth_of(node, key):
+        depth = 0
+        while node is not None and node.key != key:
+            node, depth = node.before if key < node.key else node.following, depth + 1
+        return depth
+
+    check(depth_of, *[(grow(range(200)), key) for key in (7, 1000)])
+
+
+def test_an_object_that_replaces_another_is_never_allocated():
+    def walk(n):
+        here = Money(0)
+        for i in range(n):
+            here = here + Money(i) if i % 3 else Money(here.cents - 1)
+        return here.cents
+
+    def remembers(n):
+        here = first = Node(0)
+        for i in range(n):
+            last, here = here, Node(i) if i % 3 else here
+            here.key += 1
+        return first.key, last.key, here.key, last is here
+
+    check(walk, (30,))
+    check(remembers, (1,), (30,), (31,))
+    assert "native_new" not in graph_text(walk, 30)
+
+
+def test_an_unlinked_node_stays_alive_while_it_is_used():
+    def reverse(n):
+        holder = Node(-1, chain(n))
+        node, total = holder.following, 0
+        while node is not None:
+            holder.following = None
+            filler = [Node(7) for _ in range(n)]
+            total, node = total + node.key + len(filler), node.following
+        return total
+
+    check(reverse, (20,))

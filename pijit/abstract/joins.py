@@ -260,7 +260,9 @@ class _Merge:
     def are_private(self, column: Sequence[Abstract]) -> bool:
         """Whether no path can reach another's object in any other way."""
         pairs = list(zip(self.states, column, strict=True))
-        if not are_alike([state.heap.get(ref) if isinstance(ref, Ref) else None for state, ref in pairs]):
+        if not are_alike(
+            [state.heap.get(ref) if isinstance(ref, Ref) else None for state, ref in pairs]
+        ):
             return False
         for (state, ref), value in zip(pairs, self.values, strict=True):
             outside = state.reachable_outside(self.builder.held)

@@ -129,7 +129,9 @@ class _Pass:
                 continue
             value = list(_roots(state, self.names, self.refs))[position][1]
             is_like = isinstance(expected, Parts) and expected.is_like(value)
-            for old, new in zip(expected.items, value.items, strict=True) if is_like else [(expected, value)]:
+            for old, new in (
+                zip(expected.items, value.items, strict=True) if is_like else [(expected, value)]
+            ):
                 if isinstance(old, Ref) and isinstance(new, Ref) and new not in self.before:
                     is_dead = old not in state.reachable(self.builder.held)
                     if is_dead and are_alike([self.before.get(old), state.heap.get(new)]):

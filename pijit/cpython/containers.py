@@ -12,6 +12,7 @@ BLOCK_LENGTH = 64
 BLOCK_ITEMS = 8
 BLOCK_RIGHT_LINK = BLOCK_ITEMS + 8 * BLOCK_LENGTH
 
+TEXT_HASH = 24
 TEXT_STATE = 32  # Bit fields of a str.
 COMPACT_ASCII = 0x60  # It is ASCII, and its characters follow its header.
 ASCII_DATA = sys.getsizeof("") - 1

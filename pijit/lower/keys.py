@@ -61,8 +61,9 @@ def _hash(code: Code, key: Leaves) -> Reg:
     state = code.word(0)
     for form, leaf in key:
         word = code.routine(_HASHES[form], leaf) if form in _HASHES else code.word(leaf)
-        state = (state ^ word) * GOLDEN
-        state = (state ^ code.binary("lshr", state, 32)) * GOLDEN
+        if form == "float":  # Its low bits are often all zero.
+            word ^= code.binary("lshr", word, 32)
+        state = (code.intrinsic("fshl", state, state, 27) ^ word) * GOLDEN
     return state | 1
 
 

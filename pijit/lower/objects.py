@@ -77,11 +77,8 @@ def same_class(w: Writer, node: Node) -> Any:
 def get_global(w: Writer, node: Node) -> Any:
     code = w.code
     name, scope, *fallback = _operands(w, node)
-    found = code.variable(code.call("PyDict_GetItemWithError", "ptr", scope, name))
-    for other in fallback:
-        with code.when(code.compare("eq", found.get(), 0)):
-            found.set(code.call("PyDict_GetItemWithError", "ptr", other, name))
-    return _found(w, node, found.get())
+    found = code.routine(calls.global_value, name, scope, *fallback or [0], result="ptr")
+    return _found(w, node, found)
 
 
 adapter(ops.GET_FIELD)(

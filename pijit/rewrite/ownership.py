@@ -96,7 +96,9 @@ class _Liveness:
         self.sources: dict[Value, list[Value]] = defaultdict(list)
         for node in body.walk():
             if node.op in (control.JUMP, control.LOOP):
-                for phi, value in zip(node.attrs.get("target", node).defined(), node.inputs, strict=True):
+                for phi, value in zip(
+                    node.attrs.get("target", node).defined(), node.inputs, strict=True
+                ):
                     self.sources[phi].append(value)
         for node in body.walk():
             self.owners |= {value: self.lenders(node, value) for value in node.defined()}
@@ -134,7 +136,9 @@ class _Liveness:
                 node = value.node
                 if node is not None and (node.op in _NATIVE_READS or node.op in _PYTHON_READS):
                     reads.append(node)
-                given = self.sources[value] if value in self.sources else node.inputs if node else ()
+                given = (
+                    self.sources[value] if value in self.sources else node.inputs if node else ()
+                )
                 found += [each for each in given if each not in found]
         return owners
 

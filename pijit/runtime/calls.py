@@ -24,6 +24,7 @@ from pijit.runtime.objects import drop, hold, take_exception
 _STR, _METHOD_TYPE = str, type((lambda: None).__get__(0))
 _EXCEPTION_FLAG = 1 << 30
 _EQUAL = 2
+_EMPTY = -1  # the index of a dict where no key has ever been
 _SCRAMBLE = 0x2545F4914F6CDD1D
 _SEED = static(WORD)
 ctypes.c_int64.from_address(_SEED).value = hash(__name__)
@@ -140,6 +141,29 @@ def bytes_hash(text: int) -> int:
 @routine
 def bytes_equal(left: int, right: int) -> int:
     return PyObject_RichCompareBool(left, right, _EQUAL) == 1
+
+
+@routine
+def _named_value(table: int, name: int) -> int:
+    """A borrowed value of a dict, or null. The first probe settles most interned names."""
+    keys, hashed = load(table + instances.DICT_KEYS), load(name + containers.TEXT_HASH)
+    if load8(keys + instances.KEYS_KIND) == instances.KEYS_OF_TEXT and hashed != -1:
+        size = load8(keys + instances.KEYS_LOG2_SIZE)
+        width = load8(keys + instances.KEYS_LOG2_INDEX_BYTES) - size
+        at = keys + instances.KEYS_INDICES + ((hashed & ((1 << size) - 1)) << width)
+        # An index is signed, and takes one, two or four bytes.
+        index = load(at) << (64 - (8 << width)) >> (64 - (8 << width))
+        if index == _EMPTY:
+            return 0
+        entry = keys + instances.KEYS_INDICES + (1 << (size + width)) + index * instances.TEXT_ENTRY
+        if index >= 0 and load(entry) == name:
+            return load(entry + WORD)
+    return PyDict_GetItem(table, name)
+
+
+@routine
+def global_value(name: int, scope: int, builtins: int) -> int:
+    return _named_value(scope, name) or (builtins and _named_value(builtins, name))
 
 
 @routine

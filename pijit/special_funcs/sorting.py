@@ -15,11 +15,12 @@ from typing import Any
 from pijit.abstract import natives
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline
+from pijit.guards.hints import Hint
 from pijit.ir import families, graph, types
 from pijit.ir.families import ITEM, SHAPE
-from pijit.ir.values import NONE, Value
+from pijit.ir.values import FALSE, NONE, Constant, Value
 from pijit.ops import natives as ops
-from pijit.special_funcs import iterators, lists
+from pijit.special_funcs import iterators, lists, python
 from pijit.special_funcs.containers import MAX_LENGTH
 from pijit.special_funcs.lists import swap
 from pijit.special_funcs.table import definition, entry
@@ -48,6 +49,22 @@ def _is_ordered(form: Any) -> bool:
     )
 
 
+def _is_plain(kind: types.Type) -> bool:
+    if isinstance(kind, types.Tuple | types.Union):
+        return all(map(_is_plain, kind.items if isinstance(kind, types.Tuple) else kind.members))
+    return isinstance(kind, types.Scalar) or kind.cls in (int, str, bytes, type(None))
+
+
+def _ranks(keys: list[Any], reverse: bool) -> list[int]:
+    """Where CPython's own sort puts each key, for keys that have mixed types or hold a NaN."""
+    ranks = [0] * len(keys)
+    for rank, position in enumerate(
+        sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+    ):
+        ranks[position] = rank
+    return ranks
+
+
 @entry(arrange)
 def _arrange(b: Builder, items: Abstract, keys: Abstract, reverse: Value) -> Any:
     held, ranks = b.pack(items), b.pack(keys)
@@ -57,9 +74,15 @@ def _arrange(b: Builder, items: Abstract, keys: Abstract, reverse: Value) -> Any
         if (family := natives.family_of(ranks)) is None:
             raise Decline("the keys of the sort are Python objects")
     kind = family.consult(ITEM)
-    if kind is not None and not _is_ordered(families.key_form(kind)):
-        raise Decline(f"keys of type {kind} are compared by Python")
-    b.rely_on(natives.NOT_NAN)
+    if kind is not None and (b.failed(natives.NOT_NAN) or not _is_ordered(families.key_form(kind))):
+        if not _is_plain(kind):
+            raise Decline(f"keys of type {kind} are compared by Python")
+        given = [Constant(_ranks), lists.lent(b, ranks), reverse]
+        found = python.pure(b, "return a0(a1, a2)", given, returns=types.Object(list))
+        found.hint = Hint.of([0])
+        ranks, reverse = b.pack(b.call(list, found)), FALSE
+        family = natives.family_of(ranks)
+        assert family is not None
     node = b.node(ops.ARRANGE, [held, ranks, reverse], site=b.site(natives.NOT_NAN))
     owner = natives.family_of(held)
     writes = graph.ITEMS if owner is None else natives.effects(owner, ITEM)

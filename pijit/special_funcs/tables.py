@@ -202,7 +202,10 @@ def _ensure(b: Builder, table: Abstract, key: Abstract, make: Callable[[], Abstr
             position = b.branch(b.at_least(found, 0), lambda: Sym.of(found).maximum(0).plain(), add)
             family = natives.family_of(held)
             assert family is not None
-            b.state.reads[ops.FIND, held, b.pack(key), INT] = position, natives.effects(family, SHAPE)
+            b.state.reads[ops.FIND, held, b.pack(key), INT] = (
+                position,
+                natives.effects(family, SHAPE),
+            )
             return natives.load(b, held, ITEM, position)
     except Decline:
         return NotImplemented
