@@ -145,7 +145,7 @@ class Program:
                 f"np.pad({x}, {r.choice(['1', '(2, 0)', 'k'])}, "
                 f"'{r.choice('constant edge wrap reflect symmetric'.split())}')",
                 f"np.{r.choice(['concatenate', 'stack'])}([{x}, {y} * 2], {axis})",
-                f"np.tile({x}, 2)", f"np.repeat({x}, k, {axis})", f"np.tril({x}, 1)",
+                f"np.tile({x}, 2)", f"np.repeat({x}, k, {axis})", f"np.tril({x}[:, :], 1)",
                 f"np.take({x}, {self.positions(x, axis)}, {axis})",
             ],
             "store": [
@@ -156,7 +156,7 @@ class Program:
                 f"{x}[1:-1] = {x}[2:] + {x}[:-2]", f"{x}[1:-1] {op}= {y}[2:] - {y}[:-2]",
                 f"{x}[{self.fancy(x)}] {r.choice(['', op])}= {r.choice([number, y])}",
                 f"{x}[{y}] = {z}[{y}] * 2", f"{x}[0] = {y}[-1] {op} {z}[0]",
-                f"np.{r.choice(['add', 'maximum'])}.at({x}, {self.positions(x, 0)}, {y}[0])",
+                f"np.{r.choice(['add', 'subtract'])}.at({x}, {self.positions(x, 0)}, {y}[0])",
             ],
             "result": [
                 f"{x}.{r.choice(['mean', 'var', 'std'])}({axes}, {keep})", f"{x} / {y}",

@@ -43,7 +43,8 @@ GROUPS = {
     "ranges": """
         np.arange(0.5, 30, 0.7); np.arange(k * 9.0); np.linspace(0, v[1], 31); np.linspace(-1, k);
         np.linspace(0, 1, 20, endpoint=False, retstep=True); np.meshgrid(v, i); np.array(range(k));
-        np.meshgrid(v, i, indexing="ij", sparse=True); np.arange(k, 40, 3, dtype=np.int32)""",
+        np.meshgrid(v, i, indexing="ij", sparse=True); np.arange(k, 40, 3, dtype=np.int32);
+        m[np.ix_(i[:4] % 9, i)]; np.indices(m.shape); np.ogrid[:k, -3:20]; np.mgrid[1 : len(m), 9:0:-k]""",
     "patterns": """
         np.eye(12); np.eye(k * 6, 15, -1, dtype=int); np.identity(3); np.tri(11); np.tril(m);
         np.triu(f, k); np.diag(v); np.diag(v[:3], 1); np.diag(m, -2); m.diagonal(); np.full((3, 30), v);

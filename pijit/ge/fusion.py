@@ -11,27 +11,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from pijit.ge.aliases import Aliases
-from pijit.ge.kernels import (
-    COUNTERS,
-    Access,
-    Kernel,
-    Nest,
-    Statement,
-    Tiling,
-    bends,
-    is_bent,
-    loops_of,
-    slope,
-)
+from pijit.ge.dependences import Dependence, dependences, hazards
+from pijit.ge.kernels import COUNTERS, Kernel, Nest, Statement, Tiling, bends, slope
 from pijit.ge.laziness import Laziness
-from pijit.ge.statements import Planner, are_apart
+from pijit.ge.statements import Planner
+from pijit.ge.sweeps import join_sweeps
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import MEMORY, Graph, Node, Region, Snapshot, conflict
 from pijit.ir.symbolic import Equalities, Sym, product
-from pijit.ir.values import Value
+from pijit.ir.values import Constant, Value
 from pijit.ops import arrays as ops
 from pijit.ops import control, elementwise
 
@@ -45,6 +35,8 @@ def fuse(graph: Graph) -> None:
         if not any(node.op.is_array for node in nodes):
             continue
         regions = [function.body, *(node.region for node in nodes if node.region)]
+        for region in regions:
+            _compute_zeros(region)
         aliases = Aliases(function.body)
         _Scheduler(function.body, _pinned(regions), aliases, Equalities()).run()
         aliases.add_guards(regions)
@@ -52,6 +44,23 @@ def fuse(graph: Graph) -> None:
 
 def _roots(values: Iterable[Value]) -> list[ArrayValue]:
     return [value.root for value in values if isinstance(value, ArrayValue)]
+
+
+def _compute_zeros(region: Region) -> None:
+    """Zeros that are next used whole, as in `total += x`, become an expression that can fuse."""
+    unused: dict[Value, Node] = {}
+    for node in region.nodes:
+        if node.op is ops.ALLOCATE and node.attrs.get("zeroed"):
+            unused[node.result] = node
+        elif node.region is not None:
+            unused.clear()
+        elif not node.op.is_view:
+            for root in _roots(node.inputs):
+                zeros = unused.pop(root, None)
+                if zeros is not None and node.op in (ops.MAP, ops.ASSIGN) and root in node.inputs:
+                    zeros.op, zeros.reads = ops.MAP, ops.MAP.reads
+                    zeros.inputs = [Constant(root.dtype.type(0))]
+                    zeros.attrs = {"rule": elementwise.positive}
 
 
 def _pinned(regions: list[Region]) -> set[Value]:
@@ -65,37 +74,6 @@ def _pinned(regions: list[Region]) -> set[Value]:
                     pinned.add(root)
             pinned.update(_roots(node.snapshot.values) if node.snapshot else ())
     return pinned
-
-
-class _Dependence(NamedTuple):
-    """Two accesses, of which at least one writes, to memory that may be the same."""
-
-    earlier: Statement
-    old: Access
-    later: Statement
-    new: Access
-
-    def in_element(self) -> bool:
-        if self.old != self.new or self.old.strides:
-            return False
-        if self.old is self.earlier.target and self.new not in self.later.reads:
-            # LLVM would drop a value that is overwritten at once, and its warnings with it.
-            if any("warns" in node.attrs for node in self.earlier.sources):
-                return False
-        if self.old is not self.earlier.target or self.earlier.rule is None:
-            return True
-        # A scan goes on reading what it has written.
-        return self.earlier.scanned is not None and self.new is not self.later.target
-
-    def in_row(self, loop: int = 0) -> bool:
-        if self.old.root is not self.new.root:
-            return False
-        pairs = zip(self.old.index, self.new.index, strict=True)
-        shared = (mine for mine, its in pairs if mine is not None and mine == its)
-        return any(
-            loops_of(each) == {loop} and slope(each, loop) == 1 and not is_bent(each)
-            for each in shared
-        )
 
 
 class _Scheduler:
@@ -214,21 +192,14 @@ class _Scheduler:
         return self.exit not in (None, node.snapshot) or not self.unborn.isdisjoint(needed)
 
     def flush(self) -> None:
-        self.done += [*self.pending, *self.waiting]
+        self.done += [*join_sweeps(self.aliases, self.pending), *self.waiting]
         self.pending, self.waiting, self.unborn, self.overwritten = [], [], set(), set()
         self.exit = None
 
     # Joining
 
-    def dependences(self, earlier: Iterable[Statement], later: Statement) -> Iterator[_Dependence]:
-        for statement in earlier:
-            pairs = [(statement.target, access) for access in later.accesses]
-            pairs += [(access, later.target) for access in statement.reads]
-            for old, new in pairs:
-                if old.root is new.root and are_apart(old, new):
-                    continue
-                if self.aliases.may_alias(old.root, new.root):
-                    yield _Dependence(statement, old, later, new)
+    def dependences(self, earlier: Iterable[Statement], later: Statement) -> Iterator[Dependence]:
+        return dependences(self.aliases, earlier, later)
 
     def join(self, kernel: Kernel, statement: Statement) -> bool:
         """Add a statement to a kernel, if that is safe."""
@@ -259,13 +230,10 @@ class _Scheduler:
         """The nodes for a kernel. `local`: the arrays that no more than one kernel touches."""
         shared = self.collapse(kernel)
         new = [s.target.root for s in kernel.statements if s.defines]
-        for array in (root for root in new if isinstance(root, ArrayValue) and root in local):
-            _keep_inside(kernel, array, shared)
-        for statement in (s for s in kernel.statements if not s.defines):
-            target = statement.target.root
-            for root in dict.fromkeys(read.root for read in statement.reads):
-                if root is not target and self.aliases.may_alias(root, target):
-                    kernel.hazards.append((statement, root))
+        for array in dict.fromkeys(_roots(s.target.root for s in kernel.statements)):
+            if array in local and (array in new or _is_blank(array)):
+                _keep_inside(kernel, array, shared)
+        kernel.hazards = hazards(self.aliases, kernel.statements)
         in_memory, place = kernel.arrays(), kernel.sources[-1].place
         nodes = [Node(ops.ALLOCATE, [], [array], place) for array in new if array in in_memory]
         results = [value for value in new if not isinstance(value, ArrayValue)]
@@ -277,22 +245,31 @@ class _Scheduler:
     def collapse(self, kernel: Kernel) -> int:
         """Give each nest its loops. Returns how many axes make up the loop that they share."""
         nests, shared = kernel.nests, 1
-        crossing: list[_Dependence] = []
+        crossing: list[Dependence] = []
         for position, nest in enumerate(nests):
             before = [s for earlier in nests[:position] for s in earlier.statements]
             crossing += [each for s in nest.statements for each in self.dependences(before, s)]
         while (
-            all(_merges(nest, shared - 1) for nest in nests)
+            not kernel.is_sweep
+            and all(_merges(nest, shared - 1) for nest in nests)
             and len({nest.domain[shared] for nest in nests}) == 1
             and all(each.in_row(shared) for each in crossing)
         ):
             shared += 1
         for nest in nests:
             for axis, extent in enumerate(nest.domain):
-                if 0 < axis < shared or (axis > shared and _merges(nest, axis - 1)):
+                is_free = axis > shared or (axis and kernel.is_sweep)
+                if 0 < axis < shared or (is_free and _merges(nest, axis - 1)):
+                    if kernel.is_sweep and len(nest.loops) == 1:
+                        nest.passes *= extent
                     extent = nest.loops.pop()[0] * extent
                 nest.loops.append((extent, axis))
         return shared
+
+
+def _is_blank(root: Value) -> bool:
+    node = root.node
+    return node is not None and node.op is ops.ALLOCATE and not node.attrs.get("zeroed")
 
 
 def _fits(nest: Nest, statement: Statement) -> bool:
@@ -328,12 +305,14 @@ def _keep_inside(kernel: Kernel, array: ArrayValue, shared: int) -> None:
         if access.root is array
     ]
     home, first, target = touching[0]
-    if len(touching) == 1:
+    if all(access is statement.target for _, statement, access in touching):
         return  # It is computed only for its warnings.
+    if target is not first.target or first.mask or first.indices:
+        return
     if first.rule is None and all(nest is home and a == target for nest, _, a in touching):
         kernel.forwarded.add(array)
         return
-    if 0 in first.reduced:
+    if 0 in first.reduced or kernel.is_sweep:
         return
     # A tile has to be one stretch of each plane, and every access has to stay inside it.
     axes = [axis for axis in array.type.order if array.shape[axis] != 1]

@@ -11,6 +11,7 @@ after another on each tile of it, so that a row stays in cache from one nest to 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -162,6 +163,11 @@ class Nest:
     # The extent of each loop, and the counter that it drives. Loops that were collapsed into
     # one drive the innermost of their counters, and the others stay at zero.
     loops: list[tuple[Sym, int]] = field(default_factory=list)
+    # In a sweep: how many rows it stays behind the first nest, how many it has to leave out at the
+    # start of a chunk, and how many passes of its first loop make a row.
+    lag: int = 0
+    margin: int = 0
+    passes: Sym = Sym.of(1)
 
     @property
     def domain(self) -> Shape:
@@ -196,6 +202,19 @@ class Kernel:
     tiled: dict[Value, Tiling] = field(default_factory=dict)  # ... or in scratch
     # Arrays that are read while another is written, and may turn out to overlap it.
     hazards: list[tuple[Statement, Value]] = field(default_factory=list)
+    is_sweep: bool = False  # see `sweeps`
+
+    @property
+    def rows(self) -> Sym:
+        """The extent of the loop that is cut into chunks and tiles."""
+        if not self.is_sweep:
+            return self.nests[0].loops[0][0]
+        return functools.reduce(Sym.maximum, (nest.domain[0] + nest.lag for nest in self.nests))
+
+    @property
+    def seam(self) -> int:
+        """How many rows around the start of a chunk are left for a second run."""
+        return max(nest.lag for nest in self.nests) + max(nest.margin for nest in self.nests)
 
     @property
     def statements(self) -> Iterator[Statement]:
@@ -207,11 +226,13 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        """Its operations, with `;` between nests."""
+        """Its operations, with `;` between nests, or `>` in a sweep."""
         nests = (
             dict.fromkeys(n for s in nest.statements for n in s.sources) for nest in self.nests
         )
-        return "; ".join(" ".join(map(_name, nodes)) for nodes in nests)
+        return (" > " if self.is_sweep else "; ").join(
+            " ".join(map(_name, nodes)) for nodes in nests
+        )
 
     def arrays(self) -> list[ArrayValue]:
         """Those that exist in memory outside the kernel."""

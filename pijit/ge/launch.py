@@ -3,7 +3,7 @@
 The first loop is cut into chunks by its size alone, and partial results are combined in the order
 of the chunks, so a result never depends on the number of threads.
 
-    kernel(context, chunk, worker)    context: chunk length, tile, scratch, arrays, numbers
+    kernel(context, chunk, worker)    context: seams?, chunk length, tile, scratch, arrays, numbers
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from pijit.ge import flags, scalars, threads
-from pijit.ge.kernels import COUNTERS, TILE, Access, Kernel, Statement, is_bent, slope
-from pijit.ge.llvm import Code, Module, Reg
+from pijit.ge import flags, probes, scalars, threads
+from pijit.ge.kernels import COUNTERS, TILE, Access, Kernel, Nest, Statement, is_bent, slope
+from pijit.ge.llvm import Code, Module, Reg, Variable
 from pijit.ge.loops import Frame, NestWriter, nothing
 from pijit.ge.scalars import Emitter, Number
 from pijit.ir.arrays import ArrayValue
@@ -37,6 +37,7 @@ class Host(Protocol):
     """The function that launches the kernel."""
 
     code: Code
+    in_loop: bool
 
     def number(self, value: Value) -> Number: ...
 
@@ -80,7 +81,7 @@ class _Launch:
     def __init__(self, host: Host, kernel: Kernel) -> None:
         self.host, self.code, self.kernel = host, host.code, kernel
         self.arrays, self.scalars = kernel.arrays(), kernel.scalars()
-        self.outer = kernel.nests[0].loops[0][0]
+        self.outer = kernel.rows
         self.partials = [s for s in kernel.statements if 0 in s.reduced]
         self.watched = watched_flags(kernel)
         module = self.code.module
@@ -131,11 +132,15 @@ class _Launch:
             most = code.intrinsic("smin", outer, MAX_CHUNKS)
             if any(self.size(s).bounds[1] > FEW_RESULTS for s in self.partials):
                 most = code.intrinsic("smin", outer >> 5, MAX_PARTIAL_ARRAYS)
+            if seam := self.kernel.seam:
+                two = code.word(code.compare("sge", outer, 4 * seam)) + 1
+                apart = code.intrinsic("smax", code.binary("udiv", outer, 8 * seam), two)
+                most = code.intrinsic("smin", most, apart)
             wanted = code.intrinsic("umin", code.binary("udiv", work, GRAIN), most)
             # An even number of chunks keeps two threads level.
             count.set(code.intrinsic("smax", wanted & -2, 1))
             each = code.binary("udiv", outer + count.get() - 1, count.get())
-            is_along = all(writer.axis == writer.first for writer in self.writers)
+            is_along = all(w.axis == w.first and w.nest.passes == 1 for w in self.writers)
             length.set((each + 63) & -64 if is_along else each)
         return count.get(), length.get()
 
@@ -148,7 +153,7 @@ class _Launch:
             elements = product(extent for extent, _ in writer.nest.loops[1:])
             if writer.axis == writer.first and (elements.number or FEW_RESULTS) > 16:
                 elements = Sym.of(4)  # Its other loops pass over the same few rows again.
-            row += elements * writer.statements[0].target.dtype.itemsize
+            row += elements * writer.nest.passes * writer.statements[0].target.dtype.itemsize
         code = self.code
         rows = code.binary("udiv", TILE_BYTES, self.host.number(row + 1))
         rows = code.select(code.compare("ugt", rows, 32), rows & -32, rows)
@@ -179,10 +184,10 @@ class _Launch:
                 pointers[root] = code.offset(pointers[root], distance)
             regions = self.regions(stack, sizes, counts)
             numbers = [part for v in self.scalars for part in scalars.registers(host.number(v))]
-            words = [length, tile, *sizes, *regions, *pointers.values(), *numbers]
+            words = [code.word(0), length, tile, *sizes, *regions, *pointers.values(), *numbers]
             context = scalars.table(code, [code.word(word) for word in words])
             self.write_chunk([word.type for word in words])
-            raised = code.variable(self.call(self.shared_name(), context, chunks))
+            raised = self.call(self.shared_name(), context, chunks)
             parts = zip(self.partials, regions[len(tiled) :], sizes[len(tiled) :], strict=True)
             results = {s.target.root: self.combine(s, *rest, chunks, raised) for s, *rest in parts}
         return results, raised.get()
@@ -211,25 +216,28 @@ class _Launch:
             del function.module.functions[function.name]
         return name
 
-    def call(self, name: str, context: Reg, chunks: Reg) -> Reg:
+    def call(self, name: str, context: Reg, chunks: Reg) -> Variable:
+        """Run all chunks. Returns the flags that they raise."""
         code, zero = self.code, self.code.word(0)
         if not self.is_long:
-            return code.call(name, "i64", context, zero, zero)
+            return code.variable(code.call(name, "i64", context, zero, zero))
         is_long = code.compare("uge", self.host.number(self.work), 2 * GRAIN)
-        raised = code.variable(zero)
+        raised, function = code.variable(zero), Reg(code, "ptr", f"@{name}")
         with code.when(~is_long):
             raised.set(code.call(name, "i64", context, zero, zero))
         with code.when(is_long), self.host.without_gil():
-            raised.set(
-                code.routine(threads.parallel, Reg(code, "ptr", f"@{name}"), context, chunks)
-            )
-        return raised.get()
+            raised.set(code.routine(threads.parallel, function, context, chunks))
+            if self.kernel.seam:
+                code.store(code.word(1), context)
+                raised.set(raised.get() | code.routine(threads.parallel, function, context, chunks))
+        return raised
 
     def write_chunk(self, kinds: list[str]) -> None:
         code, frame, tiled = self.function, self.frame, self.kernel.tiled
         context, chunk, worker = code.params
         loaded = [code.from_word(code.load("i64", context, 8 * n), k) for n, k in enumerate(kinds)]
         words = iter(loaded)
+        self.at_seams = code.compare("ne", next(words), 0) & bool(self.kernel.seam)
         length, frame.values[TILE] = next(words), next(words)
         sizes = [next(words) for _ in (*tiled, *self.partials)]
         regions = [next(words) for _ in sizes]
@@ -237,28 +245,72 @@ class _Launch:
         for value in self.scalars:
             is_complex = getattr(value.type, "kind", "") == "c"
             frame.values[value] = (next(words), next(words)) if is_complex else next(words)
-        for statement, region, size in zip(
-            self.partials, regions[len(tiled) :], sizes[len(tiled) :], strict=True
-        ):
-            self.start_partial(statement, region, size, chunk)
-        if self.watched:
-            flags.clear(code)
         start = chunk * length
         stop = code.intrinsic("smin", start + length, frame.number(self.outer))
-        if not self.has_tiles and not tiled:
-            self.writers[0].write(start, stop)
+        probe = frame.probe = self.probe(start, stop)
+        for number, statement in enumerate(self.partials, len(tiled)):
+            self.start_partial(statement, regions[number], sizes[number], chunk)
+        if self.watched:
+            with code.when(probe.armed.get()) if probe else contextlib.nullcontext():
+                flags.clear(code)
+        if self.has_tiles or tiled:
+            scratch = [code.offset(regions[n], sizes[n] * worker) for n in range(len(tiled))]
+            self.write_tiles(start, stop, scratch)
         else:
-            tile = frame.values[TILE]
-            with code.loop(start, stop, tile) as first:
-                for (array, tiling), region, size in zip(
-                    tiled.items(), regions, sizes, strict=False
-                ):
-                    before = first * frame.number(tiling.row * _itemsize(array))
-                    frame.pointers[array] = code.offset(region, size * worker - before)
-                for writer in self.writers:
-                    writer.write(first, code.intrinsic("smin", first + tile, stop))
-        raised = flags.read(code) | frame.flags.get() if self.watched else code.word(0)
-        code.ret(raised & self.watched)
+            self.writers[0].write(probe.start.get() if probe else start, stop)
+        raised = code.variable(code.word(0))
+        if probe is not None:
+            sums = filter(probes.is_sum, self.partials)
+            probe.test(
+                scalars.load(code, self.dtypes[s], frame.pointers[s.target.root]) for s in sums
+            )
+        if self.watched:
+            with code.when(probe.armed.get()) if probe else contextlib.nullcontext():
+                raised.set(flags.read(code) | frame.flags.get())
+        code.ret(raised.get() & self.watched)
+
+    def probe(self, start: Reg, stop: Reg) -> probes.Probe | None:
+        """For a single loop that may be short, and run very often."""
+        writer, *others = self.writers
+        if others or writer.plan.outer or writer.plan.bends or self.kernel.tiled:
+            return None
+        if not (self.host.in_loop and self.watched) or any(n.snapshot for n in self.kernel.sources):
+            return None
+        if any(self.size(statement) != 1 for statement in self.partials):
+            return None
+        tested = probes.witnesses(writer.nest, writer.varying)
+        return None if tested is None else probes.Probe(self.function, tested, start, stop)
+
+    def write_tiles(self, start: Reg, stop: Reg, scratch: list[Reg]) -> None:
+        code, frame = self.function, self.frame
+        tile = frame.values[TILE]
+        limits = [self.limits(nest, start) for nest in self.kernel.nests if self.kernel.is_sweep]
+        if self.kernel.seam:
+            has_seam = code.compare("sgt", start, 0) & code.compare("slt", start, stop)
+            seam_end = code.select(has_seam, start + self.kernel.seam, start)
+            stop = code.select(self.at_seams, seam_end, stop)
+        with code.loop(start, stop, tile) as first:
+            for (array, tiling), region in zip(self.kernel.tiled.items(), scratch, strict=True):
+                before = first * frame.number(-tiling.row * _itemsize(array))
+                frame.pointers[array] = code.offset(region, before)
+            last = code.intrinsic("smin", first + tile, stop)
+            for number, writer in enumerate(self.writers):
+                rows = first, last
+                if self.kernel.is_sweep:
+                    (low, high), nest = limits[number], writer.nest
+                    low = code.intrinsic("smax", first - nest.lag, low)
+                    high = code.intrinsic(
+                        "smax", code.intrinsic("smin", last - nest.lag, high), low
+                    )
+                    rows = low * frame.number(nest.passes), high * frame.number(nest.passes)
+                writer.write(*rows)
+
+    def limits(self, nest: Nest, start: Reg) -> tuple[Reg, Reg]:
+        """The rows that a nest of a sweep may compute in the chunk or the seam at `start`."""
+        code, extent = self.function, self.frame.number(nest.domain[0])
+        inside = code.select(code.compare("sgt", start, 0), start + nest.margin, 0)
+        seam_end = code.intrinsic("smin", inside, extent)
+        return code.select(self.at_seams, 0, inside), code.select(self.at_seams, seam_end, extent)
 
     def start_partial(self, statement: Statement, region: Reg, size: Reg, chunk: Reg) -> None:
         code, root, dtype = self.function, statement.target.root, self.dtypes[statement]
@@ -266,12 +318,13 @@ class _Launch:
         if self.is_in_place(statement):
             own = code.select(code.compare("eq", chunk, 0), self.frame.pointers[root], own)
         self.frame.pointers[root] = own
-        with _each_element(code, statement, self.frame.number(self.size(statement))) as position:
+        count = self.frame.number(self.size(statement))
+        with code.when(~self.at_seams), _each_element(code, statement, count) as position:
             address = code.offset(own, position * dtype.itemsize)
             scalars.store(code, dtype, nothing(code, statement, dtype), address)
 
     def combine(
-        self, statement: Statement, region: Reg, size: Reg, chunks: Reg, raised: Any
+        self, statement: Statement, region: Reg, size: Reg, chunks: Reg, raised: Variable
     ) -> Number:
         """Fold the partial results of the chunks, in their order."""
         assert statement.rule is not None

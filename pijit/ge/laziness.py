@@ -25,6 +25,7 @@ from pijit.ops import formulas
 UNROLLED = 12  # a reduction of at most this many elements is written out
 CHEAP = 4  # what may be computed again for each use
 LOAD_COST, GATHER_COST = 2, 3
+STORE_COST = 12  # of allocating, storing and loading an array instead
 MAX_COST = 600  # of one expression
 MAX_DEPTH = 60
 STORES = (ops.ASSIGN, ops.SCATTER)
@@ -131,9 +132,11 @@ class Laziness:
             return False
         views = [_coverage(view) for _, _, view in uses]
         inputs = [each.root for each in _arrays(node.inputs)]
-        again = len(uses) > 1 or any(view.repeats for view in views)
-        is_costly = self._costs[array][0] > CHEAP and not self._is_formula(array)
-        if not all(view.composes for view in views) or (again and is_costly):
+        cost = self._costs[array][0]
+        is_wasteful = any(view.repeats for view in views) or cost * (len(uses) - 1) > STORE_COST
+        if is_wasteful and cost > CHEAP and not self._is_formula(array):
+            return False
+        if not all(view.composes for view in views):
             return False
         if array in self._warning and all(view.omits for view in views):
             return False

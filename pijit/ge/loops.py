@@ -20,6 +20,7 @@ from pijit.ge import scalars, vectors
 from pijit.ge.kernels import COUNTERS, TILE, Access, Expr, Kernel, Nest, Statement, identity, slope
 from pijit.ge.llvm import Code, Reg
 from pijit.ge.nesting import Loop, Nesting, counted
+from pijit.ge.probes import Probe
 from pijit.ge.scalars import Emitter, Number, each
 from pijit.ge.vectors import Total
 from pijit.ir.symbolic import Sym, product
@@ -31,6 +32,7 @@ BLOCK = 64  # vectors that are added up before the total moves to a wider accumu
 SQUARE = 32  # the side of the blocks in which a transposed operand is walked
 Copy = tuple[int, ...]  # the counters of the unrolled loops
 Totals = dict[tuple[Any, ...], Total]
+_INT64 = np.dtype(np.int64)
 _IDEMPOTENT = (rules.maximum, rules.minimum, rules.bitwise_and, rules.bitwise_or)
 
 
@@ -59,7 +61,7 @@ class Frame:
         self.pointers: dict[Value, Reg] = {}
         self.flags = code.variable(code.const("i64", 0))
         self.watches_flags = False
-        self.outer = kernel.nests[0].loops[0][0]
+        self.probe: Probe | None = None
 
     def number(self, value: Sym) -> Reg:
         return scalars.polynomial(self.code, value, self.values.__getitem__)
@@ -72,7 +74,7 @@ class Frame:
         for axis, planes in tiling.slow_axes:
             coordinate = access.index[axis]
             assert coordinate is not None
-            offset += coordinate * planes * tiling.row * (Sym.of(TILE) - self.outer)
+            offset += coordinate * planes * tiling.row * (Sym.of(TILE) - self.kernel.rows)
         return offset
 
 
@@ -424,7 +426,10 @@ class _Row:
             return scalars.constant(writer.code, expr.dtype, what.value)
         if not isinstance(what, Sym) and what in writer.frame.values:
             return writer.frame.values[what]
-        return writer.frame.number(writer.plan.bends.straightened(Sym.of(what)))
+        number = writer.frame.number(writer.plan.bends.straightened(Sym.of(what)))
+        if expr in writer.varying:
+            return number  # The body moves it on before it converts it.
+        return writer.emitter.apply(rules.cast, _INT64, expr.dtype, [number])
 
 
 class _Body:
@@ -444,6 +449,8 @@ class _Body:
         self.apply = writer.emitter.apply
         self.computed: dict[Any, Number] = {}  # by rule and registers, across statements and copies
         self.distances: dict[Sym, Reg] = {}
+        self.probe, self.witnessed = writer.frame.probe, list[Number]()
+        self.stores: list[tuple[Access, Reg, Number]] = []  # that wait for the probe
         self.interleaved: dict[Access, tuple[Reg, dict[Copy, Number]]] = {}
 
     def _each_copy(self) -> Iterator[None]:
@@ -468,6 +475,10 @@ class _Body:
                     self._reduce(statement)
                 else:
                     self._assign(statement)
+        if self.probe is not None:
+            self.probe.test(self.witnessed, None if self.totals else self.position)
+        for target, address, value in self.stores:
+            self.writer.store(target, address, value, self.lanes)
         for target, (address, values) in self.interleaved.items():
             vectors.store(self.code, target.dtype, list(values.values()), address)
 
@@ -495,16 +506,21 @@ class _Body:
             key = (what, expr.args[0].dtype, expr.dtype, *texts)
             if key not in self.computed:
                 self.computed[key] = self.apply(what, expr.args[0].dtype, expr.dtype, args)
+            if self.probe is not None and expr in self.probe.tested:
+                self.witnessed.append(self.computed[key])
             return self.computed[key]
         if isinstance(what, Access):
             address, moves = self._place(what, expr.args)
             return writer.load(what, address, moves, self.lanes)
         step = slope(writer.plan.bends.straightened(what), writer.axis)
         first = self.row.fixed[expr] + self._distance(step)
+        counts = [first, writer.frame.number(step)]
+        if self.lanes > 1:
+            counts.append(vectors.counting(code, self.lanes))
+        first, *rest = (self.apply(rules.cast, _INT64, expr.dtype, [each]) for each in counts)
         if self.lanes == 1:
             return first
-        steps = code.splat(writer.frame.number(step), self.lanes)
-        return code.splat(first, self.lanes) + vectors.counting(code, self.lanes) * steps
+        return code.splat(first, self.lanes) + code.splat(rest[0], self.lanes) * rest[1]
 
     def _distance(self, step: Sym) -> Reg:
         if step not in self.distances:
@@ -558,6 +574,8 @@ class _Body:
             result = self.apply(statement.rule or rules.where, dtype, dtype, operands)
         if in_memory and self.lanes > 1 and self._is_deferred(statement):
             self.interleaved.setdefault(target, (address, {}))[1][self.copy] = result
+        elif in_memory and self.probe is not None:
+            self.stores.append((target, address, result))
         elif in_memory:
             writer.store(target, address, result, self.lanes)
         self.stored[target] = result

@@ -13,8 +13,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pijit.ge.aliases import may_alias as may_alias
-from pijit.ge.kernels import COUNTERS, Access, Expr, Statement, identity, loops_of, reads_of, walk
+import numpy as np
+
+from pijit.ge.kernels import (
+    COUNTERS,
+    Access,
+    Expr,
+    Statement,
+    identity,
+    is_bent,
+    loops_of,
+    reads_of,
+    slope,
+    walk,
+)
 from pijit.ge.laziness import Laziness, unrolled_count
 from pijit.ir import arrays
 from pijit.ir.arrays import ArrayValue, Shape, position_in_base
@@ -49,6 +61,15 @@ def are_apart(first: Access, second: Access) -> bool:
             if mine.at_least(its + 1) or its.at_least(mine + 1):
                 return True
     return False
+
+
+def _counts_in(expr: Expr, dtype: Dtype) -> bool:
+    """Whether a range can be counted in another dtype from the start, with the same result."""
+    if not isinstance(expr.what, Sym) or expr.dtype != np.int64 or not loops_of(expr.what):
+        return False
+    steps = [slope(expr.what, loop).bounds for loop in loops_of(expr.what)]
+    is_exact = dtype == np.float64 and all(-(2**31) <= low and high < 2**31 for low, high in steps)
+    return not is_bent(expr.what) and (dtype.kind in "iu" or is_exact)
 
 
 class Planner:
@@ -156,6 +177,8 @@ class Planner:
 
     def _mapped(self, node: Node, index: Position) -> Expr:
         rule, args = node.attrs["rule"], [self.at(value, index) for value in node.inputs]
+        if rule is rules.cast and _counts_in(args[0], node.result.dtype):
+            return self.make(args[0].what, node.result.dtype)
         if node.attrs.get("masked"):
             mask = args.pop()
             if "warns" in node.attrs:  # Ones raise no flag in any rule but this.

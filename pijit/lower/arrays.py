@@ -105,7 +105,7 @@ def apart(w: Writer, node: Node) -> None:
 
 class _Host:
     def __init__(self, writer: Writer) -> None:
-        self.w, self.code = writer, writer.code
+        self.w, self.code, self.in_loop = writer, writer.code, bool(writer.loop_depth)
 
     def number(self, value: Value) -> scalars.Number:
         return self.w.number(value)

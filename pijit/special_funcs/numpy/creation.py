@@ -219,17 +219,66 @@ def meshgrid(
     return make_tuple(grids)
 
 
+@entry(np.ix_)
+def open_mesh(b: Builder, *vectors: Abstract) -> Any:
+    arrays = [operands.array_operand(b, each) for each in vectors]
+    if not all(array.ndim == 1 and array.dtype.kind in "iu" for array in arrays):
+        raise Decline("the indices are not vectors of integers")
+    every = range(len(arrays))
+    return make_tuple(
+        [
+            views.with_axes(b, array, [n for n in every if n != at])
+            for at, array in enumerate(arrays)
+        ]
+    )
+
+
+@entry(np.indices)
+def indices(b: Builder, dimensions: Abstract) -> Any:
+    if containers.sequence_parts(b, dimensions) is None:
+        return NotImplemented
+    shape = checked_shape(b, extents_of(b, dimensions), INT64)
+    grids = [operands.along(b, operands.iota(b, n), axis, shape) for axis, n in enumerate(shape)]
+    return operands.native(b, np.array, make_tuple(grids), INT64)
+
+
+def _grid(owner: Any, is_sparse: bool) -> None:
+    @entry(type(owner).__getitem__)
+    def grid(b: Builder, maker: Abstract, key: Abstract) -> Any:
+        if b.class_of(maker) is not type(owner) or (parts := b.parts(key, kinds.TUPLE)) is None:
+            return NotImplemented
+        vectors = []
+        for axis, item in enumerate(parts.items):
+            given = b.parts(item, kinds.SLICE)
+            start, stop, step = given.items if given else (NONE,) * 3
+            bounds = [ZERO if start == NONE else start, stop, ONE if step == NONE else step]
+            if any(b.type_of(bound) != types.INT for bound in bounds):
+                raise Decline("a grid has limits that are not integers")
+            with b.detailed(axis):
+                vectors.append(arange(b, *bounds))
+                b.require(b.at_least(vectors[-1].size, 1), "is not empty")
+        if is_sparse:
+            return open_mesh(b, *vectors)
+        shape = checked_shape(b, [vector.size for vector in vectors], INT64)
+        grids = [operands.along(b, vector, axis, shape) for axis, vector in enumerate(vectors)]
+        return operands.native(b, np.array, make_tuple(grids))
+
+
+_grid(np.ogrid, True)
+_grid(np.mgrid, False)
+
+
 # Patterns of rows and columns
 
 
 def _band(b: Builder, rule: Rule, shape: Sequence[Sym], offset: Abstract) -> ArrayValue:
-    """`rule(column, row + offset)` at every position of a matrix."""
+    """`rule(column - row, offset)` at every position of a matrix."""
     shift = numbers.as_index(b, offset)
-    b.require(numbers.within(b, shift, -(2**48), 2**48), "offset is small")
-    rows = operands.along(b, operands.iota(b, shape[0], shift), 0, shape)
-    return operands.on_indices(
-        b, rule, operands.along(b, operands.iota(b, shape[1]), 1, shape), rows
-    )
+    b.require(numbers.within(b, shift, -(2**31), 2**31 - 1), "offset is small")
+    rows, columns = (operands.narrow_iota(b, axis, shape) for axis in range(2))
+    distances = b.call(np.subtract, columns, rows)
+    inputs = [distances, operands.cast(b, shift, distances.dtype)]
+    return operands.apply_rule(b, rule, np.dtype(bool), inputs)
 
 
 def _matrix(function: Any, rule: Rule) -> None:

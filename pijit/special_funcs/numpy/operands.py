@@ -283,6 +283,12 @@ def iota(b: Builder, length: Index, start: Index = 0, step: Index = 1) -> ArrayV
     return new_array(b, ops.IOTA, [start, step], INT64, [length])
 
 
+def narrow_iota(b: Builder, axis: int, shape: Sequence[Sym]) -> ArrayValue:
+    """The positions along one axis, in 32 bits if they fit, since vectors then hold twice as many."""
+    dtype = np.dtype(np.int32) if shape[axis].bounds[1] < 2**31 else INT64
+    return along(b, cast(b, iota(b, shape[axis]), dtype), axis, shape)
+
+
 def on_indices(b: Builder, rule: Rule, *values: Index) -> ArrayValue:
     """`rule` on arrays of positions and on polynomials."""
     given = [v if isinstance(v, ArrayValue) else Sym.of(v).plain() for v in values]

@@ -253,6 +253,18 @@ def at_method(b: Builder, ufunc: Abstract, a: Abstract, index: Abstract, value: 
 # Positions and counts
 
 
+def _positions(b: Builder, array: ArrayValue, axes: tuple[int, ...]) -> ArrayValue:
+    """For each element, how far it is into these axes in C order."""
+    if len(axes) == 1:
+        return operands.narrow_iota(b, axes[0], array.shape)
+    steps = arrays.dense_strides(array.shape, axes)
+    terms = [
+        operands.along(b, operands.iota(b, array.shape[n], 0, steps[n]), n, array.shape)
+        for n in axes
+    ]
+    return functools.reduce(functools.partial(operands.on_indices, b, rules.add), terms)
+
+
 def _search(name: str, rule: Rule) -> None:
     @on_elements(getattr(np, name), getattr(np.ndarray, name))
     def search(
@@ -262,21 +274,16 @@ def _search(name: str, rule: Rule) -> None:
         found = b.call(operator.eq, a, reduce(b, rule, a, axes, len(axes) < a.ndim))
         if a.dtype.kind == "f":
             found = b.call(operator.or_, found, b.call(np.isnan, a))
-        steps = arrays.dense_strides([a.shape[n] for n in axes], range(len(axes)))
-        terms = [
-            operands.along(b, operands.iota(b, a.shape[n], 0, step), n, a.shape)
-            for n, step in zip(axes, steps, strict=True)
-        ]
-        positions = functools.reduce(functools.partial(operands.on_indices, b, rules.add), terms)
-        inputs = [positions, Constant(np.int64(2**63 - 1)), found]
+        positions = _positions(b, a, axes)
+        inputs = [positions, Constant(positions.dtype.type(np.iinfo(positions.dtype).max)), found]
         order = operands.result_order([a], a.ndim)
-        candidates = operands.apply_rule(b, rules.where, INT64, inputs, order, a.shape)
+        candidates = operands.apply_rule(b, rules.where, positions.dtype, inputs, order, a.shape)
         first = reduce(b, rules.minimum, candidates, axes, operands.flag(b, keepdims, "keepdims"))
         assert first.node is not None
         first.node.attrs["first"] = True
         if isinstance(first, ArrayValue) and not first.type.is_contiguous:
-            return views.in_order(b, first)
-        return first
+            first = views.in_order(b, first)
+        return operands.cast(b, first, INT64)
 
 
 _search("argmax", rules.maximum)
@@ -288,7 +295,9 @@ def count_nonzero(
     b: Builder, a: ArrayValue, axis: Abstract = NONE, *, keepdims: Abstract = FALSE
 ) -> Any:
     axes, keeps = _options(b, a, axis, keepdims)
-    total = reduce(b, rules.add, operands.cast(b, operands.cast(b, a, _BOOL), INT64), axes, keeps)
+    if a.dtype != _BOOL:
+        a = operands.apply_rule(b, rules.cast, _BOOL, [a], operands.kept_order(a), a.shape)
+    total = reduce(b, rules.add, operands.cast(b, a, INT64), axes, keeps)
     is_int = axis == NONE and not keeps and type(np.count_nonzero(np.ones(1))) is int
     return numbers.to_integer(b, total) if is_int else total
 
