@@ -13,11 +13,13 @@ import re
 import sys
 import traceback
 import warnings
+from unittest import mock
 
 import numpy as np
 from support import assert_same, outcome
 
 import pijit
+from pijit.ge import launch
 
 DTYPES = ["f8"] * 5 + ["f4", "f4", "i8", "i8", "i4", "i2", "u1", "?", "c16"]
 EXTENTS = [0, 1, 1, 2, 3, 3, 4, 6, 9, 11, 13, 16, 17, 17, 33, 40, 70]
@@ -215,7 +217,13 @@ class Program:
 
 
 def compare(seed):
-    """Check one program, with floating-point errors raising for some seeds."""
+    """Check one program. Odd seeds cut even small arrays into many chunks and tiles."""
+    sizes = {"GRAIN": 1 << 10, "TILE_BYTES": 1 << 9} if seed % 2 else {"GRAIN": launch.GRAIN}
+    with mock.patch.multiple(launch, **sizes):
+        _compare(seed)
+
+
+def _compare(seed):
     program = Program(seed)
     function = program.function()
     compiled = pijit.jit(function)

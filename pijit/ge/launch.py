@@ -17,8 +17,9 @@ from typing import Any, Protocol
 from pijit.ge import flags, probes, scalars, threads
 from pijit.ge.kernels import COUNTERS, TILE, Access, Kernel, Nest, Statement, is_bent, slope
 from pijit.ge.llvm import Code, Module, Reg, Variable
-from pijit.ge.loops import Frame, NestWriter, nothing
+from pijit.ge.loops import Frame, NestWriter
 from pijit.ge.scalars import Emitter, Number
+from pijit.ge.vectors import nothing
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym, product
 from pijit.ir.values import Value

@@ -41,22 +41,38 @@ class Nesting:
         self.offsets = nest.offsets()
         accesses = dict.fromkeys(a for s in self.statements for a in s.accesses)
         self.accesses = [access for access in accesses if access.root not in in_registers]
-        self.is_heavy = any(
-            isinstance(e.what, Rule) and e.what.cost > HEAVY for e in self.expressions
-        )
         self.outer, self.unrolled = list(nest.loops), list[Loop]()
         while len(self.outer) > 1 and self._may_unroll(*self.outer[-1]):
             self.unrolled.insert(0, self.outer.pop())
         self.inner = self.outer.pop(self._vector_loop())
         self.axis = self.inner[1]
         self.bends = Bends(self.offsets, self.axis)
+        self.varying = self._varying()
+        self.is_heavy = any(isinstance(e.what, Rule) and e.what.cost > HEAVY for e in self.varying)
         self.lanes = self._choose_lanes()
+        # A maths function costs as much for one element as for a vector.
+        self.pads_remainder = self.is_heavy and not any(s.in_order for s in self.statements)
 
     def step(self, access: Access, axis: int | None = None) -> int | None:
         """How many elements an access moves in one step of a loop, if that is constant."""
         if axis is None:
             return slope(self.bends.straightened(access.offset), self.axis).number
         return slope(Bends([access.offset], axis).straightened(access.offset), axis).number
+
+    def _varying(self) -> set[Expr]:
+        """The expressions that change along the vector loop."""
+        written, varying = {statement.target.root for statement in self.statements}, set[Expr]()
+        for expr in self.expressions:
+            what = expr.what
+            if isinstance(what, Access):
+                moves = what.root in written or self.step(what) != 0
+            else:
+                moves = (
+                    isinstance(what, Sym) and slope(self.bends.straightened(what), self.axis) != 0
+                )
+            if moves or not varying.isdisjoint(expr.args):
+                varying.add(expr)
+        return varying
 
     def _may_unroll(self, extent: Sym, axis: int) -> bool:
         copies = math.prod(count.number or 0 for count, _ in (*self.unrolled, (extent, axis)))

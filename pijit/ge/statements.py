@@ -254,7 +254,7 @@ class Planner:
         return [*before, store]
 
     def _shift(self, node: Node, plain: Statement) -> Statement | None:
-        """A light store that only reads to one side of itself needs no copy, if it runs towards it."""
+        """A light store that reads to one side of itself needs no copy, if it runs that way."""
         array, target = node.inputs[0], plain.target
         shared = [read for read in plain.reads if read.root is target.root and read != target]
         cost = sum(getattr(expr.what, "cost", 1) for expr in walk([plain.value]))

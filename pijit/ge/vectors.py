@@ -12,12 +12,30 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit.ge import scalars
+from pijit.ge.kernels import Statement, identity
 from pijit.ge.llvm import Code, Reg, Variable, bits_of, lanes_of, vector
 from pijit.ge.scalars import Emitter, Number, each
 from pijit.ops import elementwise as rules
 from pijit.ops.elementwise import Dtype, Rule
 
 MAX_SHUFFLED = 4  # strides up to this are loaded as wide vectors
+
+
+def moved(code: Code, address: Reg, elements: Reg, dtype: Dtype) -> Reg:
+    return (
+        address
+        if elements.text == "0"
+        else code.offset(address, elements, f"[{dtype.itemsize} x i8]")
+    )
+
+
+def nothing(code: Code, statement: Statement, dtype: Dtype, lanes: int = 1) -> Number:
+    """What a reduction or a scan starts from."""
+    assert statement.rule is not None
+    start = identity(statement.rule, dtype)
+    if statement.scanned is not None and statement.rule is rules.add and dtype.kind in "fc":
+        start = -start  # The first element is a copy, and only adding -0.0 keeps every sign.
+    return scalars.constant(code, dtype, start, lanes)
 
 
 def lanes(code: Code, number: Number) -> list[Number]:

@@ -23,7 +23,7 @@ from pijit.ir.values import NONE, Constant, Value, range_of
 from pijit.ops import arrays as ops
 from pijit.ops.elementwise import Rule
 from pijit.special_funcs import numbers
-from pijit.special_funcs.numpy import gathers, masks, operands
+from pijit.special_funcs.numpy import extents, gathers, masks, operands
 from pijit.special_funcs.numpy.views import on_array
 
 _ALL = Parts(kinds.SLICE, None, (NONE,) * 3)
@@ -123,6 +123,7 @@ def _slice(b: Builder, bounds: Parts, extent: Sym) -> tuple[Sym, Sym, Sym]:
         if bound == NONE:
             return Sym.of(default)
         value = Sym.of(numbers.as_index(b, bound))
+        value = value if extent.number is None else extents.pinned(b, value)
         if Sym.of(-1).at_least(value):
             value += extent
         elif not value.at_least(0) and b.failed("bound is not negative"):

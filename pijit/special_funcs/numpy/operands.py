@@ -284,7 +284,7 @@ def iota(b: Builder, length: Index, start: Index = 0, step: Index = 1) -> ArrayV
 
 
 def narrow_iota(b: Builder, axis: int, shape: Sequence[Sym]) -> ArrayValue:
-    """The positions along one axis, in 32 bits if they fit, since vectors then hold twice as many."""
+    """The positions along one axis, in 32 bits if they fit, for fuller vectors."""
     dtype = np.dtype(np.int32) if shape[axis].bounds[1] < 2**31 else INT64
     return along(b, cast(b, iota(b, shape[axis]), dtype), axis, shape)
 
@@ -313,13 +313,11 @@ def may_warn(b: Builder, node: Node, flags: int, name: str) -> None:
     Usually they can only warn, which a fused kernel does for all of its operations at once. If
     they could raise, the kernel exits instead, and leaves it to NumPy to do so.
     """
-    if not flags:
+    if not flags or tiny.watch_values(b, node, flags):
         return
     b.region.nodes.pop()
     quiet = only_warns(b)
     b.region.nodes.append(node)
-    if quiet and tiny.watch_values(b, node, flags):
-        return
     node.attrs["warns"] = (flags, name)
     if not quiet:
         b.rely_on("no floating-point error")

@@ -25,6 +25,7 @@ from pijit.ops import arrays as ops
 from pijit.ops import control, elementwise
 from pijit.special_funcs import containers, numbers, table
 from pijit.special_funcs.numpy import operands
+from pijit.special_funcs.numpy.extents import pinned
 from pijit.special_funcs.numpy.operands import permute, view
 from pijit.special_funcs.table import H, Handler, entry
 
@@ -253,7 +254,7 @@ def extents_of(b: Builder, shape: Abstract) -> list[Sym]:
     items = [shape] if parts is None else parts.items
     if any(b.type_of(item) == types.BOOL for item in items) or len(items) > MAX_NDIM:
         raise Decline("the shape is not valid")
-    return [Sym.of(numbers.as_index(b, item)) for item in items]
+    return [pinned(b, Sym.of(numbers.as_index(b, item))) for item in items]
 
 
 def _split_axes(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue | None:
