@@ -7,6 +7,7 @@ A function on its own has nothing to fuse with, so this is pijit's worst case.
 
 import functools
 import sys
+import warnings
 from pathlib import Path
 
 from harness import Case, main
@@ -39,4 +40,5 @@ def cases():
 
 
 if __name__ == "__main__":
-    main(list(cases()), __doc__.splitlines()[0])
+    with warnings.catch_warnings(action="ignore"):
+        main(list(cases()), __doc__.splitlines()[0])

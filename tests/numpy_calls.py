@@ -55,6 +55,7 @@ UFUNC_KEYWORDS = ("out=b", "out=b, where=k", "dtype=np.float64")
 
 # The arguments of the functions that no generic call suits, or none that is typical.
 LISTED = {
+    **dict.fromkeys(("acosh", "arccosh"), "(j); (a); (s, dtype=float)"),
     "append": "(v, w); (a, b, axis=ax)",
     "arange": "(n); (2, n, 3); (0.5, n, 0.25)",
     "argpartition": "(a, 1)",
@@ -169,6 +170,8 @@ LISTED = {
     "vsplit": "(m, [1])",
     "vstack": "([a, b]); ((m, m[0]))",
     "where": "(k, a, b); (k, 1, a); (k)",
+    # What a NaN becomes in an unsigned integer depends on the path that NumPy's loop takes.
+    **dict.fromkeys(("uint32", "uint64", "uintc", "uintp", "uint", "ulong"), "(j); (s)"),
     **dict.fromkeys(("ones", "zeros"), "(n); ((r, r), a.dtype)"),
     **dict.fromkeys(("packbits", "unpackbits"), "(j.astype(np.uint8))"),
 }

@@ -89,6 +89,8 @@ def comparable(value):
     """The value, with each generator in it replaced by its next draw."""
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return value.random()
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return repr(value.tolist())  # Its NaNs are not equal to themselves.
     if isinstance(value, list | tuple):
         return [type(value).__name__, *map(comparable, value)]
     return value

@@ -83,6 +83,17 @@ def test_scipy_special_fuses():
         compiled(np.zeros(20))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_float_remainders_are_exact(dtype):
+    rng = np.random.default_rng(2)
+    y = (rng.normal(size=4000) * 2.0 ** rng.integers(-40, 20, 4000)).astype(dtype)
+    near = y * np.rint(rng.normal(size=4000) * 2.0 ** rng.integers(0, 56, 4000)).astype(dtype)
+    odd = [complexes(each, 0, np.result_type(dtype, 1j)).real.copy() for each in (LEFT, RIGHT)]
+    pairs = [(near, y), (np.nextafter(near, 0), y), (y[::-1].copy(), y), odd]
+    check(lambda x, y: (np.fmod(x, y), x % y), *pairs)
+    check(lambda x, y: (x // y, x[7] % y[7]), *pairs[:3])
+
+
 def test_powers():
     def floats(x):
         return x**3, x**4.0, x**8, x**0.5, np.power(x, 0.5), x**-1, x**0, np.float_power(x, 2)

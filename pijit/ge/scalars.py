@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from pijit.ge import flags, maths, toolchain
-from pijit.ge.llvm import Code, Reg, Variable, lanes_of, mangle, vector
+from pijit.ge.llvm import Code, Reg, Variable, bits_of, lanes_of, mangle, vector
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.values import Value
-from pijit.ops.elementwise import Dtype, Rule
+from pijit.ops.elementwise import Dtype, Rule, fenced
 from pijit.ops.foreign import Loop
 
 Number = Any  # a register, or a pair of them for a complex number
@@ -172,15 +172,37 @@ class Emitter:
         if not self.lanes or name not in maths.NAMES:
             if name == "power" and (quick := self._exact_power(*args)) is not None:
                 return quick
-            return code.pack(
-                [self._libm(name, *lane) for lane in zip(*map(code.unpack, args), strict=True)]
-            )
+            if name == "fmod" and toolchain.has_fma():
+                return self._exact_remainder(*args)
+            return self._by_lane(name, *args)
         function: Any = maths.call_pair if name == "cexp" else maths.call
         if lanes_of(args[0].type) > 1:
             return function(code, name, *args)
         # One body serves the vectors and the remainder, which halves the time to compile.
         result = function(code, name, *(code.splat(arg, self.lanes) for arg in args))
         return each(lambda part: code.emit(args[0].type, f"extractelement {part}, i32 0"), result)
+
+    def _by_lane(self, name: str, *args: Reg) -> Reg:
+        lanes = zip(*map(self.code.unpack, args), strict=True)
+        return self.code.pack([self._libm(name, *lane) for lane in lanes])
+
+    def _exact_remainder(self, x: Reg, y: Reg) -> Reg:
+        """`fmod` to the bit. While the quotient is a small whole number, rounding makes it one
+        too large at worst, and a fused multiply-add loses nothing."""
+        code, width = self.code, bits_of(x.type)
+        digits = 23 if width == 32 else 52
+        infinite = (1 << width - 1 - digits) - 1
+        top, bottom = (code.intrinsic("fabs", part) for part in (x, y))
+        high, low = (code.cast("bitcast", part, f"i{width}") >> digits for part in (top, bottom))
+        is_hard = code.compare("uge", low - 1, infinite - 1) | code.compare("eq", high, infinite)
+        is_hard |= code.compare("sge", high - low, digits - 1)
+        top, bottom = fenced(code, is_hard, 1, top), fenced(code, is_hard, 1, bottom)
+        rest = code.intrinsic("fma", -code.intrinsic("trunc", top / bottom), bottom, top)
+        rest += code.select(code.compare("olt", rest, 0), bottom, 0)
+        result = code.variable(code.intrinsic("copysign", rest, x))
+        with code.when(code.any(is_hard), likely=False):
+            result.set(self._by_lane("fmod", x, y))
+        return result.get()
 
     def _libm(self, name: str, *args: Reg) -> Reg:
         symbol = "pow" if name == "power" else name.replace("arc", "a")

@@ -121,6 +121,8 @@ def _typed_call(
     given, returns = [*args, *kwargs.values()], RETURNS.get(id(function))
     outcome = stand_ins.try_call(b, function, args, kwargs)
     hint, level = outcome.hint, Level.STRICT
+    if hint is None and b.frame.is_definition and not purity.is_builtin(function):
+        raise Decline(reason)  # It may well raise, and the error has to be the original call's.
     if hint is not None and hint.type in _TEXT and function not in (operator.getitem, getattr):
         level = Level.COMPATIBLE
     is_numpys = not purity.is_builtin(function) or any(_is_numpys(b, each) for each in given)
