@@ -9,12 +9,12 @@ import random_array_programs
 from support import BIG, assert_same, check, data, graph_text
 
 import pijit
-from pijit.ge import launch, toolchain
+from pijit.ge import launch, threads, toolchain
 
 
 def plan(function, *args):
     """The allocations and kernels of a graph, in order."""
-    found = re.findall(r"= (allocate)|kernel<(.*)>", graph_text(function, *args))
+    found = re.findall(r"= (allocate)|kernel<([^,\n]*)(?:, .*)?> ", graph_text(function, *args))
     return [allocation or kernel for allocation, kernel in found]
 
 
@@ -155,13 +155,13 @@ def test_results_do_not_depend_on_the_number_of_threads(small_chunks):
         return x.sum(), x.sum(0), np.exp(x[1:] - x[:-1]).cumsum(1)
 
     x = np.random.default_rng(0).standard_normal((500, 301))
-    results, before = [], pijit.get_num_threads()
+    results, before = [], threads.count()
     try:
         for count in 1, 2:
-            pijit.set_num_threads(count)
+            threads.set_count(count)
             results.append(sums(x))
     finally:
-        pijit.set_num_threads(before)
+        threads.set_count(before)
     assert_same(*results)
 
 

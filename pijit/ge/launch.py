@@ -189,8 +189,10 @@ class _Launch:
             context = scalars.table(code, [code.word(word) for word in words])
             self.write_chunk([word.type for word in words])
             raised = self.call(self.shared_name(), context, chunks)
-            parts = zip(self.partials, regions[len(tiled) :], sizes[len(tiled) :], strict=True)
-            results = {s.target.root: self.combine(s, *rest, chunks, raised) for s, *rest in parts}
+            results = {
+                s.target.root: self.combine(s, regions[number], sizes[number], chunks, raised)
+                for number, s in enumerate(self.partials, len(tiled))
+            }
         return results, raised.get()
 
     def regions(
@@ -246,7 +248,8 @@ class _Launch:
         for value in self.scalars:
             is_complex = getattr(value.type, "kind", "") == "c"
             frame.values[value] = (next(words), next(words)) if is_complex else next(words)
-        start = chunk * length
+        # Lengths are rounded up, so the last chunks may be empty.
+        start = code.intrinsic("smin", chunk * length, frame.number(self.outer))
         stop = code.intrinsic("smin", start + length, frame.number(self.outer))
         probe = frame.probe = self.probe(start, stop)
         for number, statement in enumerate(self.partials, len(tiled)):

@@ -164,7 +164,7 @@ def _is_batch(low: Sym, high: Sym, extent: Sym) -> bool:
 
 def _positions(b: Builder, source: ArrayValue, chosen: _Selection) -> dict[int, ArrayValue]:
     """For each axis that arrays index, the positions along it, in range."""
-    indices = {}
+    indices: dict[int, ArrayValue] = {}
     for axis, item in chosen.arrays.items():
         with b.detailed(axis):
             if item.dtype.kind == "b":

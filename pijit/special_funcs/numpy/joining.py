@@ -234,7 +234,7 @@ _centring(np.fft.fftshift, 1)
 _centring(np.fft.ifftshift, -1)
 
 
-def _pairs(b: Builder, given: Abstract, ndim: int) -> list[Sequence[Abstract]]:
+def _pairs(b: Builder, given: Abstract, ndim: int) -> list[tuple[Abstract, Abstract]]:
     """A number for each end of each axis, broadcast as `np.pad` does."""
     if not _is_held(b, given):
         return [(given, given)] * ndim

@@ -44,7 +44,7 @@ def _is_numeric(kind: types.Type | None) -> bool:
 
 def _short_length(b: Builder, items: Abstract) -> int | None:
     """The length of a short list from outside, which is a constant as a short extent is."""
-    example = items.hint.example if isinstance(items, Value) and items.hint else MISSING
+    example: Any = items.hint.example if isinstance(items, Value) and items.hint else MISSING
     site = b.site("same length")
     if type(example) not in (list, tuple) or site.failures or site.misses:
         return None

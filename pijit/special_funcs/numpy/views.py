@@ -261,7 +261,7 @@ def _split_axes(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue |
     """A reshape in which every new axis is part of one old axis."""
     old = [axis for axis in range(array.ndim) if array.shape[axis] != 1]
     axes: list[tuple[int, ...]] = []
-    steps, covered = [], Sym.of(1)
+    steps, covered = list[Sym](), Sym.of(1)
     for extent in reversed(shape):
         if extent != 1 and not old:
             return None
