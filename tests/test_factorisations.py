@@ -102,3 +102,18 @@ def test_shapes_that_are_not_square(shape):
 
 def test_a_small_pseudo_inverse_drops_null_directions():
     check(lambda a: linalg.pinv(a), (random(2, 3),), (np.eye(2, 3) * [2, 0, 0],), rtol=1e-12)
+
+
+def test_scipys_solvers_on_tiny_matrices():
+    scipy = pytest.importorskip("scipy.linalg")
+
+    def solvers(a, b):
+        factors = scipy.cho_factor(a), scipy.cho_factor(a, lower=True)
+        roots = scipy.cholesky(a), scipy.cholesky(a, lower=True)
+        triangular = scipy.solve_triangular(a, b), scipy.solve_triangular(a, b[:, 0], lower=True)
+        general = scipy.solve(a, b), scipy.inv(a), scipy.det(a), scipy.block_diag(a, b)
+        return factors, roots, triangular, general, scipy.cho_solve(factors[1], b)
+
+    a, b = random(3, 3) + 5 * np.eye(3), random(3, 2)
+    troubled = [np.diag([1, 1, x]) for x in (0.0, -1.0, 1e-18, np.nan)]
+    check(solvers, (a, b), (a, b * np.inf), *((each, b) for each in troubled), rtol=1e-12)

@@ -164,3 +164,20 @@ def test_one_check_serves_a_chain():
     assert text.count("finite<") == 1, text
     check(hidden, (np.array([1e200, 0]),))
     check(hidden, (np.array([1e100, 0]),))
+
+
+def test_small_sizes_from_outside_start_as_constants():
+    def iterate(y, n):
+        for _ in range(len(y) * 20):
+            y = np.r_[np.eye(n) @ y[n : 2 * n] + 1, y[:n], 1]
+        return y
+
+    check(iterate, (data(7), 3), (data(7), 2), (data(7), 0))
+    assert_stays_on_stack(iterate, data(7), 3)
+
+
+def test_shorthands_for_joining():
+    def join(v, m):
+        return np.r_[v, 1.5, np.float32(2)], np.r_[1, 2], np.r_[m, m.T], np.c_[m, v], np.c_[m.T, m.T], np.c_[1, 2.0]
+
+    check(join, (data(2, np.float32), data((2, 2), int)), (data(20, np.int8), data((20, 20))))

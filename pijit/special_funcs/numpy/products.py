@@ -211,7 +211,7 @@ def _has_array(*given: Abstract) -> bool:
     return any(isinstance(value, ArrayValue) for value in given)
 
 
-@entry(np.matmul)
+@entry(np.matmul, np.linalg.matmul)
 def matmul(b: Builder, x: Abstract, y: Abstract, /, out: Abstract = NONE) -> Any:
     left, right = common(b, x, y)
     return _deliver(b, multiply(b, left, right, "matmul"), out)
@@ -320,25 +320,32 @@ def kron(builder: Builder, /, a: Abstract, b: Abstract) -> Any:
 
 
 @entry(np.cross, np.linalg.cross)
-def cross(builder: Builder, /, a: Abstract, b: Abstract) -> Any:
+def cross(builder: Builder, /, a: Abstract, b: Abstract, *, axis: Abstract = NONE) -> Any:
     x, y = common(builder, a, b)
     if x.dtype.kind in "bc":
         raise Decline("the operands are not real numbers")
+    if axis == NONE:
+        return _cross(builder, x, y)
+    x, y = (builder.call(np.moveaxis, each, axis, -1) for each in (x, y))
+    return builder.call(np.moveaxis, _cross(builder, x, y), -1, axis)
+
+
+def _cross(b: Builder, x: ArrayValue, y: ArrayValue) -> ArrayValue:
     for each in x, y:
-        builder.same_extent(each.shape[-1], 3, "has three components")
-    left, right = ([_component(builder, each, n) for n in range(3)] for each in (x, y))
+        b.same_extent(each.shape[-1], 3, "has three components")
+    left, right = ([_component(b, each, n) for n in range(3)] for each in (x, y))
 
     def term(i: int, j: int) -> Any:
-        return builder.call(np.multiply, left[i % 3], right[j % 3])
+        return b.call(np.multiply, left[i % 3], right[j % 3])
 
-    parts = [builder.call(np.subtract, term(n + 1, n + 2), term(n + 2, n + 1)) for n in range(3)]
+    parts = [b.call(np.subtract, term(n + 1, n + 2), term(n + 2, n + 1)) for n in range(3)]
     batch = getattr(parts[0], "shape", ())
-    result = creation.allocate(builder, [*batch, Sym.of(3)], x.dtype)
+    result = creation.allocate(b, [*batch, Sym.of(3)], x.dtype)
     for n, part in enumerate(parts):
         if batch:
-            operands.assign(builder, _component(builder, result, n), part)
+            operands.assign(b, _component(b, result, n), part)
         else:
-            builder.node(ops.STORE, [result, part, n])
+            b.node(ops.STORE, [result, part, n])
     return result
 
 
