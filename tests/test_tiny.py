@@ -178,6 +178,13 @@ def test_small_sizes_from_outside_start_as_constants():
 
 def test_shorthands_for_joining():
     def join(v, m):
-        return np.r_[v, 1.5, np.float32(2)], np.r_[1, 2], np.r_[m, m.T], np.c_[m, v], np.c_[m.T, m.T], np.c_[1, 2.0]
+        return (
+            np.r_[v, 1.5, np.float32(2)],
+            np.r_[1, 2],
+            np.r_[m, m.T],
+            np.c_[m, v],
+            np.c_[m.T, m.T],
+            np.c_[1, 2.0],
+        )
 
     check(join, (data(2, np.float32), data((2, 2), int)), (data(20, np.int8), data((20, 20))))

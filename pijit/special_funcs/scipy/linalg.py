@@ -91,7 +91,12 @@ def block_diag(*blocks: Any) -> Any:
 
 
 def _is_tiny(value: Abstract) -> bool:
-    return isinstance(value, ArrayValue) and value.dtype == np.float64 and value.ndim in (1, 2) and tiny.is_tiny(value)
+    return (
+        isinstance(value, ArrayValue)
+        and value.dtype == np.float64
+        and value.ndim in (1, 2)
+        and tiny.is_tiny(value)
+    )
 
 
 def _are_matrices(b: Builder, *blocks: Any) -> bool:
