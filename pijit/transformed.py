@@ -102,6 +102,8 @@ def _runner(plan: Plan, identity: tuple[Any, ...]) -> Runner:
 
 
 class Runner(Dispatcher):
+    is_required = True
+
     def __init__(self, plan: Plan, name: str) -> None:
         self.plan, self.failed = plan, threading.local()
         code = transformed.__code__.replace(co_name=name, co_qualname=name)

@@ -275,7 +275,43 @@ def test_an_unselected_branch_does_not_poison_the_gradient():
     assert_close(pijit.jvp(gradient, (x,), (x + 2,))[1][:2], [2, 4])
 
 
+def test_zero_times_an_infinite_derivative_is_zero():
+    assert_same(pijit.grad(lambda x: np.sqrt((x * x).sum()))(0 * X), 0 * X)
+    gradient = pijit.grad(lambda x: (x * np.log(x))[1:].sum())(np.arange(12.0))
+    assert_close(gradient, [0, *(1 + np.log(np.arange(1, 12)))])
+
+
 def test_a_transformed_function_pickles_and_keeps_its_name():
     gradient = pickle.loads(pickle.dumps(pijit.grad(cubes)))
     assert_close(gradient(X), 3 * X**2)
     assert gradient.__name__ == "cubes"
+
+
+def test_a_check_that_is_hoisted_out_of_a_loop_does_not_fail_a_right_call():
+    def loss(x, count, at):
+        total = np.stack([v * x for v in x]).sum()
+        for _ in range(count):
+            total += x[at]
+        return total
+
+    assert_close(pijit.grad(loss)(X, 0, 99), np.full(12, 2 * X.sum()))
+
+
+class Simulation:
+    def __init__(self):
+        self.u, self.time, self.parts = X.copy(), 0.0, [Y.copy(), Y.copy()]
+
+    def run(self, k, steps):
+        for _ in range(steps):
+            self.u = self.u * k
+            self.time += k
+            for part in self.parts:
+                part *= k
+        return (self.u + self.parts[1]).sum() + self.time
+
+
+def test_instances_are_copied_like_arrays():
+    simulation, wanted = Simulation(), 3 * 4 * (X + Y).sum() + 3
+    assert_close(pijit.grad(simulation.run)(2.0, 3), wanted)
+    assert_close(pijit.grad(Simulation.run, 1)(simulation, 2.0, 3), wanted)
+    assert_same(simulation, Simulation())

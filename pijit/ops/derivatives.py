@@ -180,9 +180,30 @@ PARTIALS: dict[str, tuple[Any, ...]] = {
     "psi": (of("_zeta", 2, X),),
     "_zeta": (None, -(X * of("_zeta", X + 1, Z))),
     "betaln": (of("psi", X) - of("psi", X + Z), of("psi", Z) - of("psi", X + Z)),
+    "beta": (Y * (of("psi", X) - of("psi", X + Z)), Y * (of("psi", Z) - of("psi", X + Z))),
+    "erfcx": (2 * X * Y - _ERF,),
+    "j0": (-of("j1", X),),
+    "j1": (0.5 * (of("j0", X) - of("jv", 2, X)),),
+    "jv": (None, 0.5 * (of("jv", X - 1, Z) - of("jv", X + 1, Z))),
+    "i0": (of("i1", X),),
+    "i1": (0.5 * (of("i0", X) + of("iv", 2, X)),),
+    "iv": (None, 0.5 * (of("iv", X - 1, Z) + of("iv", X + 1, Z))),
+    "rel_entr": (1 + of("log", X / Z), -of("scale", X, 1 / Z)),
+    "kl_div": (of("log", X / Z), 1 - of("scale", X, 1 / Z)),
+    "huber": (of("maximum", of("absolute", Z) - X, 0), of("maximum", -X, of("minimum", X, Z))),
     "entr": (-1 - of("log", X),),
 }
 PARTIALS["float_power"] = PARTIALS["power"]
+
+# Rules whose value and derivative are finite wherever their operands are, overflow aside.
+TAME = frozenset(
+    "positive cast real imag conjugate make_complex add subtract negative multiply multiply_fused "
+    "square maximum minimum absolute fabs exp expm1 sin cos tanh arctan erf expit".split()
+)
+# Of the others, those whose derivative is finite wherever their value is.
+SINGULAR_TOGETHER = frozenset("divide reciprocal log log2 log10 log1p scale".split())
+# Rules by which a program may put aside an infinity or a NaN.
+SELECTING = frozenset("where fmax fmin isnan isinf isfinite".split())
 
 # Where a complex operand makes a difference. None: there is no formula for it.
 _COMPLEX: dict[str, tuple[Any, ...] | None] = {
@@ -205,7 +226,8 @@ def partial(rule: Rule, dtype: Dtype, position: int) -> Any:
 def library_rule(name: str, dtype: Dtype, count: int) -> Rule | None:
     """For a formula that names a function without inline code: NumPy's or SciPy's own loop."""
     try:
-        owner = np if hasattr(np, name) else importlib.import_module("scipy.special._ufuncs")
+        is_numpys = isinstance(getattr(np, name, None), np.ufunc)
+        owner = np if is_numpys else importlib.import_module("scipy.special._ufuncs")
     except ImportError:
         return None
     ufunc = getattr(owner, name, None)

@@ -14,9 +14,10 @@ from pijit.ir.symbolic import Equalities
 from pijit.ir.types import INT
 from pijit.ir.values import Value
 from pijit.ops import control, transforms
-from pijit.transforms import custom, whole_rows
+from pijit.transforms import custom, factorisations, whole_rows
 from pijit.transforms.batching import batched
 from pijit.transforms.cloning import privatise_callees
+from pijit.transforms.dead_writes import remove_dead_writes
 from pijit.transforms.forward import forward
 from pijit.transforms.isolation import isolate
 from pijit.transforms.pen import Pen
@@ -25,6 +26,8 @@ from pijit.transforms.section import Section
 from pijit.transforms.sharing import share
 from pijit.transforms.survey import callees
 from pijit.transforms.weights import redirect_weights
+
+__all__ = ["factorisations", "is_needed", "transform"]
 
 
 def is_needed(graph: Graph) -> bool:
@@ -41,6 +44,7 @@ def transform(graph: Graph) -> None:
         custom.set_aside(function.body)
         custom.put_back(function.body, is_final=True)
         whole_rows.restore(function.body)
+        remove_dead_writes(function.body)
         _renumber(function)
 
 

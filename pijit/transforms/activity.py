@@ -7,15 +7,19 @@ covers counts as an output, so that the op is refused and never gives a silent z
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
 from pijit.ir.types import Type
 from pijit.ir.values import Constant, Value
-from pijit.ops import control, objects, transforms
+from pijit.ops import arrays as ops
+from pijit.ops import control, derivatives, objects, transforms
 from pijit.transforms import carriers, linear
 from pijit.transforms.survey import WRITERS, Survey
 
@@ -76,6 +80,31 @@ class Activity:
 
     def __contains__(self, value: Value) -> bool:
         return self.survey.root(value) in self._active
+
+    @functools.cached_property
+    def _wild(self) -> set[Value] | None:
+        """The values near which a factor of the chain rule may be infinite. None: any may be."""
+        singular, steep = [], []
+        for node in self.survey.nodes:
+            name = getattr(node.attrs.get("rule"), "name", None)
+            selects = name in derivatives.SELECTING or node.attrs.get("masked")
+            if node.op is ops.NONZERO or (selects and may_vary(node.inputs[0].type)):
+                return None
+            constants = (v.value for v in node.inputs if isinstance(v, Constant) and is_number(v))
+            if any(
+                isinstance(each, float | np.floating) and not np.isfinite(each)
+                for each in constants
+            ):
+                return None
+            if name is not None and name not in derivatives.TAME and node.results:
+                is_harmless = name == "divide" and isinstance(node.inputs[1], Constant)
+                singular += node.results * (not is_harmless)
+                steep += node.results * (name not in derivatives.SINGULAR_TOGETHER)
+        return _reach(singular, self._forward) | _reach(steep, self._backward)
+
+    def is_tame(self, node: Node) -> bool:
+        """Whether its derivative can do with a plain product, which is faster than `scale`."""
+        return self._wild is not None and self._wild.isdisjoint(node.results)
 
     def _link(self, source: Value, target: Value) -> None:
         if not isinstance(source, Constant) and may_vary(source.type) and may_vary(target.type):

@@ -64,6 +64,8 @@ class Adjoints:
             while value is not root:
                 adjoint, value = self._to_base(value.node, adjoint), value.node.inputs[0]
             self._sum(self.terms, root, adjoint)
+            if root in self.buffers:
+                self.buffer(root)  # At once, so that it joins the kernel that computes the term.
 
     def _sum(self, sums: dict[Value, Value], key: Value, term: Value) -> None:
         sums[key] = self.pen.apply("add", sums[key], term) if key in sums else term

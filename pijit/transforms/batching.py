@@ -17,7 +17,7 @@ from pijit.ir.graph import Node, Op
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
-from pijit.ops import control, linalg, objects, tiny
+from pijit.ops import control, linalg, tiny
 from pijit.ops.elementwise import SCALAR
 from pijit.transforms.activity import has_effect
 from pijit.transforms.pen import Pen, dtype_of, stretched_axes
@@ -44,7 +44,7 @@ def batched(block: Node) -> list[Node] | None:
     if source is None or not source.attrs.get("rows") or _is_tiny_work(body):
         return None
     head = [n for n in nodes[: nodes.index(counter)] if n.op not in (*_IDLE, control.IF)]
-    if any(n.op not in (SCALAR, control.CHECK, objects.IS_CURRENT) for n in head):
+    if any(n.op is not SCALAR for n in head):
         return None
     batch = _Batch(counter.result, Sym.of(source.inputs[0]), body)
     try:

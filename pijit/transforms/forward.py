@@ -66,18 +66,19 @@ class _Tangents(Mirror):
             return
         varying = [n for n, value in enumerate(node.inputs) if value in self.active]
         varying = [n for n in varying if not linear.is_constant_in(node, n)]
-        result = node.results[-1]
         if not varying:
             self.twins.update((each, self.zeros(each)) for each in node.results)
         elif node.op in (ops.LOAD, ops.GATHER):
             inputs = [self.twins[node.inputs[0]], *node.inputs[1:]]
-            self.twins[result] = pen.repeat(node, inputs, like(result)).result
+            self.twins[node.result] = pen.repeat(node, inputs, like(node.result)).result
         elif node.op is transforms.CUSTOM:
             raise NoDerivative("a `custom_vjp` function has no forward-mode derivative")
         elif node.op in linear.RULES:
-            at, rule = linear.At(pen, node, lambda value: value), linear.RULES[node.op]
-            terms = [rule(at, n).forward(self.twins[node.inputs[n]]) for n in varying]
-            total = functools.reduce(functools.partial(pen.apply, "add"), terms)
-            self.twins[result] = pen.fill(new_like(result), total)
+            for result in (each for each in node.results if each in self.active):
+                at = linear.At(pen, result, lambda value: value, self.active.is_tame(node))
+                steps = ((linear.RULES[node.op](at, n), node.inputs[n]) for n in varying)
+                terms = [step.forward(self.twins[operand]) for step, operand in steps]
+                total = functools.reduce(functools.partial(pen.apply, "add"), terms)
+                self.twins[result] = pen.fill(new_like(result), total)
         else:
             raise no_rule(node)

@@ -8,6 +8,7 @@ tangent, and reverse mode runs it backwards on an adjoint:
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +19,9 @@ from pijit.ir.values import Value
 from pijit.ops import arrays as ops
 from pijit.ops import derivatives, linalg
 from pijit.ops.derivatives import Formula
+from pijit.ops.elementwise import RULES as SCALAR_RULES
 from pijit.ops.elementwise import SCALAR
-from pijit.transforms.pen import NoDerivative, Pen, Shape, dtype_of
+from pijit.transforms.pen import NoDerivative, Pen, Shape, blank, constant, dtype_of
 
 Step = Callable[[Any], Any]
 
@@ -36,19 +38,19 @@ class Linear:
         )
 
 
-_SAME = Linear(lambda change: change, lambda adjoint: adjoint)
+SAME = Linear(lambda change: change, lambda adjoint: adjoint)
 
 
 class At:
-    """One node, at the point where it is differentiated, and the maps that its rule may use.
+    """One result of a node, at the point where it is differentiated, and the maps that its rule may use.
 
     `read` gives a value as the node saw it. Reverse mode has to save or recompute whatever is
     read, so a rule reads no more than it needs.
     """
 
-    def __init__(self, pen: Pen, node: Node, read: Callable[[Any], Any]) -> None:
-        self.pen, self.node, self.read = pen, node, read
-        self.result = node.results[-1]
+    def __init__(self, pen: Pen, result: Any, read: Callable[[Any], Any], is_tame: bool) -> None:
+        self.pen, self.result, self.read, self.is_tame = pen, result, read, is_tame
+        self.node: Node = result.node
         self._formulas: dict[Formula, Value] = {}
 
     def operand(self, position: int) -> Any:
@@ -81,7 +83,7 @@ class At:
     # The maps
 
     def scaled(self, factor: Any) -> Linear:
-        scale = self.pen.scale
+        scale = functools.partial(self.pen.scale, is_tame=self.is_tame)
         return Linear(lambda t: scale(t, factor), lambda g: scale(g, self.conjugate(factor)))
 
     def summed(self, axes: Sequence[int], shape: Shape, keeps: bool) -> Linear:
@@ -129,7 +131,7 @@ RULES: dict[Op, Rule] = {}
 
 
 def rule(*operations: Op) -> Callable[[Rule], Rule]:
-    """Declare the derivative of an op's last result with respect to the operand at a position."""
+    """Declare the derivative of a result of an op with respect to the operand at a position."""
 
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(operations, function))
@@ -177,7 +179,7 @@ def reduction(at: At, position: int) -> Linear:
     keeps = getattr(at.result, "ndim", 0) == len(shape)
     total = at.summed(axes, shape, keeps)
     mask = at.operand(1) if node.attrs["masked"] else None
-    selected = _SAME if mask is None else at.scaled(mask)
+    selected = SAME if mask is None else at.scaled(mask)
     if name == "add":
         return selected >> total
     source = at.operand(0)
@@ -208,12 +210,29 @@ def reduction(at: At, position: int) -> Linear:
     return selected >> at.scaled(pen.scale(rest, weight)) >> total
 
 
+def _running_extreme(at: At, axis: int) -> Linear:
+    """Each element of the result is the last one so far that set a record."""
+    pen, result, shape = at.pen, at.read(at.result), at.shape(at.result)
+    is_record = pen.apply("equal", at.operand(0), result)
+    index = pen.scan(pen.apply("where", pen.positions(shape, axis), 0, is_record), axis, "maximum")
+    axes = tuple(None if n == axis else n for n in range(len(shape)))
+
+    def backward(adjoint: Value) -> Value:
+        total = pen.copy(constant(0, result.dtype), shape)
+        pen.node(ops.SCATTER, [total, adjoint, index], axes=axes, rule=SCALAR_RULES["add"])
+        return total
+
+    return Linear(lambda t: pen.emit(ops.GATHER, [t, index], blank(result), axes=axes), backward)
+
+
 @rule(ops.SCAN)
 def scan(at: At, position: int) -> Linear:
     pen, name, axis = at.pen, at.node.attrs["rule"].name, at.node.attrs["axis"]
     running = at.cumulated(axis, at.shape(at.result))
     if name == "add":
         return running
+    if name in ("maximum", "minimum"):
+        return _running_extreme(at, axis)
     if not name.startswith("multiply"):
         raise NoDerivative(f"`{name}.accumulate` has no derivative rule")
     is_zero, zeros, factors = _without_zeros(pen, at.operand(0))
@@ -230,30 +249,3 @@ def scan(at: At, position: int) -> Linear:
 @rule(linalg.MATMUL)
 def matmul(at: At, position: int) -> Linear:
     return (at.left(at.operand(0)) if position else at.right(at.operand(1))) >> at.filled()
-
-
-@rule(linalg.LINALG)
-def factorisation(at: At, position: int) -> Linear:
-    pen, routine = at.pen, at.node.attrs["routine"]
-    if routine == "solve":
-        solved = at.solved(at.operand(0)) >> at.filled()
-        return solved if position else at.right(at.read(at.result)) >> at.scaled(-1) >> solved
-    if routine == "inv":
-        inverse = at.read(at.result)
-        return at.left(inverse) >> at.right(inverse) >> at.scaled(-1) >> at.filled()
-    shape = at.shape(at.node.inputs[0])
-    rows, columns = len(shape) - 2, len(shape) - 1
-    if routine in ("det", "slogdet"):
-        weights = pen.transpose(pen.linalg("inv", at.operand(0)))
-        trace = at.scaled(weights) >> at.summed([rows, columns], shape, False)
-        return trace >> at.scaled(at.read(at.result)) if routine == "det" else trace
-    if routine != "cholesky":
-        raise NoDerivative(f"`{routine}` has no derivative rule")
-    factor = at.read(at.result)
-    inverse = pen.linalg("inv", factor)
-    row, column = pen.positions(shape, rows), pen.positions(shape, columns)
-    diagonal = pen.apply("where", 0.5, 0, pen.apply("equal", row, column), default=factor.dtype)
-    lower = at.scaled(pen.apply("where", 1, diagonal, pen.apply("greater", row, column)))
-    hermitian = lower >> at.plus(_SAME, Linear(at.adjoint, at.adjoint))
-    whitened = at.left(inverse) >> at.right(at.adjoint(inverse))
-    return hermitian >> whitened >> lower >> at.left(factor) >> at.filled()

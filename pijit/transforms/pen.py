@@ -148,10 +148,10 @@ class Pen:
         square = self.apply("multiply", half, half)
         return self.apply("multiply", square, base) if count % 2 else square
 
-    def scale(self, change: Value, partial: Any) -> Any:
+    def scale(self, change: Value, partial: Any, is_tame: bool = False) -> Any:
         if isinstance(partial, Value) and dtype_of(partial) == _BOOL:
             return self.apply("where", change, 0, partial)
-        return self.apply("scale", change, partial)
+        return self.apply("multiply" if is_tame else "scale", change, partial)
 
     def cast(self, value: Value, dtype: Dtype) -> Any:
         """An imaginary part is dropped if need be."""

@@ -153,10 +153,11 @@ class Residuals:
         return value if scopes[0].pop is None else None
 
     def _recall(self, value: Value) -> Any:
-        if (known := self._known(value)) is not None:
+        known = self._known(value)
+        if known is not None and not (known is value and self._is_spread(value)):
             return known
         depth = self._outermost(value)
-        if not self._is_recomputed(value):
+        if known is None and not self._is_recomputed(value):
             return self._save(value, self.scopes[depth])
         # It is recomputed as late as can be, but not in each pass of a loop that it is outside of.
         while depth + 1 < len(self.scopes) and self.scopes[depth + 1].loop is None:
@@ -175,7 +176,9 @@ class Residuals:
             return pen.view_like(node, self.recall(node.inputs[0]), self.recall)
         inputs = [self.recall(value) for value in node.inputs]
         if isinstance(old, ArrayValue):
-            return pen.repeat(node, inputs, blank(old, [*map(self.recall, old.shape)])).result
+            made = pen.repeat(node, inputs, blank(old, [*map(self.recall, old.shape)]))
+            made.attrs["again"] = True  # so that it is not shared with the original after all
+            return made.result
         new = pen.repeat(node, inputs, Value(old.type)).result
         new.limits = old.limits
         return new
@@ -198,6 +201,18 @@ class Residuals:
             return False
         operands = (each for each in node.inputs if isinstance(each, ArrayValue))
         return not any(self.survey.is_overwritten(each, node) for each in operands)
+
+    def _is_spread(self, value: Any, depth: int = 3) -> bool:
+        """Whether an array is cheaply made from far smaller ones, as `a[:, None] - b` is.
+
+        Making it again is faster than keeping it, even where that needs no tape.
+        """
+        if not isinstance(value, ArrayValue) or value not in self.survey.definer or not depth:
+            return False
+        if value.node is None or value.node.op is not ops.MAP or not self._can_repeat(value):
+            return False
+        operands = [each for each in value.node.inputs if isinstance(each, ArrayValue)]
+        return all(stretched_axes(each) or self._is_spread(each, depth - 1) for each in operands)
 
     def _is_recomputed(self, value: Value) -> bool:
         """Whether recomputing it is cheap, and needs no more to be saved in its place."""

@@ -21,16 +21,19 @@ from pijit.ir.graph import Function, Node, Region
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import INT, OBJECT, Scalar
 from pijit.ir.values import NONE, Constant, Value
-from pijit.ops import control, transforms
+from pijit.ops import arrays as ops
+from pijit.ops import control, linalg, transforms
 from pijit.transforms.activity import Activity, is_number
 from pijit.transforms.adjoints import Adjoints
 from pijit.transforms.checkpoints import Checkpoints, obstacle
-from pijit.transforms.pen import NoDerivative, Pen, constant
+from pijit.transforms.pen import NoDerivative, Pen, constant, dtype_of
 from pijit.transforms.residuals import Jumps, Residuals
-from pijit.transforms.section import ADVICE, Section
+from pijit.transforms.section import ADVICE, Section, replace_uses
 from pijit.transforms.shadows import Shadows, adjoint_dtype
 from pijit.transforms.survey import Survey
 from pijit.transforms.transposes import Transposer
+
+_NEW = (ops.MAP, ops.REDUCE, linalg.MATMUL)
 
 
 def reverse(section: Section) -> None:
@@ -91,9 +94,7 @@ class _Sweep:
             for output, seed in zip(outputs, seeds, strict=True):
                 adjoints.add(output, seed)
             self.sequence(section.body.nodes, frozenset({end}))
-            for value, result in zip(section.watched, end.results, strict=True):
-                adjoint = adjoints.take(value)
-                pen.fill(result, constant(0, adjoint_dtype(value)) if adjoint is None else adjoint)
+            self._deliver([adjoints.take(value) for value in section.watched], end.results)
         if self.obstacles and not self.checkpoints:
             pen.place, reason = self.obstacles[0]
             section.refuse(pen, f"this loop cannot be checkpointed, since {reason}", False)
@@ -103,6 +104,17 @@ class _Sweep:
         for each in self.checkpoints:
             each.finish()
         section.body.nodes[-1:] = pen.nodes
+
+    def _deliver(self, adjoints: list[Any], results: list[Any]) -> None:
+        """Define the results of `END`. A new array that only one of them needs becomes it."""
+        pen, roots = self.pen, [getattr(adjoint, "root", None) for adjoint in adjoints]
+        for adjoint, result in zip(adjoints, results, strict=True):
+            is_own = roots.count(adjoint) == 1 and adjoint is not None and adjoint.node in pen.nodes
+            if is_own and adjoint.type == result.type and adjoint.node.op in _NEW:
+                adjoint.node.define([result])
+                replace_uses(Region(nodes=pen.nodes), {adjoint: result})
+            else:
+                pen.fill(result, constant(0, dtype_of(result)) if adjoint is None else adjoint)
 
     def _new_ledger(self) -> ArrayValue:
         numbers = [value for value, _ in self.shadows.issued.values()]

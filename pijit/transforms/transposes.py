@@ -53,18 +53,19 @@ class Transposer:
         elif is_retagging(node):
             adjoints.add(node.inputs[0], adjoints.take(node.result))
         elif node.op in linear.RULES or node.op in (ops.LOAD, ops.GATHER):
-            self._computation(node)
+            for result in node.results:
+                self._computation(node, result)
         elif not node.op.is_view:
             for result in node.results:
                 adjoints.terms.pop(result, None)
                 adjoints.buffers.pop(result, None)
 
-    def _computation(self, node: Node) -> None:
+    def _computation(self, node: Node, result: Value) -> None:
         adjoints = self.adjoints
         varying = [n for n, value in enumerate(node.inputs) if value in self.active]
         varying = [n for n in varying if not linear.is_constant_in(node, n)]
         varying = [n for n in varying if n != self._in_place.get(node)]
-        if (adjoint := adjoints.take(node.results[-1])) is None or not varying:
+        if (adjoint := adjoints.take(result)) is None or not varying:
             return
         if node.op is ops.LOAD:
             index = [self.recall(value) for value in node.inputs[1:]]
@@ -72,7 +73,8 @@ class Transposer:
         elif node.op is ops.GATHER:
             self._gather(node, adjoint)
         else:
-            at = linear.At(self.pen, node, functools.partial(self._read, node))
+            read = functools.partial(self._read, node)
+            at = linear.At(self.pen, result, read, self.active.is_tame(node))
             for position in varying:
                 step = linear.RULES[node.op](at, position)
                 adjoints.add(node.inputs[position], step.backward(adjoint))

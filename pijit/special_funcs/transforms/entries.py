@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from types import MethodType
 from typing import Any
 
 from pijit.abstract import values as kinds
@@ -12,10 +13,11 @@ from pijit.abstract.values import Abstract, Decline, make_tuple
 from pijit.guards.hints import MISSING
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.values import FALSE, NONE, Constant, Value
+from pijit.special_funcs import functions
 from pijit.special_funcs.table import entry, once_imported
 from pijit.special_funcs.transforms import custom, trees
 from pijit.special_funcs.transforms.modes import MODES
-from pijit.special_funcs.transforms.seal import sealed
+from pijit.special_funcs.transforms.seal import Seal, sealed
 
 _ZERO = Constant(0)
 
@@ -28,7 +30,7 @@ def apply(
 
         def captured(plan: Any, args: Sequence[Abstract]) -> Abstract:
             if plan is None:
-                return s.call(function, *args, **kwargs)
+                return _call_privately(s, function, args, kwargs)
             s.renew()
             with b.detailed(plan.name):
                 return MODES[plan.name](
@@ -36,6 +38,20 @@ def apply(
                 )
 
         return captured(plan, args)
+
+
+def _call_privately(
+    s: Seal, function: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]
+) -> Abstract:
+    b = s.b
+    s.renew()
+    if isinstance(function, Value) and b.class_of(function) is MethodType:
+        function, owner = [functions.method_part(b, function, n) for n in ("__func__", "__self__")]
+        args = [owner, *args]
+    given = make_tuple([function, *args, *kwargs.values()])
+    function, *items = trees.private(b, given).items  # type: ignore[union-attr]
+    named = dict(zip(kwargs, items[len(args) :], strict=True))
+    return s.call(function, *items[: len(args)], **named)
 
 
 def items_of(b: Builder, args: Abstract) -> Sequence[Abstract]:

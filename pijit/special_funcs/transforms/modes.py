@@ -72,7 +72,7 @@ class Inputs:
         others = [arg for n, arg in enumerate(self.args) if n not in self.positions]
         watched = [*(self.leaves[n] for n in chosen), *extra]
         section = sections.begin(
-            self.s, watched, [*(self.leaves[n] for n in rest), *others], tangents
+            self.s, watched, [*(self.leaves[n] for n in rest), *others], tangents, bool(extra)
         )
         leaves = dict(zip(chosen, section.watched, strict=False))
         leaves |= zip(rest, section.others, strict=False)

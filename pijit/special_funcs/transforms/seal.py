@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from pijit.abstract.builder import Builder
 from pijit.abstract.state import PUSH
 from pijit.abstract.values import Abstract, DeadEnd
 from pijit.guards.feedback import Site
-from pijit.ir.graph import Node, Place, Region
+from pijit.ir.graph import Node, Place, Region, Snapshot
 from pijit.ir.symbolic import Index
 from pijit.ir.types import Scalar
 from pijit.ops import control, objects, tiny
@@ -74,20 +74,27 @@ class Seal:
     def close(self, region: Region, start: int) -> None:
         inside = Region(nodes=region.nodes[start:])
         for each in (inside, *(node.region for node in inside.walk() if node.region)):
-            each.nodes = [node for node in each.nodes if not _only_warns(node)]
+            each.nodes = [node for node in each.nodes if not _is_needless(node)]
         region.nodes[start:] = inside.nodes
+        copies: dict[Snapshot, Snapshot] = {}
         for node in inside.walk():
             node.attrs.pop("replaces", None)
             if node.attrs.pop("warns", None) is not None and not node.op.exits:
                 if node.op.is_array or "routine" not in node.attrs:
                     node.snapshot = None
-            if node.snapshot is not None:
-                throws = node.op in (control.POLL, objects.PY_EXECUTE)
-                node.snapshot = self.thrown if throws else self.snapshot
+            if node.op in (control.POLL, objects.PY_EXECUTE):
+                node.snapshot = self.thrown
+            elif node.snapshot is not None:
+                # They stay distinct, since that is how a check is known to have been moved.
+                if node.snapshot not in copies:
+                    copies[node.snapshot] = replace(self.snapshot, values=[*self.snapshot.values])
+                node.snapshot = copies[node.snapshot]
 
 
-def _only_warns(node: Node) -> bool:
-    """Transformed code gives no floating-point warnings: it could not leave them to NumPy."""
+def _is_needless(node: Node) -> bool:
+    """Whether a check only serves to warn, or to leave a loop for newer code. Neither can be done."""
+    if node.op is control.CHECK and node.inputs[0].node is not None:
+        return node.inputs[0].node.op is objects.IS_CURRENT
     if node.op is control.FINITE:
         kind = node.inputs[0].type
         return isinstance(kind, Scalar) and not kind.python
@@ -98,7 +105,8 @@ def _only_warns(node: Node) -> bool:
 def sealed(b: Builder) -> Iterator[Seal]:
     seal, region, start = Seal(b), b.region, len(b.region.nodes)
     try:
-        yield seal
+        with _counted(b, sealed):
+            yield seal
     except DeadEnd:
         seal.close(region, start)
         raise
@@ -108,13 +116,21 @@ def sealed(b: Builder) -> Iterator[Seal]:
 
 
 @contextlib.contextmanager
-def differentiating(b: Builder) -> Iterator[None]:
+def _counted(b: Builder, key: object) -> Iterator[None]:
     memory = b.session.memory
-    memory[differentiating] = memory.get(differentiating, 0) + 1
+    memory[key] = memory.get(key, 0) + 1
     try:
         yield
     finally:
-        memory[differentiating] -= 1
+        memory[key] -= 1
+
+
+def differentiating(b: Builder) -> contextlib.AbstractContextManager[None]:
+    return _counted(b, differentiating)
+
+
+def is_sealed(b: Builder) -> bool:
+    return bool(b.session.memory.get(sealed))
 
 
 def is_differentiating(b: Builder) -> bool:

@@ -115,11 +115,16 @@ class Section:
 
 
 def begin(
-    s: Seal, watched: Sequence[Value], others: Sequence[Abstract], tangents: Sequence[Value] = ()
+    s: Seal,
+    watched: Sequence[Value],
+    others: Sequence[Abstract],
+    tangents: Sequence[Value] = (),
+    has_weights: bool = False,
 ) -> Section:
     b = s.b
     tree, leaves = trees.flatten(b, make_tuple(others), outside=False)
     shielded = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, ArrayValue)))
+    shielded *= not has_weights  # An argument may be a weight, so it has to keep its identity.
     given = [*watched, *shielded]
     results = [*map(_private, given)]
     node = b.node(ops.BEGIN, [*given, *tangents], *results, watched=len(watched), refuse=refusal)

@@ -8,10 +8,14 @@ An object from outside is expected to have the structure of the example, behind 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
@@ -23,6 +27,8 @@ from pijit.ir.values import Constant, Value
 from pijit.ops import objects
 from pijit.special_funcs import attributes
 
+MAX_COPIED = 32  # objects in the arguments of one call, and items in one of them
+_LIBRARIES = {"pijit", *sys.stdlib_module_names}
 _CONTAINERS = (kinds.TUPLE, kinds.LIST, kinds.DICT)
 
 
@@ -94,6 +100,61 @@ def flatten(b: Builder, value: Abstract, outside: bool = True) -> tuple[Tree, li
     return visit(value), leaves
 
 
+def private(b: Builder, value: Abstract, seen: set[int] | None = None) -> Abstract:
+    """An argument with virtual copies in place of its real instances and small containers.
+
+    The function may then store differentiated values in them, and the originals never change.
+    """
+    seen = set() if seen is None else seen
+    value = b.state.resolve(value)
+    parts = value if isinstance(value, Parts) and value.kind is kinds.TUPLE else None
+    if isinstance(value, Value) and not isinstance(value, Constant) and _is_copied(b, value, seen):
+        parts = read(b, value, is_record=True)
+    if parts is None:
+        return value
+    items = []
+    for position, item in enumerate(parts.items):
+        with b.detailed(position):
+            items.append(private(b, item, seen))
+    if parts.kind is not kinds.TUPLE:
+        return b.new(parts.kind, parts.static, items)
+    return value if all(map(kinds.same, items, parts.items)) else parts.holding(items)
+
+
+def _is_copied(b: Builder, value: Value, seen: set[int]) -> bool:
+    example, site = MISSING if value.hint is None else value.hint.example, b.site("same structure")
+    if type(example) is not b.class_of(value) or site.failures or site.misses > 1:
+        return False
+    if type(value.type) is not types.Object or id(example) in seen or len(seen) >= MAX_COPIED:
+        return False
+    seen.add(id(example))
+    if type(example) not in (list, dict):
+        return _is_users_instance(example) and _is_tree(example, set())
+    items = list(example.values() if type(example) is dict else example)
+    has_state = any(isinstance(item, np.ndarray) or _is_users_instance(item) for item in items)
+    has_plain_keys = type(example) is list or all(type(key) in (str, int) for key in example)
+    return has_state and has_plain_keys and len(items) <= MAX_COPIED and _is_tree(example, set())
+
+
+def _is_users_instance(value: Any) -> bool:
+    cls = type(value)
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    is_plain = cls.__new__ is object.__new__ and not hasattr(cls, "__del__")
+    is_own = "-packages" not in file and cls.__module__.partition(".")[0] not in _LIBRARIES
+    return is_plain and is_own and hasattr(value, "__dict__") and not hasattr(cls, "__slots__")
+
+
+def _is_tree(value: Any, seen: set[int]) -> bool:
+    """Whether no mutable object is reached twice, so that copies would behave the same."""
+    if isinstance(value, np.ndarray | list | dict) or _is_users_instance(value):
+        if id(value) in seen:
+            return False
+        seen.add(id(value))
+    held = vars(value) if _is_users_instance(value) else value
+    items = held.values() if type(held) is dict else held if type(held) in (list, tuple) else ()
+    return all(_is_tree(item, seen) for item in itertools.islice(items, 4 * MAX_COPIED))
+
+
 def _as_seen(b: Builder, value: Abstract) -> Abstract:
     """A union that only stems from earlier calls with other types, as the type in this call."""
     if not isinstance(value, Value) or not isinstance(value.type, types.Union):
@@ -112,12 +173,14 @@ def _is_record(parts: Parts) -> bool:
     return parts.kind is kinds.INSTANCE and dataclasses.is_dataclass(parts.static[0])
 
 
-def read(b: Builder, value: Value) -> Parts | None:
+def read(b: Builder, value: Value, is_record: bool = False) -> Parts | None:
     cls = b.class_of(value)
     if cls is None:
         return None
-    if dataclasses.is_dataclass(cls):
-        names = tuple(field.name for field in dataclasses.fields(cls))
+    if dataclasses.is_dataclass(cls) or (is_record and cls not in (list, dict)):
+        names = (
+            tuple(f.name for f in dataclasses.fields(cls)) if dataclasses.is_dataclass(cls) else ()
+        )
         names += tuple(n for n in getattr(_example(b, value), "__dict__", ()) if n not in names)
         attributes.guard_class(b, cls)
         return Parts(kinds.INSTANCE, (cls, names), _each(b, getattr, value, names))
