@@ -315,9 +315,10 @@ def may_warn(b: Builder, node: Node, flags: int, name: str) -> None:
     """
     if not flags or tiny.watch_values(b, node, flags):
         return
-    b.region.nodes.pop()
-    quiet = only_warns(b)
-    b.region.nodes.append(node)
+    nodes = b.region.nodes
+    del nodes[next(n for n in reversed(range(len(nodes))) if nodes[n] is node)]
+    quiet = only_warns(b)  # The guard goes in front, where it does not split a kernel.
+    nodes.append(node)
     node.attrs["warns"] = (flags, name)
     if not quiet:
         b.rely_on("no floating-point error")
