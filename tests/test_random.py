@@ -89,6 +89,15 @@ def test_choice_in_a_markov_chain(make):
     )
 
 
+@pytest.mark.parametrize("make", [modern(), lambda: np.random.RandomState(7)])
+def test_resampling(make):
+    def f(rng, x, weights):
+        picked = rng.choice(len(x), size=len(x), p=weights / weights.sum())
+        return picked, rng.choice(x, (5, len(x))).max(axis=1), rng.choice(x, 3, p=weights / 780)
+
+    check_stream(f, make, np.arange(40.0) ** 2, np.arange(40.0))
+
+
 @pytest.mark.parametrize("scale", [0.0, -0.0, -1.0, np.nan])
 def test_a_parameter_at_its_limit_is_numpys_business(scale):
     check_stream(

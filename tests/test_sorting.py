@@ -38,6 +38,7 @@ def test_unique():
 
     check(f, (data((20, 30), int),), (with_nans(data(200)),), (np.zeros(0),), (np.zeros(1),))
     assert_native(f, data(50))
+    check(lambda x: np.unique(x, return_inverse=True), (with_nans(data(200)),), (data(50, int),))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.uint8])
@@ -66,6 +67,7 @@ def test_quantiles():
 
     check(f, *[(noisy((37, 11)), q) for q in (0.0, 0.123, 0.75, 1.0, 1.5)])
     assert_native(f, noisy((37, 11)), 0.5)
+    check(lambda x: np.quantile(x, 1), (np.array([1.0, np.inf]),))
 
 
 def test_searchsorted():
@@ -112,6 +114,19 @@ def test_transforms_are_numpys(dtype):
 
     check(f, (noisy((200, 300), dtype),), (noisy((12, 15), dtype),))
     assert_native(f, noisy((12, 15), dtype))
+
+
+def test_frequencies():
+    check(lambda n, d: (np.fft.fftfreq(n, d), np.fft.rfftfreq(n)), (7, 0.1), (12, 3), (0, 1.0))
+
+
+def test_covariance_and_correlation():
+    def f(x):
+        pairs = np.cov(x[0], x[1]), np.corrcoef(x[0], x[1])
+        return pairs, np.cov(x), np.cov(x, rowvar=False, ddof=0), np.corrcoef(x.T)
+
+    check(f, (noisy((12, 50)),), (noisy((2, 1)),), rtol=1e-13)
+    assert_native(f, noisy((12, 50)))
 
 
 def test_a_transform_of_infinity_warns():

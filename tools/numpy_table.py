@@ -51,8 +51,8 @@ builds.
 | Kind | What runs | Level |
 | --- | --- | --- |
 | Fused | Views, constants, or loops that merge with the array operations around them | `STRICT` |
-| Native call | Its own machine code or NumPy's compiled loop, with no Python between | `STRICT` |
-| Typed call | NumPy's own function. Nothing is forgotten, and the result is typed at once | `STRICT` |
+| Native call | Its own machine code or NumPy's compiled loop, with no Python | `STRICT` |
+| Typed call | NumPy's function. Nothing is forgotten, and its result is typed at once | `STRICT` |
 | Python | A call like any other, after which outside state is read again | `LAX` |
 
 A function that is fused or native becomes a typed call for arguments that its entry does not

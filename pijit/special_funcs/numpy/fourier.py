@@ -23,10 +23,11 @@ from pijit.ops import foreign
 from pijit.ops import rows as ops
 from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import operands
+from pijit.special_funcs.numpy.pointwise import require
 from pijit.special_funcs.numpy.scalars import require_silent_underflow
 from pijit.special_funcs.numpy.sorting import blank, fill
 from pijit.special_funcs.numpy.views import on_array
-from pijit.special_funcs.table import once_imported
+from pijit.special_funcs.table import definition, once_imported
 
 _LAST = Constant(-1)
 _MAX_POINTS = 1 << 28
@@ -119,8 +120,25 @@ def _several_axes(function: Any, name: str, default: Any) -> None:
         return a
 
 
+def _has_spacing(b: Builder, n: Abstract, d: Abstract = Constant(1.0)) -> bool:  # noqa: B008
+    return b.type_of(n) == types.INT and b.class_of(d) in (int, float, np.float64)
+
+
+def fftfreq(n: int, d: float = 1.0) -> Any:
+    require(n > 0)
+    counted = np.arange(n)
+    return np.where(counted < (n + 1) // 2, counted, counted - n) * (1.0 / (n * d))
+
+
+def rfftfreq(n: int, d: float = 1.0) -> Any:
+    require(n > 0)
+    return np.arange(n // 2 + 1) * (1.0 / (n * d))
+
+
 @once_imported("numpy.fft")
 def _register(module: ModuleType) -> None:
+    definition(module.fftfreq, when=_has_spacing)(fftfreq)
+    definition(module.rfftfreq, when=_has_spacing)(rfftfreq)
     for name in "fft", "ifft", "rfft", "irfft":
         _one_axis(getattr(module, name), name)
         _several_axes(getattr(module, f"{name}2"), name, (-2, -1))

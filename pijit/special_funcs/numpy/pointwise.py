@@ -31,6 +31,16 @@ def is_of_kind(value: Abstract, kinds: str) -> bool:
     return is_operand and operands.dtype_of(value).kind in kinds  # type: ignore[arg-type]
 
 
+def require(condition: Any) -> None:
+    """In a definition: leave the call to NumPy from now on, if this is ever false."""
+
+
+@entry(require)
+def _require(b: Builder, condition: Abstract) -> Any:
+    b.require(b.call(bool, condition), "is an ordinary case")
+    return NONE
+
+
 def choose(condition: Any, x: Any, y: Any) -> Any:
     """`np.where`, except that scalars give a scalar, and that what follows raises no flag for
     the operand that was not chosen."""
@@ -146,8 +156,7 @@ def _are_comparable(b: Builder, /, *args: Abstract, **kwargs: Abstract) -> bool:
 
 @definition(np.isclose, when=_are_comparable)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    if not (math.isfinite(rtol) and math.isfinite(atol)):
-        raise ValueError
+    require(math.isfinite(rtol) and math.isfinite(atol))
     wanted = b * 1.0
     is_finite = np.isfinite(wanted)
     # No infinity may meet another, or a zero: NumPy hides the invalid value that this would be.

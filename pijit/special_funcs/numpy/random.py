@@ -23,12 +23,13 @@ from pijit.abstract.values import Abstract, Decline, make_tuple
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import FLOAT, INT, Scalar
-from pijit.ir.values import FALSE, NONE, Constant, Value, range_of
+from pijit.ir.values import FALSE, NONE, TRUE, Constant, Value, range_of
 from pijit.ops import arrays as ops
 from pijit.ops import elementwise as rules
 from pijit.ops import random
 from pijit.special_funcs import numbers, purity, table
 from pijit.special_funcs.numpy import operands, views
+from pijit.special_funcs.numpy.searching import search
 from pijit.special_funcs.table import Handler, entry, entry_for_type, once_imported
 
 Shape = tuple[Sym, ...] | None  # None for a single number
@@ -293,31 +294,58 @@ def _chosen_class(cls: type, is_weighted: bool) -> type:
     return type(cls(np.random.PCG64(0)).choice(2, p=[0.5, 0.5] if is_weighted else None))
 
 
-def choice(b: Builder, generator: Abstract, /, a: Abstract, *, p: Abstract = NONE) -> Any:
-    """One item, which NumPy takes many microseconds to pick."""
-    items = a if numbers.is_integer(a) else operands.operand(b, a)
+def _weights(b: Builder, p: Abstract, count: Value) -> ArrayValue:
+    weights = operands.operand(b, p)
+    if not isinstance(weights, ArrayValue) or weights.ndim != 1 or weights.dtype != _FLOAT64:
+        raise Decline("the probabilities are not a vector of float64")
+    b.same_extent(weights.shape[0], count, "raise")
+    _require_between(b, weights, -5e-324, 2.0)
+    _require_between(b, _real(b, b.call(np.sum, weights)), 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)
+    return weights
+
+
+def _cumulative(weights: Any) -> Any:
+    """One by one, since another rounding would now and then pick another item."""
+    sums, total = np.empty(len(weights)), 0.0
+    for index in range(len(weights)):
+        total += float(weights[index])
+        sums[index] = total
+    return sums / total
+
+
+def choice(
+    b: Builder,
+    generator: Abstract,
+    /,
+    a: Abstract,
+    size: Abstract = NONE,
+    replace: Abstract = TRUE,
+    p: Abstract = NONE,
+) -> Any:
+    items, shape = None if numbers.is_integer(a) else operands.operand(b, a), _shape(b, size)
+    if replace != TRUE or shape == ():
+        return NotImplemented
     if isinstance(items, ArrayValue) and items.ndim == 1:
         count = items.shape[0].plain()
-    elif numbers.is_integer(a):
-        count = numbers.as_index(b, a)
     else:
-        return NotImplemented
+        count = numbers.as_index(b, a)
     if p == NONE:
         last = numbers.subtract(b, count, Constant(1))
-        index = _bounded(b, generator, Constant(0), last, NONE, INT)
+        index = _bounded(b, generator, Constant(0), last, size, INT)
+    elif shape is None:
+        index = _draw(b, generator, "weighted", [_weights(b, p, count)], None, INT)
     else:
-        weights = operands.operand(b, p)
-        if not isinstance(weights, ArrayValue) or weights.ndim != 1 or weights.dtype != _FLOAT64:
-            return NotImplemented
-        b.same_extent(weights.shape[0], count, "raise")
-        _require_between(b, weights, -5e-324, 2.0)
-        total = _real(b, b.call(np.sum, weights))
-        _require_between(b, total, 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)
-        index = _draw(b, generator, "weighted", [weights], None, INT)
+        edges = b.call(_cumulative, _weights(b, p, count))
+        index = search(b, _draw(b, generator, "random", [], shape), [edges], "right", _INT64)
+    if isinstance(items, ArrayValue) and shape:
+        return operands.new_array(
+            b, ops.GATHER, [items, index], items.dtype, index.shape, axes=(None,)
+        )
     if isinstance(items, ArrayValue):
         return b.emit(ops.LOAD, [items, index], Scalar(items.dtype))
-    is_python = _chosen_class(b.class_of(generator), p != NONE) is int
-    return index if is_python else numbers.convert(b, index, Scalar(_INT64))
+    if shape or _chosen_class(b.class_of(generator), p != NONE) is int:
+        return index
+    return numbers.convert(b, index, Scalar(_INT64))
 
 
 def _of_extents(method: Handler) -> Handler:

@@ -24,6 +24,7 @@ from pijit.ops import rows as ops
 from pijit.ops.elementwise import Dtype
 from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import operands
+from pijit.special_funcs.numpy.pointwise import require
 from pijit.special_funcs.numpy.sorting import blank, fill, laid_out
 from pijit.special_funcs.table import definition, entry
 
@@ -45,7 +46,7 @@ def real_vector(b: Builder, given: Abstract) -> ArrayValue:
     return value
 
 
-def _search(b: Builder, keys: Value, table: Sequence[Value], method: str, dtype: Dtype) -> Value:
+def search(b: Builder, keys: Value, table: Sequence[Value], method: str, dtype: Dtype) -> Value:
     if not isinstance(keys, ArrayValue):
         return b.emit(ops.SEARCH, [keys, *table], Scalar(dtype), method=method)
     keys = laid_out(b, keys, range(keys.ndim))
@@ -61,7 +62,7 @@ def searchsorted(b: Builder, a: Abstract, v: Abstract, side: Abstract = _LEFT) -
         return NotImplemented
     dtype = np.result_type(table.dtype, operands.dtype_of(keys))
     pair = [operands.cast(b, each, dtype) for each in (keys, table)]
-    found = _search(b, pair[0], pair[1:], method, _INT64)
+    found = search(b, pair[0], pair[1:], method, _INT64)
     if not isinstance(found, ArrayValue):
         found.limits = 0, table.shape[0].bounds[1]
     return found
@@ -98,7 +99,7 @@ def interp(
             return NotImplemented
         ends.append(operands.cast(b, given, _FLOAT64))
     keys = operands.cast(b, _real(b, x), _FLOAT64)
-    return _search(b, keys, [points, values, *ends], "interp", _FLOAT64)
+    return search(b, keys, [points, values, *ends], "interp", _FLOAT64)
 
 
 def _has_equal_bins(b: Builder, a: Abstract, bins: Abstract = _TEN, range: Abstract = NONE) -> bool:
@@ -112,26 +113,17 @@ def _has_equal_bins(b: Builder, a: Abstract, bins: Abstract = _TEN, range: Abstr
     return b.type_of(bins) == types.INT and (range == NONE or is_real)
 
 
-def _require(condition: Any) -> None:
-    """Leave the call to NumPy from now on, if this is ever false."""
-
-
-entry(_require)(
-    lambda b, condition: b.require(b.call(bool, condition), "is an ordinary case") or NONE
-)
-
-
 @definition(np.histogram, when=_has_equal_bins)
 def histogram(a: Any, bins: int = 10, range: Any = None) -> Any:
     values = a.ravel()
     if range is None:
-        _require(len(values) > 0)
+        require(len(values) > 0)
         first, last = float(values.min()), float(values.max())
     else:
         first, last = float(range[0]), float(range[1])
     # Then the edges are distinct, integers are exact, and a first guess is off by one at most.
     reach = max(abs(first), abs(last))
-    _require(bins > 0 and 1e-200 < reach < 2.0**52 and last - first > 1e-12 * reach * bins)
+    require(bins > 0 and 1e-200 < reach < 2.0**52 and last - first > 1e-12 * reach * bins)
     edges = np.arange(bins + 1) * ((last - first) / bins) + first
     edges[bins] = last
     counts, scale = np.zeros(bins, np.int64), bins / (last - first)

@@ -27,7 +27,7 @@ from pijit.ops import arrays as array_ops
 from pijit.ops import elementwise as rules
 from pijit.ops import rows as ops
 from pijit.ops.elementwise import Dtype
-from pijit.special_funcs import numbers
+from pijit.special_funcs import numbers, table
 from pijit.special_funcs.numpy import operands
 from pijit.special_funcs.numpy.pointwise import choose
 from pijit.special_funcs.numpy.views import on_array
@@ -150,11 +150,13 @@ def _is_plain_unique(b: Builder, ar: Abstract, **options: Abstract) -> bool:
     # NumPy has a hash table for some integers, which beats a sort that has no vector code.
     is_fast = ar.dtype.itemsize >= 4
     known = all(isinstance(value, Constant) for value in options.values())
-    return is_fast and known and set(options) <= {"return_counts"}
+    if "return_inverse" in options and ar.ndim > 1:  # Its shape differs between versions.
+        return False
+    return is_fast and known and set(options) <= {"return_counts", "return_inverse"}
 
 
 @definition(np.unique, when=_is_plain_unique)
-def unique(ar: Any, *, return_counts: bool = False) -> Any:
+def unique(ar: Any, *, return_inverse: bool = False, return_counts: bool = False) -> Any:
     ordered = np.sort(ar, None)
     size, count = len(ordered), 0
     counts = np.empty(size if return_counts else 0, np.int64)
@@ -169,7 +171,10 @@ def unique(ar: Any, *, return_counts: bool = False) -> Any:
         if return_counts:
             counts[count - 1] += 1
     values = ordered[:count].copy()
-    return (values, counts[:count].copy()) if return_counts else values
+    if not return_inverse:
+        return (values, counts[:count].copy()) if return_counts else values
+    inverse = np.searchsorted(values, ar)
+    return (values, inverse, counts[:count].copy()) if return_counts else (values, inverse)
 
 
 # Order statistics
@@ -261,7 +266,16 @@ def _quantiles(a: Any, q: Any, axis: Any, keepdims: bool, whole: int) -> Any:
     return _quantile(rows, count, axis, keepdims, float(q) / whole)
 
 
-@definition(np.quantile, when=_has_quantiles)
+def _has_fractions(
+    b: Builder, a: Abstract, q: Abstract, *args: Abstract, **kwargs: Abstract
+) -> bool:
+    """For integers alone NumPy does not interpolate, which shows next to an infinity."""
+    parts = b.parts(q)
+    is_whole = all(map(numbers.is_integer, [q] if parts is None else parts.items))
+    return not is_whole and table.apply(b, [_has_quantiles], (a, q, *args), kwargs) is True
+
+
+@definition(np.quantile, when=_has_fractions)
 def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return _quantiles(a, q, axis, keepdims, 1)
 

@@ -59,6 +59,13 @@ def _fuses_complex_products() -> bool:
 
 
 @functools.cache
+def _fuses_complex_squares() -> bool:
+    """The same for the square of a scalar, which takes another path through its loop."""
+    tiny = 2.0**-30
+    return bool(np.square(complex(1 + tiny, 1)).real != 2 * tiny)
+
+
+@functools.cache
 def _fuses_complex_quotients() -> bool:
     """The same for division, where the compiler of NumPy may have contracted the formula."""
     tiny = 2.0**-30
@@ -155,7 +162,8 @@ def _compute(
         rule, converted = _power(b, ufunc, values, converted, syntax)
         steps = [rule]
     elif dtypes[0].kind == "c" and _is_square(ufunc, values, syntax):
-        steps, converted = [_rule(np.multiply, dtypes[:1] * 3, True)], converted[:1] * 2
+        is_vectorised = bool(shape) or _fuses_complex_squares()
+        steps, converted = [_rule(np.multiply, dtypes[:1] * 3, is_vectorised)], converted[:1] * 2
     else:
         _refuse_complex_shortcuts(b, ufunc, values, syntax)
         steps = [_rule(ufunc, dtypes, is_loop, output) for output in range(ufunc.nout)]
