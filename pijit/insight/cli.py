@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -95,6 +96,7 @@ def _run(options: argparse.Namespace) -> None:
 
                 found = stack.enter_context(explaining())
             stack.enter_context(pijit.enable())
+            gc.freeze()  # The script's collections need not walk the compiler's objects.
             script.run(options.script, options.arguments)
     except BaseException:
         script.hide_own_frames()

@@ -45,7 +45,8 @@ PLAIN_WITH_LOOP = 3
 _COUNTING = 4  # the user's; above the bits, its number of parameters and then a countdown
 _KIND_BITS, _PARAMETER_BITS = 3, 13
 _KIND_MASK, MAX_PARAMETERS = (1 << _KIND_BITS) - 1, (1 << _PARAMETER_BITS) - 1
-_ONE_CALL = 1 << (_KIND_BITS + _PARAMETER_BITS)
+_COUNTDOWN_SHIFT = _KIND_BITS + _PARAMETER_BITS
+_ONE_CALL = 1 << _COUNTDOWN_SHIFT
 
 _LIBRARY_FUEL = 20_000
 _USER_FUEL = 200_000  # More, since a loop that is called once is missed if the hook is away.
@@ -248,7 +249,15 @@ def _run_library(thread: int, frame: int, code: int, idle: int) -> int:
 def _count(thread: int, frame: int, code: int, state: int) -> int:
     if state >= _ONE_CALL:
         set_state(code, state - _ONE_CALL)
-        return evaluate_default(thread, frame, 0)
+        hold(code)
+        result = evaluate_default(thread, frame, 0)
+        # The frames that it ran count too, since the hook slows them until there is a verdict.
+        state = _state(code)
+        if state & _KIND_MASK == _COUNTING:
+            burnt = min(max(_USER_FUEL - load(_FUEL), 0), state >> _COUNTDOWN_SHIFT)
+            set_state(code, state - burnt * _ONE_CALL)
+        drop(code)
+        return result
     if recursion_room() < _ROOM_FOR_POLICY or not load(_VISIT):
         return evaluate_default(thread, frame, 0)
     count = state >> _KIND_BITS
