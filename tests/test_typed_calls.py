@@ -83,6 +83,22 @@ def test_fields_of_records_are_native_arrays():
     assert "kernel" in graph_text(f, points)
 
 
+def test_a_field_needs_no_call():
+    def f(points):
+        for i in range(1, len(points["x"])):
+            points["x"][i] += points["x"][i - 1]
+        points["v"] = points["x"] * 2
+        return points["v"]
+
+    def records(*fields):
+        return lambda: (data(40).astype(list(fields)),)
+
+    x, v = ("x", "f8"), ("v", "f4")
+    aligned = records(x, v, ("pad", "f4"))
+    check(f, aligned, records(v, ("pad", "i4"), x), records(("x", "i4"), v), records(v, x))
+    assert_native(f, *aligned())
+
+
 def test_an_array_of_objects_is_never_taken_for_inert():
     class Loud:
         def __mul__(self, other):

@@ -1,4 +1,4 @@
-"""Adapters for the questions about error states and dtypes."""
+"""Adapters for the questions about error states and dtypes, and for the fields of records."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit.cpython import layouts
 from pijit.ge.llvm import Reg
 from pijit.ir.graph import ERRSTATE, Node, conflict
 from pijit.ir.values import Constant
@@ -13,7 +14,9 @@ from pijit.lower.writer import Writer, adapter
 from pijit.ops import control, numerics
 from pijit.runtime import arrays, fpstate, objects
 
-_DESCR_FLAGS = 32
+_DESCR_FLAGS, _DESCR_FIELDS = 32, 96
+_RECORD_TYPE = np.dtype(np.void).num
+_WARNS_ON_WRITE = 0x80000000
 _RECORD_DESCR = 32  # in a `np.void`
 _HOLDS_REFERENCES = 0x01
 
@@ -70,3 +73,35 @@ def holds_no_objects(w: Writer, node: Node) -> Any:
     field = arrays.ARRAY_DESCR if holder.type.cls is np.ndarray else _RECORD_DESCR
     descr = w.code.load("ptr", w.one(holder), field)
     return w.code.compare("eq", w.code.load("i64", descr, _DESCR_FLAGS) & _HOLDS_REFERENCES, 0)
+
+
+@adapter(numerics.FIELD)
+def field(w: Writer, node: Node) -> Any:
+    code, (records, name), array = w.code, map(w.one, node.inputs), node.result
+
+    def require(condition: Reg) -> None:
+        w.check(condition, node)
+
+    descr = code.load("ptr", records, arrays.ARRAY_DESCR)
+    require(code.compare("eq", code.load("i32", descr, arrays.DESCR_TYPE_NUMBER), _RECORD_TYPE))
+    require(code.compare("ne", code.load("ptr", descr, arrays.DESCR_NAMES), 0))
+    require(code.compare("eq", code.load("i32", records, arrays.ARRAY_NDIM), 1))
+    found = code.call("PyDict_GetItem", "ptr", code.load("ptr", descr, _DESCR_FIELDS), name)
+    require(code.compare("ne", found, 0))
+    dtype, offset = (code.load("ptr", found, layouts.TUPLE_ITEMS + at) for at in (0, 8))
+    data = code.offset(
+        code.load("ptr", records, arrays.ARRAY_DATA), objects.unbox_int(code, offset)[0]
+    )
+    extent, stride = (
+        code.load("i64", code.load("ptr", records, table))
+        for table in (arrays.ARRAY_SHAPE, arrays.ARRAY_STRIDES)
+    )
+    size, flags = array.dtype.itemsize, code.load("i32", records, arrays.ARRAY_FLAGS)
+    is_writeable = code.compare(
+        "eq", flags & (arrays.WRITEABLE | _WARNS_ON_WRITE), arrays.WRITEABLE
+    )
+    require(code.compare("eq", dtype, code.object(np.dtype(array.dtype.type))))
+    require(code.compare("eq", (code.word(data) | stride) & size - 1, 0) & is_writeable)
+    require(code.compare("sge", extent, 2) & code.compare("ne", stride, 0))
+    parts = [records, data, code.const("i1", False), extent, stride >> size.bit_length() - 1]
+    return w.hold(array.type, parts)

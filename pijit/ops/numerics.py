@@ -13,3 +13,6 @@ MUTED = Op("muted", reads=ERRSTATE)
 ASK = Op("ask", reads=ERRSTATE, repeatable=True)
 # inputs: an `ndarray` or a `void`, as an object. Whether its elements are free of Python objects.
 HOLDS_NO_OBJECTS = Op("holds_no_objects", reads=DEFINITIONS, repeatable=True)
+# inputs: a vector of records as an object, and a name. The array of that field; it exits unless
+# that has the result's type.
+FIELD = Op("field", reads=DEFINITIONS, exits=True, kept=True, repeatable=True)
