@@ -40,5 +40,5 @@ PUSH = Op("push", writes=TAPES, kept=True)  # inputs: tape, values
 POP = Op("pop", reads=TAPES, writes=TAPES, kept=True)  # inputs: tape. Results: the values
 
 # An op that fills an array which it is given, as a pure op that makes a new one instead. It exists
-# only while transforms run. attrs: fills, that op; target, the position of that array among the op's inputs.
+# only while transforms run. attrs: fills, that op; target, where that array is among its inputs.
 WHOLE = Op("whole", reads=MEMORY)

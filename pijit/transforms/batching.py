@@ -232,7 +232,8 @@ def _scatter(b: _Batch, node: Node) -> None:
 def _reduce(b: _Batch, node: Node) -> Any:
     if (product := _product_with_vector(b, node)) is not None:
         return product
-    attrs = node.attrs | {"axes": tuple(axis + 1 for axis in node.attrs["axes"])}
+    attrs = {key: node.attrs[key] for key in ("rule", "masked")}
+    attrs["axes"] = tuple(axis + 1 for axis in node.attrs["axes"])
     return b.pen.emit(ops.REDUCE, [*map(b.get, node.inputs)], b.blank(node.result), **attrs)
 
 

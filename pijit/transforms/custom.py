@@ -48,7 +48,7 @@ def set_aside(body: Region) -> None:
 
 
 def put_back(body: Region, is_final: bool = False) -> None:
-    """Turn the calls whose rules are spent into plain code, and keep the others for an outer transform."""
+    """Make plain code of the calls whose rules are spent. The rest wait for an outer transform."""
     for region in regions(body):
         pen = Pen([])
         for node in region.nodes:

@@ -19,7 +19,7 @@ def remove_dead_writes(body: Region) -> None:
     pending = []
     for node in body.walk():
         is_plain = node.op in WRITERS and "warns" not in node.attrs
-        if is_plain and _is_new(root := node.inputs[0].root):
+        if is_plain and ops.is_new(root := node.inputs[0].root):
             writes[root].append(node)
         elif node.op.kept or node.snapshot is not None or "warns" in node.attrs:
             pending.append(node)
@@ -34,7 +34,3 @@ def remove_dead_writes(body: Region) -> None:
     dead = {node for nodes in writes.values() for node in nodes}
     for region in regions(body):
         region.nodes = [node for node in region.nodes if node not in dead]
-
-
-def _is_new(root: Value) -> bool:
-    return root.node is not None and (root.node.op.is_array or root.node.op is ops.ALLOCATE)

@@ -40,7 +40,7 @@ def _results(at: At) -> list[Any]:
 
 
 def _run(at: At, routine: str, *shapes: tuple[bool, Shape]) -> list[Any]:
-    """Another routine on the same matrix. Each result is given as whether it is real, and a shape."""
+    """Another routine on the same matrix. For each result: whether it is real, and its shape."""
     matrix = at.operand(0)
     real = np.finfo(matrix.dtype).dtype
     made = [arrays.dense(real if is_real else matrix.dtype, shape) for is_real, shape in shapes]

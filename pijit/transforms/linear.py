@@ -42,7 +42,7 @@ SAME = Linear(lambda change: change, lambda adjoint: adjoint)
 
 
 class At:
-    """One result of a node, at the point where it is differentiated, and the maps that its rule may use.
+    """One result of a node, where it is differentiated, and the maps that its rule may use.
 
     `read` gives a value as the node saw it. Reverse mode has to save or recompute whatever is
     read, so a rule reads no more than it needs.

@@ -198,7 +198,7 @@ class Mirror:
             raise no_rule(node)
         if is_update and owner[0] in self.active:
             # The twin goes first, since a sort may move its keys too.
-            self.pen.repeat(node, self._carried(node))
+            self.pen.repeat(node, self._carried(node), *map(like, node.results))
         self.pen.nodes.append(node)
         if not (results := [result for result in node.results if self.is_carried(result)]):
             return

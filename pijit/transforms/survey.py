@@ -164,7 +164,7 @@ class Survey:
                 if not (carriers.reads(node) and self.is_foreign(node.inputs[0])):
                     data = [node.inputs[n] for n in carriers.data_positions(node)]
                     for value in data:
-                        self._unite((node.results or data)[0], value)
+                        self._unite(data[0] if carriers.updates(node) else node.result, value)
             elif conflict(node.writes, MEMORY) and node.op is not control.CALL:
                 for value in node.inputs:
                     if types.holds_references(value.type) and not isinstance(value, Constant):

@@ -1,7 +1,7 @@
 """Finds the `weights` of `grad` among the arrays that a function reads from outside.
 
 An array is a weight if it is the very same object. Where capture has seen only one object, a guard
-checks that nothing has changed. Elsewhere, as in a loop over layers, it is compared when it is read.
+checks that nothing has changed. Elsewhere, as in a loop over layers, each read is compared.
 """
 
 from __future__ import annotations

@@ -92,7 +92,7 @@ class Seal:
 
 
 def _is_needless(node: Node) -> bool:
-    """Whether a check only serves to warn, or to leave a loop for newer code. Neither can be done."""
+    """Whether a check only serves to warn, or to leave a loop for newer code."""
     if node.op is control.CHECK and node.inputs[0].node is not None:
         return node.inputs[0].node.op is objects.IS_CURRENT
     if node.op is control.FINITE:
