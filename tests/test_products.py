@@ -66,9 +66,10 @@ def test_relatives(n):
     agrees(calls, data((n, n)) * (1 + 2j), data((n, n)))
     calls = "np.tensordot(a, b), np.tensordot(b, b), np.tensordot(a, b, ([2], [0])), np.linalg.matrix_power(b, 5)"
     agrees(calls, data((2, n, n)), data((n, n)))
-    agrees(
-        "np.cross(a, b), np.cross(b, [0, 0, 1]), np.cross(a.T, b, axis=0)", data((n, 3)), data(3)
-    )
+    calls = "np.cross(a, b), np.cross(b, [0, 0, 1]), np.cross(a.T, b, axis=0)"
+    agrees(calls, data((n, 3)), data(3))
+    if hasattr(np, "matvec"):
+        agrees("np.matvec(a, b), np.vecmat(b * 1j, a)", data((n, n)), data((4, n)))
 
 
 @pytest.mark.parametrize("n", [2, 13])

@@ -150,8 +150,16 @@ def _is_better_fused(b: Builder, x: ArrayValue, y: ArrayValue) -> bool:
     return is_thin and x.dtype.kind == "f" and bool(b.session.memory["quiet"])
 
 
-def as_column(b: Builder, vector: ArrayValue) -> ArrayValue:
-    return operands.view(b, vector, [(0,), ()], [vector.shape[0], 1])
+def as_column(b: Builder, vectors: ArrayValue) -> ArrayValue:
+    axes = [(axis,) for axis in range(vectors.ndim)]
+    return operands.view(b, vectors, [*axes, ()], [*vectors.shape, 1])
+
+
+def as_row(b: Builder, vectors: ArrayValue) -> ArrayValue:
+    *batch, last = ((axis,) for axis in range(vectors.ndim))
+    return operands.view(
+        b, vectors, [*batch, (), last], [*vectors.shape[:-1], 1, vectors.shape[-1]]
+    )
 
 
 def without_axis(b: Builder, array: ArrayValue, axis: int) -> ArrayValue:
@@ -167,8 +175,7 @@ def multiply(b: Builder, x: ArrayValue, y: ArrayValue, name: str | None) -> Any:
         b.same_extent(x.shape[0], y.shape[0], "raise")
         return sum_of_products(b, [x, y], (0,), name)
     if x.ndim == 1:
-        row = operands.view(b, x, [(), (0,)], [1, x.shape[0]])
-        return without_axis(b, matrix_product(b, row, y, name), -2)
+        return without_axis(b, matrix_product(b, as_row(b, x), y, name), -2)
     if y.ndim == 1:
         return without_axis(b, matrix_product(b, x, as_column(b, y), name), -1)
     return matrix_product(b, x, y, name)
@@ -271,6 +278,25 @@ def vecdot(b: Builder, first: Abstract, second: Abstract, /) -> Any:
     factors = [operands.broadcast_to(b, each, shape) for each in (_conjugate(b, x), y)]
     order = [axis for axis in loops if axis < len(shape) - 1]
     return sum_of_products(b, factors, (len(shape) - 1,), "vecdot", loops, order)
+
+
+def matvec(b: Builder, first: Abstract, second: Abstract, /) -> Any:
+    x, y = common(b, first, second)
+    if x.ndim < 2:
+        return NotImplemented
+    return without_axis(b, matrix_product(b, x, as_column(b, y), "matvec"), -1)
+
+
+def vecmat(b: Builder, first: Abstract, second: Abstract, /) -> Any:
+    x, y = common(b, first, second)
+    if y.ndim < 2:
+        return NotImplemented
+    return without_axis(b, matrix_product(b, as_row(b, _conjugate(b, x)), y, "vecmat"), -2)
+
+
+for _handler in matvec, vecmat:  # from NumPy 2.2 on
+    if hasattr(np, _handler.__name__):
+        entry(getattr(np, _handler.__name__))(_handler)
 
 
 @entry(np.tensordot)
