@@ -268,3 +268,20 @@ def test_the_cache_directory_and_thread_count_come_from_the_environment(tmp_path
 def test_every_public_name_exists():
     assert all(getattr(pijit, name) is not None for name in pijit.__all__)
     assert set(pijit.__all__) <= set(dir(pijit))
+
+
+def test_a_rare_python_line_does_not_keep_a_loop_in_cpython():
+    def logistic(n):
+        x = 0.5
+        for i in range(n):
+            x = 3.7 * x * (1 - x)
+            if i % 1000 == 0:
+                print(f"step {i}: {x:.3f}", f"{x * x:.3f}", file=io.StringIO())
+        print("done", "at", "last", f"{x}", file=io.StringIO())
+
+    def only_python(n):
+        for i in range(n):
+            print(i, file=io.StringIO())
+
+    assert pijit.explain(logistic, 10).remarks == []
+    assert "mostly Python" in pijit.explain(only_python, 10).remarks[0]

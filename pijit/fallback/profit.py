@@ -7,6 +7,8 @@ counts nodes and never reads a clock, so the same call always takes the same pat
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from pijit.ir.graph import MEMORY, Graph, Node, Region
 from pijit.ops import arrays, control, elementwise, objects
 from pijit.ops.variants import RUN_PLAIN
@@ -24,20 +26,47 @@ _GAINS = {
     elementwise.SCALAR: 12,
 }
 _ACCESS = 5  # for any other read or write
+_CALL = 30
+_REAL_WORK = 50  # more than counting the passes and testing one condition
+
+
+def _gain_of(node: Node, caution: int) -> int:
+    if node.op is control.RELEASE:
+        return 0
+    touches = node.writes or (node.reads and not node.attrs.get("guard"))
+    gain = _GAINS.get(node.op, _ACCESS * bool(touches))
+    return gain * caution if node.op is objects.PY_EXECUTE else gain
+
+
+def _inlining_gain(region: Region) -> int:
+    """A call that is inlined is one that is not made."""
+    callers = (node.place.caller for node in region.walk() if node.place is not None)
+    return _CALL * len({(caller.index, caller.line) for caller in callers if caller is not None})
 
 
 def _gain(region: Region, caution: int) -> int:
-    total, frames = 0, set()
-    for node in region.nodes:
-        if node.region is not None:
-            total += _gain(node.region, caution)
-        elif node.op is not control.RELEASE:
-            touches = node.writes or (node.reads and not node.attrs.get("guard"))
-            gain = _GAINS.get(node.op, _ACCESS * bool(touches))
-            total += gain * caution if node.op is objects.PY_EXECUTE else gain
-        if node.place is not None and node.place.caller is not None:
-            frames.add((node.place.caller.index, node.place.caller.line))
-    return total + 30 * len(frames)  # A call that is inlined is one that is not made.
+    return sum(_gain_of(node, caution) for node in region.walk()) + _inlining_gain(region)
+
+
+def _pass_gain(loop: Node, caution: int, pick: Callable[[int, int], int]) -> int:
+    """The gain of the best or the worst path from a loop's header back to it."""
+    arrivals: dict[Node, int] = {}
+
+    def follow(region: Region, gain: int) -> None:
+        for node in region.nodes:
+            gain += _gain_of(node, caution)
+            if node.op is control.JUMP:
+                target = node.attrs["target"]
+                arrivals[target] = pick(gain, arrivals.get(target, gain))
+            elif node.region is not None:
+                follow(node.region, gain)
+            if node.op is control.BLOCK:
+                if node not in arrivals:
+                    return
+                gain = arrivals[node]
+
+    follow(loop.body, 0)
+    return arrivals.get(loop, 0)
 
 
 def is_worthwhile(graph: Graph, caution: int = 1) -> bool:
@@ -61,7 +90,10 @@ def saves(graph: Graph, nanoseconds: int) -> bool:
 def _grows(node: Node, caution: int) -> bool:
     """Whether its gain grows with the data, while what is lost around it does not."""
     if node.op is control.LOOP:
-        return _gain(node.body, caution) > 0
+        # A path that skips Python and does real work is taken to be the usual one, as when a
+        # loop prints its progress now and then.
+        worst = _pass_gain(node, caution, min) + _inlining_gain(node.body)
+        return worst > 0 or _pass_gain(node, caution, max) > _REAL_WORK
     return node.op in (arrays.KERNEL, control.CALL)
 
 
