@@ -61,6 +61,33 @@ def test_generators_inside_other_iterators():
     check_native(stacked, (27,))
 
 
+def test_a_row_of_conditional_yields():
+    def neighbours(i, j, n):
+        if i > 0:
+            yield i - 1, j
+        if j > 0:
+            yield i, j - 1
+        if i + 1 < n:
+            yield i + 1, j
+        if j + 1 < n:
+            yield i, j + 1
+
+    def total(n):
+        found = 0
+        for k in range(n * n):
+            for i, j in neighbours(k // n, k % n, n):
+                found = (found * 3 + i - j) % 1009
+            found += sum(i * j for i, j in neighbours(k % n, 1, n))
+        return found + sum(x for i in range(n) for j in range(n) for x in around(i, j))
+
+    def around(i, j):
+        for di, dj in (0, 1), (1, 0), (0, -1), (-1, 0):
+            if i + di > j + dj:
+                yield i + di
+
+    check_native(total, (12,))
+
+
 def test_next_in_a_while_loop():
     def fibonacci():
         a, b = 0, 1

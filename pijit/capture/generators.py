@@ -1,15 +1,8 @@
 """Generators, inlined into whatever advances them.
 
-A virtual generator is a suspended frame whose position is known at capture. The positions of all
-the generators in reach are the *phase* of a state. Paths in different phases are kept apart, so a
-consumer's loop is captured once for each phase, and no position is ever tested at run time:
-
-    def signs():                for x in signs():       loop:
-        while True:                 use(x)                  use(1)
-            yield 1                                         use(-1)
-            yield -1
-
-Where phases have to meet after all, the generator becomes a real one.
+A virtual generator is a suspended frame whose position is known at capture, so no position is
+tested at run time. A step that may end at several `yield`s therefore forks its consumer. Where
+paths with different positions have to meet after all, the generator becomes a real one.
 """
 
 from __future__ import annotations
@@ -22,12 +15,12 @@ from pijit.abstract.snapshots import GENERATOR
 from pijit.abstract.state import PUSH, Frame
 from pijit.abstract.values import Abstract, DeadEnd, Parts, Ref, Unsupported
 from pijit.capture.handlers import Catcher
-from pijit.capture.structure import phase_of
+from pijit.capture.phases import has_left, phase_of
 from pijit.cpython import ADVANCES, decode
 from pijit.ir.values import NONE, Value
 from pijit.special_funcs import functions, itertools_module
 
-MAX_FORKS = 4  # phases that one step of a generator may end in
+MAX_FORKS = 9  # phases that one step of a generator may end in
 
 
 class Generating(Catcher):
@@ -46,6 +39,8 @@ class Generating(Catcher):
             raise Unsupported(f"the generator `{name}` is recursive")
         self.make_cells(frame)
         ref = Ref(frame.path)
+        if any(each.generator is not None for each in self.state.frames):
+            self.renewed.add(ref.site)
         self.state.heap[ref] = self._suspend(frame, 0)
         return ref
 
@@ -111,10 +106,16 @@ class Generating(Catcher):
         phases = [phase_of(edge.state, [generator]) for edge in edges]
         if not 1 < len(set(phases)) <= MAX_FORKS or not self.may_copy():
             return
+        walk, (first, *others) = self.walk, dict.fromkeys(phases)
+        # At the header of a loop, each can wait for the other paths that reach the same `yield`.
+        header = walk.headers.get(walk.block)
+        pairs = [pair for other in others for pair in ((first, other), (other, first))]
+        if not any(has_left(*pair, self.renewed) for pair in pairs):
+            header = None
         for edge, phase in zip(edges, phases, strict=True):
-            if phase != phases[0]:
+            if header is not None or phase != first:
                 edge.state.heap[generator] = edge.value.items[1]  # type: ignore[union-attr]
-                edge.label, edge.value = self.walk.again[self.walk.block], NONE
+                edge.label, edge.value = header or walk.again[walk.block], NONE
 
     def _yield(self, _: None) -> None:
         frame = self.frame

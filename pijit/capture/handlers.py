@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from pijit.abstract import snapshots
 from pijit.abstract import values as kinds
 from pijit.abstract.values import Abstract, DeadEnd, Decline, Parts, Ref
-from pijit.capture.structure import Walker
+from pijit.capture.passes import Looper
 from pijit.ir.graph import Node, Op
 from pijit.ir.levels import Level
 from pijit.ir.values import NONE, Constant
@@ -24,7 +24,7 @@ from pijit.special_funcs import exceptions
 MAX_THROWS = 12  # paths into one handler
 
 
-class Catcher(Walker):
+class Catcher(Looper):
     called_by_handler = False  # whether the present function of the graph is
 
     def handled(self) -> Abstract | None:

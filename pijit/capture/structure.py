@@ -1,37 +1,31 @@
 """Walks a frame's control flow, and lays it out as nested regions.
 
-Each basic block is captured once, with the join of the states that reach it. There are three
-exceptions. A loop over a few known items is unrolled, so that the items may differ in type. A
-loop is captured once for each phase of its generators. And a handler is captured once for each
-exception that reaches it.
+Each basic block is captured once, with the join of the states that reach it. But a handler is
+captured once for each exception that reaches it, and paths whose generators are in different
+phases are kept apart while that is cheap.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from pijit.abstract import values as kinds
 from pijit.abstract.emitter import Edge
 from pijit.abstract.joins import Label
-from pijit.abstract.loops import capture_loop
-from pijit.abstract.snapshots import GENERATOR
-from pijit.abstract.state import PUSH, Delivery, Frame, State
+from pijit.abstract.state import PUSH, Delivery, Frame
 from pijit.abstract.values import Abstract, DeadEnd, Decline, Parts, Ref, Unsupported
 from pijit.capture.narrowing import Narrower
+from pijit.capture.phases import phase_at
 from pijit.cpython import ADVANCES, Block, Flow, Instr, Undecodable
-from pijit.ir import types
 from pijit.ir.levels import Level
 from pijit.ir.values import UNBOUND, Value
-from pijit.ops import control, objects
+from pijit.ops import control
 from pijit.special_funcs import iterators, wide
 
 MAX_DEPTH = 24  # of inlined calls
-UNROLL_NODES = 4000  # a loop that has grown this large is not unrolled further
-MAX_PHASES = 12  # copies of one loop
-PHASE_NODES = 6000
 MAX_COPIES = 4
 
 
@@ -50,38 +44,8 @@ class Walk:
     again: dict[Block, Label] = field(default_factory=dict)  # the same block, in another phase
 
 
-@dataclass
-class _Loop:
-    header: Block
-    assigned: frozenset[str]
-    cost: int
-    budget: int  # the count of nodes at which unrolling stops
-    phases: int = 0
-    is_peeled: bool = False
-
-
-def phase_of(state: State, roots: Iterable[Abstract] | None = None) -> Hashable:
-    """Where the generators stand that the innermost frame, or `roots`, can reach."""
-    if not any(isinstance(held, Parts) and held.kind is GENERATOR for held in state.heap.values()):
-        return frozenset()
-    frame = state.frames[-1]
-    pending = [*frame.variables.values(), *frame.stack] if roots is None else list(roots)
-    found: dict[Ref, Any] = {}
-    while pending:
-        value = pending.pop()
-        if isinstance(value, Parts):
-            pending += value.items
-        elif isinstance(value, Ref) and value not in found:
-            if isinstance(held := state.heap.get(value), Parts):
-                found[value] = held.static if held.kind is GENERATOR else None
-                pending.append(held)
-    return frozenset((ref.site, static) for ref, static in found.items() if static is not None)
-
-
 class Walker(Narrower):
     walks: tuple[Walk, ...] = ()  # one for each frame
-    phase_limit: int | None = None  # the count of nodes at which phases stop being kept apart
-    was_cut_short = False
     heap_limit = 32  # virtual objects, above which the dead ones are dropped
     splits = 0  # union arguments that the call in hand has told apart
     nesting = 0  # calls in hand within the present instruction
@@ -218,11 +182,11 @@ class Walker(Narrower):
         if block.is_handler:
             return list(self.regroup(label, id))
         if walk.again.get(block) is label:
-            return list(self.regroup(label, _phase_at))
-        phases = {_phase_at(edge) for edge in self.edges if edge.label is label}
+            return list(self.regroup(label, phase_at))
+        phases = {phase_at(edge) for edge in self.edges if edge.label is label}
         if len(phases) < 2 or walk.copies >= MAX_COPIES or not self.may_copy():
             return [label]
-        groups = list(self.regroup(label, _phase_at))
+        groups = list(self.regroup(label, phase_at))
         walk.copies += len(groups[1:])
         return groups
 
@@ -246,12 +210,15 @@ class Walker(Narrower):
         return not block.labelled and block not in self.walk.headers
 
     def go_to(self, block: Block) -> None:
+        self.go_to_label(block, self.walk.headers.get(block) or self.walk.ahead[block])
+
+    def go_to_label(self, block: Block, label: Label) -> None:
         self.drop_dead(block.start)
         for name, value in self.frame.variables.items():
             if isinstance(value, Parts):
                 with self.detailed(name):
                     self.frame.variables[name] = wide.stored(self, value)
-        self.arrive(self.walk.headers.get(block) or self.walk.ahead[block])
+        self.arrive(label)
 
     def drop_dead(self, index: int) -> None:
         frame = self.frame
@@ -316,85 +283,12 @@ class Walker(Narrower):
     def size(self, block: Block) -> int:
         return -1 if block.doomed else block.weight if self.is_inline(block) else 0
 
-    # Loops
-
     def loop(self, header: Block) -> None:
-        instrs, blocks = self.frame.program.instrs, self.walk.flow.blocks
-        inside = [i for start in header.loop for i in instrs[start : blocks[start].stop]]
-        assigned = frozenset(instr.arg for instr in inside if instr.op == "store_local")
-        cost = sum(8 if instr.op == "call" else 1 for instr in inside)
-        is_outermost = self.phase_limit is None and bool(phase_of(self.state))
-        too_many = "has too many phases", self.frame.path, header.start
-        if is_outermost:
-            allowed = 0 if too_many in self.session.memory else PHASE_NODES
-            self.phase_limit = self.session.emitted + allowed
-        try:
-            self._passes(_Loop(header, assigned, cost, self.session.emitted + UNROLL_NODES), {})
-        finally:
-            self.walk.headers.pop(header, None)
-            if is_outermost:
-                if self.was_cut_short and too_many not in self.session.memory:
-                    self.session.memory[too_many] = self.session.dirty = True
-                self.phase_limit, self.was_cut_short = None, False
+        raise NotImplementedError
 
     def may_copy(self) -> bool:
-        """Whether another phase may get its own copy of some code. Nested generators multiply
-        their phases, so a loop and all that it inlines share one budget."""
-        is_over = self.phase_limit is not None and self.session.emitted >= self.phase_limit
-        self.was_cut_short |= is_over
-        return not is_over
-
-    def _passes(self, loop: _Loop, enclosing: dict[Hashable, Label]) -> None:
-        """Capture a loop from its present phase. `enclosing`: its copies that are open."""
-        header = loop.header
-        first = self.frame.program.instrs[header.start]
-        while first.op == "for_iter" and self.session.emitted < loop.budget:
-            if not iterators.unrolls(self, self.frame.stack[-1], loop.cost):
-                if loop.is_peeled or not iterators.is_starting(self, self.frame.stack[-1]):
-                    break
-                if not self.may_copy():
-                    break
-                loop.is_peeled = True
-            onward = self._one_pass(header, enclosing)
-            if len(onward) != 1:
-                return self._other_phases(loop, onward, enclosing)
-            self.gather(onward[0])
-        self.drop_dead(header.start)
-        phase, phases = phase_of(self.state), loop.phases + 1
-
-        def body(label: Label) -> None:
-            loop.phases = phases
-            self.begin(first)
-            self.node(control.POLL, []).snapshot = self.throw_snapshot()
-            if self.state.checkpoint is not None:
-                self.check(self.emit(objects.IS_CURRENT, [], types.BOOL), "types are known")
-            if phases >= MAX_PHASES:
-                self.walk.headers[header] = label
-                return self.place(header, entered=True)
-            around = enclosing | {phase: label}
-            return self._other_phases(loop, self._one_pass(header, around), around)
-
-        return capture_loop(self, (self.frame.path, header.start, phase), loop.assigned, body)
-
-    def _one_pass(self, header: Block, enclosing: dict[Hashable, Label]) -> list[Label]:
-        """Capture the body once. Returns a label for each new phase in which it comes back."""
-        label = self.walk.headers[header] = self.open()
-        self.place(header, entered=True)
-        groups = self.regroup(label, _phase_at)
-        if enclosing and not enclosing.keys() >= {*groups.values()} and not self.may_copy():
-            enclosing = dict.fromkeys(groups.values(), [*enclosing.values()][-1]) | enclosing
-        known = {each: enclosing[phase] for each, phase in groups.items() if phase in enclosing}
-        self.redirect({edge: known[edge.label] for edge in self.edges if edge.label in known})
-        return [each for each in groups if each not in known]
-
-    def _other_phases(
-        self, loop: _Loop, labels: list[Label], enclosing: dict[Hashable, Label]
-    ) -> None:
-        for label in labels:
-            with contextlib.suppress(DeadEnd):
-                self.gather(label)
-                self._passes(loop, enclosing)
-        self.alive = False
+        """Whether one more phase may get its own copy of some code."""
+        raise NotImplementedError
 
     def hand_over(self, reason: str) -> NoReturn:
         """Leave the rest of the path to CPython, because the instruction has no other form."""
@@ -404,7 +298,3 @@ class Walker(Narrower):
         except Decline:
             raise Unsupported(reason) from None
         raise DeadEnd
-
-
-def _phase_at(edge: Edge) -> Hashable:
-    return phase_of(edge.state)

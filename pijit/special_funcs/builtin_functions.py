@@ -216,3 +216,17 @@ def is_in_range(b: Builder, value: Abstract, number: Abstract) -> Any:
         return inside
     rest = b.call(operator.mod, numbers.subtract(b, number, start), step)
     return b.both(inside, b.call(operator.not_, rest))
+
+
+def _special_method(name: str, function: Any, *classes: type) -> None:
+    """`items.__getitem__` and the like, which serve as keys and predicates."""
+    for cls in classes:
+
+        @entry(getattr(cls, name))
+        def call(b: Builder, owner: Abstract, /, *args: Abstract, cls: type = cls) -> Any:
+            is_exact = b.class_of(owner) is cls
+            return b.tail_call(function, owner, *args) if is_exact else NotImplemented
+
+
+_special_method("__getitem__", operator.getitem, list, tuple, dict, str)
+_special_method("__contains__", operator.contains, list, tuple, dict, set, frozenset, str)

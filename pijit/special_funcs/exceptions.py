@@ -12,6 +12,7 @@ and lines, but those frames have no variables.
 from __future__ import annotations
 
 import collections
+import contextlib
 import heapq
 import inspect
 import math
@@ -32,7 +33,7 @@ from pijit.ir.graph import Place
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import COMPLEX, FLOAT, INT
 from pijit.ir.values import NONE, Constant, Value
-from pijit.special_funcs import numbers
+from pijit.special_funcs import numbers, origins
 from pijit.special_funcs.attributes import class_attribute, guard_class, is_mutable
 from pijit.special_funcs.table import entry, entry_for_type
 
@@ -345,3 +346,20 @@ def misuses_none(b: Builder, callee: Abstract, args: Sequence[Abstract]) -> bool
     if function is getattr and len(args) == 2 and isinstance(args[1], Constant):
         return args[0] == NONE and not hasattr(None, str(args[1].value))
     return args[0] == NONE and any(function is each for each in _ON_OBJECTS)
+
+
+# `contextlib.suppress` is a few lines of Python, and saves an exit at each error.
+for _method in vars(contextlib.suppress).values():
+    if type(_method) is FunctionType:
+        origins.RULINGS.setdefault(id(_method.__code__), (_method.__code__, True))
+
+
+@entry(issubclass)
+def is_subclass(b: Builder, cls: Abstract, wanted: Abstract, /) -> Any:
+    parts = b.parts(wanted, kinds.TUPLE)
+    given = [cls, *([wanted] if parts is None else parts.items)]
+    classes = [each.value for each in given if isinstance(each, Constant)]
+    if len(classes) < len(given) or any(type(each) is not type for each in classes):
+        return NotImplemented
+    guard_class(b, classes[0])
+    return Constant(issubclass(classes[0], tuple(classes[1:])))

@@ -24,7 +24,7 @@ from pijit.ir.symbolic import Sym
 from pijit.ir.types import BOOL, INT, Object, Type
 from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import c_api, objects
-from pijit.special_funcs import direct, exceptions, iterators, lists, numbers
+from pijit.special_funcs import direct, exceptions, iterators, lists, numbers, wide
 from pijit.special_funcs.table import definition, entry
 
 TEXT = Object(str)
@@ -366,6 +366,18 @@ for _cls in str, bytes:
 for _name in "isdecimal", "isnumeric", "isidentifier", "isprintable":
     _method(str, _name, BOOL)
 _method(str, "casefold", TEXT, builds=True)
+
+
+def _in_base(function: Any) -> None:
+    @entry(function)
+    def digits(b: Builder, number: Abstract, /) -> Any:
+        if not wide.is_int(number):
+            return NotImplemented
+        return direct.call(b, function, [number], TEXT, **direct.BUILDS_TEXT)
+
+
+for _function in bin, hex, oct:
+    _in_base(_function)
 
 
 @entry(str.join)
