@@ -1,6 +1,6 @@
 """Whole-array programs as their users would write them: stencils, solvers, images and signals.
 
-python benchmarks/array_programs.py --with pijit,numba,numba-par
+python benchmarks/array_programs.py --peers numba,numba-par
 """
 
 import numpy as np

@@ -66,6 +66,11 @@ GROUPS = {
     "padding": """
         np.pad(v, 2); np.pad(m, ((1, 0), (k, 3)), constant_values=7); np.pad(f, 1, "edge");
         np.pad(m, k, mode="reflect"); np.pad(v, (3, 9), "wrap"); np.pad(s, 2, "symmetric")""",
+    "options": """
+        np.argwhere(m > 3); np.take(v, i * 3 - 9, mode="clip"); np.take(m, i - 9, 0, mode="wrap");
+        m.sum(1, where=p); np.max(k); np.unravel_index(m.argmax(), m.shape); m.ravel("F");
+        m[1:, 1:].reshape(-1); m[:12].reshape(4, 3, 5, 6).transpose(0, 2, 1, 3).reshape(-1, 18);
+        np.fft.fftfreq(len(v), 0.1); m[range(3), [0, 1, 2]]; np.asfortranarray(m); m.sum(0, out=v)""",
     "calculus": """
         np.diff(v); np.diff(f, 2, axis=0); np.diff(p); np.diff(i, prepend=0); np.gradient(v);
         np.gradient(m, 0.5, 2.0); np.gradient(f, axis=1); np.trapezoid(v); np.trapezoid(m, v)""",

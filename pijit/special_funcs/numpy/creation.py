@@ -360,8 +360,8 @@ def array_copy(
     order: Abstract = _KEPT_ORDER,
     copy: Abstract = TRUE,
 ) -> Any:
-    if b.constant(copy, "copy") is not True:
-        return NotImplemented
+    if (copies := b.constant(copy, "copy")) is not True:
+        return as_array(b, a, dtype) if copies is None and order == _KEPT_ORDER else NotImplemented
     return copied(b, a, operands.dtype_argument(b, dtype, a.dtype), _order(b, order, a.ndim, a))
 
 
@@ -384,6 +384,13 @@ def as_contiguous(b: Builder, a: ArrayValue, dtype: Abstract = NONE) -> Any:
     wanted = operands.dtype_argument(b, dtype, a.dtype)
     is_kept = wanted == a.dtype and views.is_contiguous(b, a)
     return a if is_kept else copied(b, a, wanted, range(a.ndim))
+
+
+@on_elements(np.asfortranarray)
+def as_fortran(b: Builder, a: ArrayValue, dtype: Abstract = NONE) -> Any:
+    wanted = operands.dtype_argument(b, dtype, a.dtype)
+    is_kept = wanted == a.dtype and views.is_contiguous(b, views.transpose(b, a))
+    return a if is_kept else copied(b, a, wanted, range(a.ndim)[::-1])
 
 
 @on_array(np.copyto)

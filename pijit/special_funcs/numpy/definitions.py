@@ -138,6 +138,54 @@ def outer(b: Builder, x: ArrayValue, y: Abstract, /) -> Any:
     return b.call(np.multiply, column, views.flat(b, operands.array_operand(b, y)))
 
 
+# Positions and grids
+
+
+@definition(np.argwhere, when=_of_reals)
+def positions_of_nonzero(a: Any) -> Any:
+    return np.array(np.nonzero(a)).T
+
+
+def _is_flat_position(b: Builder, indices: Abstract, shape: Abstract) -> bool:
+    parts = containers.sequence_parts(b, shape)
+    are_ints = parts is not None and all(b.class_of(item) is int for item in parts.items)
+    return are_ints and b.class_of(indices) in (int, np.int64)
+
+
+@definition(np.unravel_index, when=_is_flat_position)
+def unravel_index(indices: Any, shape: Any) -> Any:
+    rest = int(indices)
+    position: tuple[Any, ...] = ()
+    for extent in shape[::-1]:
+        require(extent > 0)
+        rest, position = rest // extent, (np.int64(rest % extent), *position)
+    require(rest == 0)
+    return position
+
+
+def _of_numbers(b: Builder, *args: Abstract, **kwargs: Abstract) -> bool:
+    given = (*args, *kwargs.values())
+    return all(b.class_of(each) in (bool, int, float, np.int64, np.float64) for each in given)
+
+
+@definition(np.logspace, when=_of_numbers)
+def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0) -> Any:
+    return np.power(base, np.linspace(start, stop, num, endpoint))
+
+
+@definition(np.fft.fftfreq, when=_of_numbers)
+def frequencies(n: Any, d: Any = 1.0) -> Any:
+    require(isinstance(n, int) and n > 0)
+    cycles = np.arange(n)
+    return np.where(cycles > (n - 1) // 2, cycles - n, cycles) * (1.0 / (n * d))
+
+
+@definition(np.fft.rfftfreq, when=_of_numbers)
+def real_frequencies(n: Any, d: Any = 1.0) -> Any:
+    require(isinstance(n, int) and n > 0)
+    return np.arange(n // 2 + 1) * (1.0 / (n * d))
+
+
 # Statistics
 
 

@@ -30,6 +30,7 @@ from pijit.special_funcs.numpy.operands import INT64
 from pijit.special_funcs.numpy.views import ZERO, on_elements
 
 _UINT64 = np.dtype(np.uint64)
+_RAISE = Constant("raise")
 
 
 def is_index_array(value: Any) -> bool:
@@ -175,9 +176,21 @@ def _index_operand(b: Builder, value: Abstract) -> ArrayValue:
 
 
 @on_elements(np.take, np.ndarray.take)
-def take(b: Builder, a: ArrayValue, indices: Abstract, axis: Abstract = NONE) -> Any:
+def take(
+    b: Builder, a: ArrayValue, indices: Abstract, axis: Abstract = NONE, *, mode: Abstract = _RAISE
+) -> Any:
     source = views.flat(b, a) if axis == NONE else a
     at = 0 if axis == NONE else operands.axis_argument(b, axis, a.ndim)
+    if (name := b.constant(mode, "the mode")) != "raise":
+        index, extent = operands.cast(b, _index_operand(b, indices), INT64), source.shape[at]
+        b.require(b.at_least(extent, 1), "is not empty")
+        if name not in ("clip", "wrap"):
+            b.exit()
+        limits = (
+            (np.clip, index, 0, extent - 1) if name == "clip" else (np.remainder, index, extent)
+        )
+        inside = operands.native(b, *limits)
+        return gather(b, source, {at: inside}, order=range(source.ndim - 1 + index.ndim))
     if numbers.is_integer(indices):
         position = numbers.as_index(b, indices)
         row = operands.permute(b, source, [at, *(n for n in range(source.ndim) if n != at)])

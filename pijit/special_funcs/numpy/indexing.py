@@ -195,7 +195,7 @@ def stored(b: Builder, value: Abstract, target: ArrayValue) -> Any:
     if source is None:
         raise Decline(f"storing a {b.type_of(value)} has no native form")
     kind = operands.dtype_of(source).kind
-    if b.class_of(value) in (list, tuple) and target.dtype.kind in "iu" and kind != "b":
+    if b.class_of(value) in (list, tuple, range) and target.dtype.kind in "iu" and kind != "b":
         # Each item of a sequence has to fit, as if it were stored alone.
         source = operands.native(b, np.array, value, target.dtype)
     elif not isinstance(source, ArrayValue) and kind in "iu" and target.dtype.kind in "iu":

@@ -34,7 +34,7 @@ def operand(b: Builder, value: Abstract) -> Value | None:
         return value if value.ndim else b.emit(ops.LOAD, [value], Scalar(value.dtype))
     if numbers.is_number(value):
         return value
-    if b.class_of(value) in (list, tuple) and purity.is_numeric_data(b, value):
+    if b.class_of(value) in (list, tuple, range) and purity.is_numeric_data(b, value):
         return native(b, np.array, value)
     return None
 

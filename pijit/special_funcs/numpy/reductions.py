@@ -20,11 +20,11 @@ from pijit.ir import arrays
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym, product
 from pijit.ir.types import Scalar
-from pijit.ir.values import FALSE, NONE, Constant, Value
+from pijit.ir.values import FALSE, NONE, TRUE, Constant, Value
 from pijit.ops import arrays as ops
 from pijit.ops import elementwise as rules
 from pijit.ops.elementwise import Dtype, Rule
-from pijit.special_funcs import numbers
+from pijit.special_funcs import numbers, table
 from pijit.special_funcs.numpy import indexing, masks, operands, views
 from pijit.special_funcs.numpy.operands import INT64
 from pijit.special_funcs.numpy.views import ZERO, on_elements
@@ -109,47 +109,72 @@ def _reduce_with(
     *,
     keepdims: Abstract = FALSE,
     initial: Abstract | None = None,
+    where: Abstract = TRUE,
+    out: Abstract = NONE,
 ) -> Any:
     rule, array = _COMBINING[ufunc], _working_array(b, ufunc, a, dtype)
+    if where != TRUE:
+        mask = operands.array_operand(b, where)
+        if (
+            mask.dtype != _BOOL
+            or rule not in (rules.add, rules.bitwise_or)
+            or array.dtype != a.dtype
+        ):
+            raise Decline("this masked reduction has no native form")
+        inputs = [array, Constant(array.dtype.type(0)), mask]
+        array = operands.apply_rule(b, rules.where, array.dtype, inputs, shape=array.shape)
     if initial is not None and not (numbers.is_number(initial) and rule in (rules.add, *_EXTREMA)):
         raise Decline("this initial value has no native form")
     result = reduce(b, rule, array, *_options(b, a, axis, keepdims), initial is not None)
-    if initial is None:
+    if initial is not None:
+        result = operands.native(b, ufunc, indexing.stored(b, initial, array), result)
+    return _into(b, out, result)
+
+
+def _into(b: Builder, out: Abstract, result: Value) -> Abstract:
+    """The result, or the array `out` with the result in it."""
+    if out == NONE:
         return result
-    return operands.native(b, ufunc, indexing.stored(b, initial, array), result)
+    if not (isinstance(out, ArrayValue) and isinstance(result, ArrayValue)):
+        raise Decline("the output is not an array with axes")
+    if (out.dtype, out.ndim) != (result.dtype, result.ndim):
+        raise Decline("the output has another dtype or rank")
+    for mine, its in zip(out.shape, result.shape, strict=True):
+        b.same_extent(mine, its)
+    operands.assign(b, out, result)
+    return out
 
 
 def _accumulation(name: str, ufunc: np.ufunc) -> None:
     @on_elements(getattr(np, name), getattr(np.ndarray, name))
-    def accumulate(
+    def accumulate(b: Builder, a: ArrayValue, *args: Abstract, **options: Abstract) -> Any:
+        return table.apply(b, [functools.partial(_reduce_with, ufunc)], (a, *args), options)
+
+    @on_elements(getattr(np, f"cum{name}"), getattr(np.ndarray, f"cum{name}"))
+    def running(
         b: Builder,
         a: ArrayValue,
         axis: Abstract = NONE,
         dtype: Abstract = NONE,
-        *,
-        keepdims: Abstract = FALSE,
-        initial: Abstract | None = None,
+        out: Abstract = NONE,
     ) -> Any:
-        return _reduce_with(ufunc, b, a, axis, dtype, keepdims=keepdims, initial=initial)
-
-    @on_elements(getattr(np, f"cum{name}"), getattr(np.ndarray, f"cum{name}"))
-    def running(b: Builder, a: ArrayValue, axis: Abstract = NONE, dtype: Abstract = NONE) -> Any:
         if axis == NONE:
             a, axis = views.flat(b, a), ZERO
-        return scan(b, ufunc, a, axis, dtype)
+        return _into(b, out, scan(b, ufunc, a, axis, dtype))
 
 
 def _selection(names: tuple[str, ...], ufunc: np.ufunc) -> None:
     @on_elements(*(getattr(np, name) for name in names), getattr(np.ndarray, names[0]))
-    def select(
-        b: Builder,
-        a: ArrayValue,
-        axis: Abstract = NONE,
-        *,
-        keepdims: Abstract = FALSE,
-        initial: Abstract | None = None,
-    ) -> Any:
-        return _reduce_with(ufunc, b, a, axis, keepdims=keepdims, initial=initial)
+    def select(b: Builder, a: ArrayValue, axis: Abstract = NONE, **options: Abstract) -> Any:
+        if "dtype" in options or ("initial" in options and ufunc in _LOGICAL):
+            return NotImplemented
+        return table.apply(b, [functools.partial(_reduce_with, ufunc)], (a, axis), options)
+
+    @entry(*(getattr(np, name) for name in names))
+    def of_number(b: Builder, a: Abstract) -> Any:
+        if not numbers.is_number(a):
+            return NotImplemented
+        return numbers.convert(b, a, Scalar(_BOOL if ufunc in _LOGICAL else operands.dtype_of(a)))
 
 
 _accumulation("sum", np.add)
@@ -187,19 +212,10 @@ def _combining(ufunc: Abstract) -> np.ufunc:
 
 @entry(np.ufunc.reduce)
 def reduce_method(
-    b: Builder,
-    ufunc: Abstract,
-    array: Abstract,
-    axis: Abstract = ZERO,
-    dtype: Abstract = NONE,
-    *,
-    keepdims: Abstract = FALSE,
-    initial: Abstract | None = None,
+    b: Builder, ufunc: Abstract, array: Abstract, axis: Abstract = ZERO, **options: Abstract
 ) -> Any:
-    given = operands.array_operand(b, array)
-    return _reduce_with(
-        _combining(ufunc), b, given, axis, dtype, keepdims=keepdims, initial=initial
-    )
+    handler = functools.partial(_reduce_with, _combining(ufunc))
+    return table.apply(b, [handler], (operands.array_operand(b, array), axis), options)
 
 
 @entry(np.ufunc.accumulate)
@@ -211,15 +227,7 @@ def accumulate_method(
     dtype: Abstract = NONE,
     out: Abstract = NONE,
 ) -> Any:
-    result = scan(b, _combining(ufunc), operands.array_operand(b, array), axis, dtype)
-    if out == NONE:
-        return result
-    if not isinstance(out, ArrayValue) or (out.dtype, out.ndim) != (result.dtype, result.ndim):
-        raise Decline("the output has another dtype or rank")
-    for mine, its in zip(out.shape, result.shape, strict=True):
-        b.same_extent(mine, its)
-    operands.assign(b, out, result)
-    return out
+    return _into(b, out, scan(b, _combining(ufunc), operands.array_operand(b, array), axis, dtype))
 
 
 @entry(np.ufunc.outer)
@@ -350,12 +358,16 @@ def _spread(name: str, is_root: bool) -> None:
         b: Builder,
         a: ArrayValue,
         axis: Abstract = NONE,
+        dtype: Abstract = NONE,
         *,
         ddof: Abstract = ZERO,
         keepdims: Abstract = FALSE,
     ) -> Any:
         axes, keeps = _options(b, a, axis, keepdims)
-        values = _floating(b, a)
+        if dtype != NONE and not np.can_cast(a.dtype, operands.dtype_argument(b, dtype, a.dtype)):
+            return NotImplemented
+        if (values := _floating(b, a, dtype)).dtype.kind == "c" and dtype != NONE:
+            raise Decline("the variance has a complex dtype")
         centre = _average(b, values, axes, len(axes) < a.ndim)
         squares = squared_magnitude(b, b.call(operator.sub, values, centre))
         variance = _average(b, squares, axes, keeps, numbers.as_index(b, ddof))
@@ -388,3 +400,14 @@ def norm(
         return b.call(np.sqrt, reduce(b, rules.add, squared_magnitude(b, values), axes, keeps))
     rule = rules.add if kind == 1 else rules.maximum if kind > 0 else rules.minimum
     return reduce(b, rule, operands.native(b, np.absolute, values), axes, keeps)
+
+
+@on_elements(np.linalg.vector_norm)
+def vector_norm(
+    b: Builder, x: ArrayValue, /, *, axis: Abstract = NONE, keepdims: Abstract = FALSE
+) -> Any:
+    return (
+        norm(b, x, NONE, axis, keepdims)
+        if axis == NONE or numbers.is_number(axis)
+        else NotImplemented
+    )

@@ -7,6 +7,7 @@ None of them moves an element, so each is a view, and fuses into whatever reads 
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ from pijit.special_funcs.table import H, Handler, entry
 
 MAX_NDIM = 8
 MAX_SECTIONS = 32
+_C_ORDER = Constant("C")
 ZERO, ONE, LAST = Constant(0), Constant(1), Constant(-1)
 
 
@@ -92,6 +94,7 @@ def size_of(b: Builder, array: ArrayValue) -> Value:
 on_array(np.ndarray.shape, np.shape)(lambda b, a: make_tuple([n.plain() for n in a.shape]))
 on_array(np.ndarray.ndim, np.ndim)(lambda b, a: Constant(a.ndim))
 on_array(np.ndarray.size, np.size)(lambda b, a: size_of(b, a))
+on_array(np.size)(lambda b, a, axis: a.shape[operands.axis_argument(b, axis, a.ndim)].plain())
 on_array(np.ndarray.nbytes)(lambda b, a: b.call(operator.mul, size_of(b, a), a.dtype.itemsize))
 on_array(np.ndarray.dtype)(lambda b, a: Constant(a.dtype))
 on_array(np.ndarray.itemsize)(lambda b, a: Constant(a.dtype.itemsize))
@@ -288,17 +291,45 @@ def _changing(b: Builder, old: Sequence[Sym], new: Sequence[Sym]) -> tuple[Sym, 
     return product(old), new
 
 
+def _merged_axes(b: Builder, array: ArrayValue, shape: list[Sym]) -> list[list[int]]:
+    """Runs of old axes that are certain to become one new axis each."""
+    old = [axis for axis in range(array.ndim) if array.shape[axis] != 1]
+    new, runs = [extent for extent in shape if extent != 1], []
+    for end in -1, 0:
+        while len(new) > 1:
+            options = (old[-count:] if end else old[:count] for count in range(1, len(old) + 1))
+            fits = (
+                r for r in options if _are_equal(b, new[end], product(array.shape[n] for n in r))
+            )
+            if (run := next(fits, None)) is None:
+                break
+            runs.append(run)
+            old = [axis for axis in old if axis not in run]
+            del new[end]
+    return [*runs, old] if len(new) == 1 else runs
+
+
+def _must_copy(b: Builder, array: ArrayValue, shape: list[Sym]) -> Value:
+    """Whether two axes that have to merge do not follow each other in memory."""
+    merges: Value = Constant(True)
+    for run in _merged_axes(b, array, shape):
+        for slow, fast in zip(run, run[1:], strict=False):
+            actual, wanted = array.strides[slow], array.strides[fast] * array.shape[fast]
+            merges = b.both(merges, b.both(b.at_least(actual, wanted), b.at_least(wanted, actual)))
+    if merges == Constant(True):
+        raise Decline("whether the result is a view depends on the strides")
+    long_axes = (b.at_least(extent, 2) for extent in array.shape if extent != 1)
+    return functools.reduce(b.both, long_axes, b.negate(merges))
+
+
 def reshaped(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue:
     """The elements in C order under a shape of the same size: a view wherever NumPy's is one."""
     if (split := _split_axes(b, array, shape)) is not None:
         return split
     if not array.type.is_contiguous:
-        # Without gaps in memory, it is certain that NumPy has to copy to merge all axes.
-        merges_all = sum(extent != 1 for extent in shape) == 1
-        if not (merges_all and array.type.is_dense):
-            raise Decline("whether the result is a view depends on the strides")
-        for axis in array.type.moving:
-            b.require(b.at_least(array.shape[axis], 2), "reshaping copies")
+        if (copies := _must_copy(b, array, shape)) == FALSE:
+            raise Decline("the result is a view with gaps")
+        b.require(copies, "reshaping copies")
         array = in_order(b, array)
     order = range(len(shape))
     strides = arrays.dense_strides(shape, order)
@@ -360,7 +391,10 @@ def is_contiguous(b: Builder, array: ArrayValue) -> bool:
 
 
 @on_elements(np.ndarray.ravel, np.ravel)
-def ravel(b: Builder, array: ArrayValue) -> Any:
+def ravel(b: Builder, array: ArrayValue, order: Abstract = _C_ORDER) -> Any:
+    if (name := b.constant(order, "the order")) not in ("C", "F"):
+        return NotImplemented
+    array = array if name == "C" else transpose(b, array)
     return reshaped(b, array if is_contiguous(b, array) else in_order(b, array), [array.size])
 
 
