@@ -117,3 +117,14 @@ def test_scipys_solvers_on_tiny_matrices():
     a, b = random(3, 3) + 5 * np.eye(3), random(3, 2)
     troubled = [np.diag([1, 1, x]) for x in (0.0, -1.0, 1e-18, np.nan)]
     check(solvers, (a, b), (a, b * np.inf), *((each, b) for each in troubled), rtol=1e-12)
+
+
+def test_a_factorisation_that_is_only_run_for_its_error_is_kept():
+    def is_positive_definite(a):
+        try:
+            linalg.cholesky(a)
+        except linalg.LinAlgError:
+            return False
+        return True
+
+    check(is_positive_definite, (np.eye(3),), (-np.eye(3),), (-np.eye(12),), level="LAX")

@@ -28,14 +28,16 @@ from pijit.ir.recipes import Fixed, Made
 from pijit.ir.symbolic import Sym
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
-from pijit.ops import control, linalg, tiny
+from pijit.ops import control, linalg, random, rows, tiny
 from pijit.rewrite.checks import regions
 
 _FILLS = (tiny.UNROLLED, linalg.MATMUL, linalg.LINALG)
 # These need nothing of an array but its elements.
-_LOCAL_USES = frozenset(
-    {*_FILLS, tiny.UNROLLED_UPDATE, tiny.ALL_FINITE, ops.LOAD, ops.STORE, ops.KERNEL, control.KEEP}
-)
+_LOCAL_USES = {
+    *(*_FILLS, tiny.UNROLLED_UPDATE, tiny.ALL_FINITE, ops.LOAD, ops.STORE, ops.KERNEL),
+    *(control.KEEP, random.FILL, rows.SORT, rows.SELECT, rows.TRANSFORM, rows.CORRELATE),
+    *(rows.SEARCH, rows.SEARCH_EACH),
+}
 _CARRIES = (control.JUMP, control.LOOP)
 Live = frozenset[Value]
 
@@ -289,6 +291,7 @@ class _Renumbered:
             variables={name: self.recipe(each) for name, each in frame.variables.items()},
             stack=[self.recipe(each) for each in frame.stack],
             kept=[self.recipe(each) for each in frame.kept],
+            handling=self.recipe(frame.handling),
         )
 
 

@@ -20,7 +20,7 @@ from pijit.ir.symbolic import Sym
 from pijit.ir.types import Scalar
 from pijit.ir.values import FALSE, TRUE, Constant, Value
 from pijit.ops import linalg, tiny
-from pijit.ops.elementwise import Dtype
+from pijit.ops.elementwise import TROUBLE, Dtype
 from pijit.special_funcs.numpy import operands, products
 from pijit.special_funcs.table import definition, entry
 
@@ -59,9 +59,9 @@ def _factorise(
         results.append(array if shape else Value(Scalar(dtype)))
     outcome = "does not warn" if routine in ("det", "slogdet") else "raise"
     b.rely_on(outcome)
-    b.node(
-        linalg.LINALG, inputs, *results, routine=routine, site=b.site(outcome)
-    ).snapshot = b.snapshot()
+    node = b.node(linalg.LINALG, inputs, *results, routine=routine, site=b.site(outcome))
+    # It stays even if nobody uses its result, as when `cholesky` tests a matrix.
+    node.snapshot, node.attrs["warns"] = b.snapshot(), (TROUBLE, routine)
     return results
 
 
