@@ -209,6 +209,25 @@ def test_combinatorics():
     check(listed, *(([5, 6, 7, 8], r) for r in (3, 4, 5, 1, 0, -1)))
 
 
+def test_unpacking_a_generator_of_unknown_length():
+    def pair(n):
+        x, y = (k * k for k in range(n))
+        return x + y
+
+    check_native(pair, (2,))
+    check(pair, (1,), (2,), (3,))
+
+
+def test_zip_of_a_star_transposes():
+    def transposed(grid):
+        halves, squares = zip(*((row[0] / 2, row[0] ** 2) for row in grid))  # noqa: B905
+        return halves, squares, [sum(column) for column in zip(*grid)]  # noqa: B905
+
+    grid = [list(range(i, 30)) for i in range(20)]
+    check_native(transposed, (grid,))
+    check(transposed, ([],), ([[1], []],), ([{0: 1}, {0: 2}],), level="LAX")
+
+
 def test_islice_takes_as_many_items_as_the_original():
     def rest(start, stop, step):
         items = iter(range(20))

@@ -7,6 +7,7 @@ paths with different positions have to meet after all, the generator becomes a r
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable
 
@@ -90,7 +91,8 @@ class Generating(Catcher):
         self.enter_frame(frame, returns, yields)
         self.returned = self.close(returns)
         if self.alive:
-            stop()
+            with contextlib.suppress(DeadEnd):
+                stop()
         if may_fork:
             self._fork(generator, yields)
         for edge in self.edges:

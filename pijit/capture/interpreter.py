@@ -6,6 +6,7 @@ the infer table alone decides what is native.
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,16 @@ from typing import Any
 from pijit.abstract import values as kinds
 from pijit.abstract.snapshots import GENERATOR, suspended
 from pijit.abstract.state import DROP, PUSH, lingers
-from pijit.abstract.values import Abstract, DeadEnd, Decline, Parts, Ref, lift, make_tuple
+from pijit.abstract.values import (
+    Abstract,
+    DeadEnd,
+    Decline,
+    Parts,
+    Ref,
+    Unsupported,
+    lift,
+    make_tuple,
+)
 from pijit.capture.calls import Caller
 from pijit.cpython import Instr
 from pijit.ir import types
@@ -24,6 +34,7 @@ from pijit.special_funcs import (
     attributes,
     containers,
     iterators,
+    itertools_module,
     patterns,
     python,
     scopes,
@@ -345,10 +356,20 @@ class Interpreter(Caller):
         named = containers.static_items(self, keywords[0]) if keywords else {}
         if spread is not None and named is not None and all(type(k.value) is str for k in named):
             self.invoke(callee, first + spread, {key.value: item for key, item in named.items()})
+        elif callee == Constant(zip) and not keywords and (made := self.zipped(args)) is not None:
+            self.push(made)
         else:
             template = "return a0(*a1, **a2)" if keywords else "return a0(*a1)"
             reason = "the number of arguments is not known"
             self.push(python.execute(self, template, [callee, args, *keywords], reason))
+
+    def zipped(self, rows: Abstract) -> Abstract | None:
+        """`zip(*rows)`, which transposes."""
+        with contextlib.suppress(Decline, Unsupported), self.attempt():
+            if iterators.is_native_iterable(self, rows := self.state.resolve(rows)):
+                made: Abstract = self.call_delivering(PUSH, itertools_module.zip_star, rows)
+                return made
+        return None
 
     def _make_function(self, names: tuple[str, ...]) -> None:
         *items, code = self.pop(len(names) + 1)

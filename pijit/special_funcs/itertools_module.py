@@ -52,7 +52,8 @@ def _stands_in(
                 return NotImplemented
             if when is not None and apply(b, [when], args, kwargs) is not True:
                 return NotImplemented
-            made = b.call(function, *args, **kwargs)
+            # CPython may finish only a function that has no errors of the original's to raise.
+            made = (b.tail_call if original is zip_star else b.call)(function, *args, **kwargs)
             if not isinstance(made, Ref):
                 raise Decline("its arguments decide which kind of iterator it needs")
             b.session.memory["stands in at", made.site] = call
@@ -286,6 +287,38 @@ def _zip_longest(lefts: Items, rights: Items, fill: Any) -> Items:
 @_stands_in(itertools.zip_longest, ALL)
 def zip_longest(left: Any, right: Any, /, *, fillvalue: Any = None) -> Items:
     return _zip_longest(iter(left), iter(right), fillvalue)
+
+
+def zip_star(rows: Any) -> Items:
+    """What capture calls for `zip(*rows)`, if it does not know how many rows there are."""
+    return zip(*rows)  # noqa: B905
+
+
+@_steps_of(zip)
+def _columns(rows: list[Any], position: int = 0) -> Items:
+    while rows:
+        for row in rows:
+            if position >= len(row):
+                return
+        column = tuple([row[position] for row in rows])
+        position += 1
+        yield column
+
+
+def _sequence(row: Any) -> Any:
+    return row if type(row) in (list, tuple, str) else list(row)
+
+
+@entry(_sequence)
+def _require_sequence(b: Builder, row: Abstract) -> Any:
+    if b.class_of(row) not in (list, tuple, str):
+        raise Decline("the rows are not known to be sequences")
+    return row
+
+
+@_stands_in(zip_star, ALL)
+def transpose(rows: Any, /) -> Items:
+    return _columns([_sequence(row) for row in rows])
 
 
 # Combinatorics
