@@ -256,3 +256,14 @@ def test_a_list_that_reaches_python_is_the_same_list_there():
         return items is keep[-1], np.array(items[:3]), np.median([i * i for i in range(n)])
 
     check(shares, (20, []))
+
+
+def test_values_of_several_types():
+    def summary(x):
+        found, groups = [], {0: [1, 2]}
+        for i in range(len(x)):
+            found.append({"at": i, "value": x[i] if i % 2 else i})
+            found.extend({"at": j, "value": None} for j in groups.get(i, ()))
+        return found
+
+    check(summary, (np.arange(12.0),))

@@ -304,3 +304,14 @@ def test_an_unlinked_node_stays_alive_while_it_is_used():
         return total
 
     check(reverse, (20,))
+
+
+def test_dataclasses_are_hashed_and_sorted_by_their_fields():
+    def tally(n, given):
+        counts = {(given, 1): 0}
+        for i in range(n):
+            key = Money(i * 7 % 5), i % 2
+            counts[key] = counts.get(key, 0) + 1
+        return counts, sorted(counts), {Money(i % 3) for i in range(n)} == {given}
+
+    check(tally, (20, Money(2)))

@@ -229,7 +229,7 @@ class Converter(Emitter):
             return value
         if isinstance(value, Ref) and (parts := self.parts(value)) is not None:
             if (family := natives.family_for(self, value, parts, commit=True)) is not None:
-                return natives.realise(self, value, parts, family)
+                return natives.realise(self, value, parts, family)  # type: ignore[arg-type]
         if not isinstance(kind := self.type_of(value), Tuple):
             return self.box(value)
         assert isinstance(value, Parts)

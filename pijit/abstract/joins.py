@@ -205,6 +205,17 @@ def _learn(state: State, condition: Value, holds: bool) -> None:
         _learn(state, opposite, not holds)
 
 
+def _merges_freely(column: Sequence[Any]) -> bool:
+    """Whether these states of one virtual object differ only in numbers."""
+    if not are_alike(column):
+        return False
+    for items in zip(*(parts.items for parts in column), strict=True):
+        are_numbers = all(isinstance(getattr(item, "type", None), types.Scalar) for item in items)
+        if not are_numbers and not all(same(items[0], item) for item in items):
+            return False
+    return True
+
+
 def _keep_shared(mine: dict[Any, Any], other: dict[Any, Any]) -> None:
     """Both began as copies of one dict, so most facts are found by position, with no hashing."""
     same_keys = map(operator.is_, mine, other)
@@ -293,7 +304,8 @@ class _Merge:
                         for state, value in zip(self.states, self.values, strict=True)
                     )
                 )
-            if any(each is None for each in column) or ref not in reachable:
+            # An entry may still refer to an object that no frame does, so it is kept if that is free.
+            if None in column or (ref not in reachable and not _merges_freely(column)):
                 del merged.heap[ref]
             elif isinstance(held, Parts) and all(map(held.is_like, column)):  # type: ignore[arg-type]
                 merged.heap[ref] = self.value(column)

@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pijit.abstract import keys
 from pijit.abstract import values as kinds
 from pijit.abstract.values import Abstract, Parts, Ref, make_tuple
 from pijit.guards.hints import DEFINITIONS, Hint
 from pijit.ir import families, types
-from pijit.ir.families import ITEM, KEY, SHAPE, Family, Form
+from pijit.ir.families import ITEM, KEY, SHAPE, WHOLE_KEY, Family, Form
 from pijit.ir.graph import Effects, Node, Op
 from pijit.ir.symbolic import Index
 from pijit.ir.types import OBJECT, Array, Native, Object, Tuple, Type, Union
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from pijit.abstract.convert import Converter
 
 MAX_LENGTH = 2**48
+ENTRY = (SHAPE, KEY, WHOLE_KEY, ITEM)  # what adding a key to a table, or removing one, writes
 CONTENTS = ("attr", "cell_contents")
 UNORDERED = "unordered"  # a set that CPython would not lay out as if its keys were added in turn
 IMPORTED = "imported"  # a copy of a Python list, which is worth making only if it is read
@@ -119,7 +121,7 @@ def change(
     return node
 
 
-def realise(b: Converter, ref: Ref, parts: Parts, family: Family) -> Value:
+def realise(b: Builder, ref: Ref, parts: Parts, family: Family) -> Value:
     """The native object for a virtual one. It exists before its items, which may lead to it."""
     is_cyclic = ref in b.state.reachable_from(parts.items)
     if parts.kind is kinds.FUNCTION:
@@ -185,10 +187,11 @@ def _fitted(b: Converter, value: Abstract, target: Type) -> Value | None:
 
 
 def prepare(
-    b: Converter, owner: Value, field: Hashable, value: Abstract, relinks: bool = True
+    b: Converter, owner: Value, field: Hashable, value: Abstract, relinks: bool | None = None
 ) -> Value:
     """Make room in a field's type for `value`, and return what is to be stored."""
     assert isinstance(owner.type, Native)
+    relinks = may_link(b, value) if relinks is None else relinks
     settle_parts(b, value)
     if SEARCHED in owner.type.family.marks:
         _check_not_nan(b, owner.type.family, value)
@@ -201,6 +204,17 @@ def prepare(
         family.relinked.add(field)
     b.expect(family.hint, value, field)
     return stored
+
+
+def may_link(b: Converter, value: Abstract) -> bool:
+    """Whether storing it could close a cycle: it must lead to a native object that exists."""
+    held = [value, *(b.state.heap[ref] for ref in b.state.reachable_from([value]))]
+    for each in held:
+        if isinstance(each, Parts):
+            held += each.items
+        elif isinstance(each, Value) and families.families(each.type):
+            return True
+    return False
 
 
 def keep_nan_out(family: Family) -> None:
@@ -232,42 +246,56 @@ def settle_parts(b: Converter, value: Abstract) -> None:
             settle_parts(b, item)
 
 
-def store(b: Converter, owner: Value, field: Hashable, value: Abstract, *position: Index) -> None:
-    stored = prepare(b, owner, field, value)
+def store(
+    b: Converter,
+    owner: Value,
+    field: Hashable,
+    value: Abstract,
+    *position: Index,
+    relinks: bool | None = None,
+) -> None:
+    stored = prepare(b, owner, field, value, relinks)
     node = change(b, ops.STORE, [owner, stored, *position], [field], field=field)
     if isinstance(stored.type, types.Scalar | Native):
         b.state.reads[ops.LOAD, owner, field, *position] = stored, node.writes
 
 
-def append(b: Converter, items: Value, value: Abstract, relinks: bool = True) -> None:
+def append(b: Converter, items: Value, value: Abstract, relinks: bool | None = None) -> None:
     change(b, ops.APPEND, [items, prepare(b, items, ITEM, value, relinks)], [SHAPE, ITEM])
 
 
-def admit_key(b: Converter, table: Value, key: Abstract) -> bool:
-    """Whether the table can compare its keys with this one. If not, it escapes."""
+def admit_key(b: Builder, table: Value, key: Abstract) -> Abstract | None:
+    """What the table compares in place of this key. If it cannot, it escapes."""
     assert isinstance(table.type, Native)
-    family, form = table.type.family, families.key_form(b.type_of(key))
+    compared, signature = keys.by_fields(b, key)
+    family, form = table.type.family, families.key_form(b.type_of(compared))
     if family.key_form is None:
-        family.key_form = form
-    if form is None or form != family.key_form:
+        family.key_form = form, signature
+    if form is None or (form, signature) != family.key_form:
         family.escape()
-    return not family.escaped
+    return None if family.escaped else compared
 
 
 def insert(
-    b: Converter, table: Value, key: Abstract, value: Abstract | None, relinks: bool = True
+    b: Builder, table: Value, key: Abstract, value: Abstract | None, relinks: bool | None = None
 ) -> Value:
     """Add a key that the table lacks, and give its position. A set has no `value`."""
-    stored = [prepare(b, table, KEY, key, relinks)]
-    if value is not None:
-        stored.append(prepare(b, table, ITEM, value, relinks))
     assert isinstance(table.type, Native)
+    compared, signature = keys.by_fields(b, key)
+    stored = {KEY: prepare(b, table, KEY, compared)}
+    if signature is not None:
+        stored[WHOLE_KEY] = prepare(b, table, WHOLE_KEY, key)
+        for each in families.families(stored[WHOLE_KEY].type):
+            for held in each.reachable():
+                held.is_key = True
+    if value is not None:
+        stored[ITEM] = prepare(b, table, ITEM, value, relinks)
     family = table.type.family
     if families.key_form(family.fields[KEY]) is None:
         family.escape()
     position = Value(types.INT)
     position.limits = 0, MAX_LENGTH
-    change(b, ops.INSERT, [table, *stored], [SHAPE, KEY, ITEM]).define([position])
+    change(b, ops.INSERT, [table, *stored.values()], ENTRY, stored=tuple(stored)).define([position])
     return position
 
 

@@ -180,9 +180,11 @@ def lift(value: Any) -> Abstract:
 
 
 def are_alike(objects: Sequence[Abstract | None]) -> bool:
-    """Whether they are virtual instances or containers of one shape."""
+    """Whether they are virtual instances, containers or counting iterators of one shape."""
     first = objects[0]
-    if not isinstance(first, Parts) or first.kind not in (INSTANCE, LIST, DICT):
+    if not isinstance(first, Parts):
+        return False
+    if first.kind not in (INSTANCE, LIST, DICT) and not getattr(first.kind, "counters", ()):
         return False
     return all(other is not None and first.is_like(other) for other in objects)
 

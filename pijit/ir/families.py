@@ -18,6 +18,7 @@ from pijit.ir import types
 from pijit.ir.types import Native, Object, Scalar, Tuple, Type, Union
 
 ITEM, KEY = "item", "key"  # the fields of containers; those of records are ("attr", name)
+WHOLE_KEY = "whole key"  # a dataclass, whose fields are the `KEY`
 SHAPE = "shape"  # not a field, but read and written like one: the length, or which keys there are
 _INERT = (str, bytes, int, float, complex, type, range, slice)
 
@@ -42,6 +43,7 @@ class Family:
         self.relinked: set[Hashable] = set()  # the fields through which a cycle could be closed
         self.key_form: Hashable = None
         self.escaped = False
+        self.is_key = False  # whether a table hashes its members by their fields
         self.seemed_inert = False
         self.build: Any = None  # makes a closure from its fields
         self.plans: Any = None  # how its members are exported, once it has stopped growing
@@ -89,6 +91,7 @@ class Family:
         first.key_form = next(iter(forms), None)
         first.consulted |= second.consulted
         first.relinked |= second.relinked
+        first.is_key |= second.is_key
         first.marks |= second.marks
         first.hint.merge(second.hint)
         for field, kind in second.fields.items():

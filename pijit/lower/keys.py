@@ -132,7 +132,7 @@ def insert(w: Writer, node: Node) -> Any:
     entry = table.item(count)
     objects.store_in(code, "index", code.resize(count + 1, "i32"), probe.address)
     objects.store_in(code, "hash", hashed, entry, table.packing.hash_offset)
-    for field, value in zip((KEY, ITEM), node.inputs[1:], strict=False):
+    for field, value in zip(node.attrs["stored"], node.inputs[1:], strict=True):
         table.put(entry, field, w.parts(value), value.type)
     table.set(COUNT, count + 1)
     table.set(LIVE, table.get(LIVE) + 1)

@@ -174,7 +174,14 @@ def list_swap(w: Writer, node: Node) -> None:
 
 @adapter(ops.LIST_APPEND)
 def list_append(w: Writer, node: Node) -> None:
-    w.or_fail(w.code.call("PyList_Append", "i32", *_operands(w, node)))
+    code, (items, item) = w.code, _operands(w, node)
+    count = code.load("i64", items, layouts.OB_SIZE)
+    has_room = code.compare("slt", count, code.load("i64", items, layouts.LIST_ALLOCATED))
+    with code.when(has_room, likely=True):
+        code.store(w.new_reference(item)[0], code.offset(_items(w, list, items), count, "ptr"))
+        code.store(count + 1, items, layouts.OB_SIZE)
+    with code.when(~has_room, likely=False):
+        w.or_fail(code.call("PyList_Append", "i32", items, item))
 
 
 @adapter(ops.DICT_SET)
@@ -185,7 +192,9 @@ def dict_set(w: Writer, node: Node) -> None:
 @adapter(ops.DICT_FIND)
 def dict_find(w: Writer, node: Node) -> Any:
     code = w.code
-    found = code.call("PyDict_GetItem", "ptr", *_operands(w, node))
+    table, key = _operands(w, node)
+    look_up = calls.named_value if node.inputs[1].type.cls is str else calls.dict_value
+    found = code.routine(look_up, table, key, result="ptr")
     return w.take(
         node, [code.select(code.compare("ne", found, 0), found, code.object(UNBOUND.value))]
     )

@@ -19,7 +19,7 @@ import numpy as np
 
 from pijit.ge.llvm import bits_of
 from pijit.ir import types
-from pijit.ir.families import ITEM, KEY, Family, Form
+from pijit.ir.families import ITEM, KEY, WHOLE_KEY, Family, Form
 from pijit.ir.types import Native, Scalar, Tuple, Type, Union, Unit
 from pijit.ir.values import UNBOUND
 from pijit.lower import layout
@@ -79,7 +79,8 @@ class Plans:
         kind, maker = _maker(family)
         fields = list(family.fields)
         if family.form is Form.TABLE:
-            fields = [field for field in (KEY, ITEM) if field in family.fields]
+            key = WHOLE_KEY if WHOLE_KEY in family.fields else KEY
+            fields = [field for field in (key, ITEM) if field in family.fields]
         self.families[family] = self.words(
             kind, self.object(maker), len(fields), *[0, 0] * len(fields)
         )
@@ -128,6 +129,8 @@ def _maker(family: Family) -> tuple[int, Any]:
         return exports.DICT, functools.partial(cls, family.static.value)
     if family.form is Form.TABLE:
         return exports.SET if cls is set else exports.DICT, cls
+    if family.is_key and cls not in (python_types.FunctionType, python_types.CellType):
+        return exports.KEY, functools.partial(object.__new__, cls)
     if cls is python_types.FunctionType:
         return exports.CLOSURE, family.build
     return exports.RECORD, cls if cls is python_types.CellType else functools.partial(

@@ -28,7 +28,7 @@ ARRANGE = Op("native_arrange", exits=True, kept=True)  # inputs: items, keys, re
 STAMP = Op("native_stamp", repeatable=True)  # changes whenever a deque grows or shrinks
 
 FIND = Op("native_find", repeatable=True)  # the position of a key, or -1
-INSERT = Op("native_insert", kept=True)  # inputs: table, a key that it lacks, and a value if a dict
+INSERT = Op("native_insert", kept=True)  # inputs: table, then the fields in attrs: stored
 REMOVE = Op("native_remove", kept=True)  # inputs: table, position; attrs: trims
 CLEAR = Op("native_clear", kept=True)  # of a table
 NEXT = Op("native_next")  # the first entry in use from a position on, or -1; attrs: step

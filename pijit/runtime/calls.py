@@ -32,7 +32,8 @@ _MAX_SCANNED = 16
 NOWHERE = static(WORD)  # a slot that is always empty
 
 PyList_SetSlice = external("int PyList_SetSlice(ptr, long, long, ptr)")
-PyDict_GetItem = external("ptr PyDict_GetItem(ptr, ptr)")
+PyDict_GetItemWithError = external("ptr PyDict_GetItemWithError(ptr, ptr)")
+PyErr_Occurred = external("ptr PyErr_Occurred()")
 PyDict_New = external("ptr PyDict_New()")
 PyDict_SetItem = external("int PyDict_SetItem(ptr, ptr, ptr)")
 PyErr_Clear = external("void PyErr_Clear()")
@@ -144,8 +145,17 @@ def bytes_equal(left: int, right: int) -> int:
 
 
 @routine
-def _named_value(table: int, name: int) -> int:
-    """A borrowed value of a dict, or null. The first probe settles most interned names."""
+def dict_value(table: int, key: int) -> int:
+    """A borrowed value of a dict, or null with no exception set."""
+    found = PyDict_GetItemWithError(table, key)
+    if not found and PyErr_Occurred():
+        PyErr_Clear()
+    return found
+
+
+@routine
+def named_value(table: int, name: int) -> int:
+    """`dict_value` for an exact str. The first probe settles most interned names."""
     keys, hashed = load(table + instances.DICT_KEYS), load(name + containers.TEXT_HASH)
     if load8(keys + instances.KEYS_KIND) == instances.KEYS_OF_TEXT and hashed != -1:
         size = load8(keys + instances.KEYS_LOG2_SIZE)
@@ -158,12 +168,12 @@ def _named_value(table: int, name: int) -> int:
         entry = keys + instances.KEYS_INDICES + (1 << (size + width)) + index * instances.TEXT_ENTRY
         if index >= 0 and load(entry) == name:
             return load(entry + WORD)
-    return PyDict_GetItem(table, name)
+    return dict_value(table, name)
 
 
 @routine
 def global_value(name: int, scope: int, builtins: int) -> int:
-    return _named_value(scope, name) or (builtins and _named_value(builtins, name))
+    return named_value(scope, name) or (builtins and named_value(builtins, name))
 
 
 @routine
@@ -206,7 +216,7 @@ def own_attribute(owner: int, name: int) -> int:
 def is_not_shadowed(owner: int, name: int, function: int, is_managed: int) -> int:
     """Whether reading a method through an instance gives the one of its class."""
     if is_managed and _managed_dict(owner):
-        return not PyDict_GetItem(_managed_dict(owner), name)
+        return not named_value(_managed_dict(owner), name)
     found = PyObject_GenericGetAttr(owner, name)
     if not found:
         PyErr_Clear()

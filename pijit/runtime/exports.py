@@ -39,7 +39,7 @@ from pijit.runtime.natives import (
 from pijit.runtime.objects import PyObject_CallNoArgs, drop, hold
 
 INT, FLOAT, COMPLEX, NUMPY, COMPLEX64, CHOICE, OBJECT, NATIVE, TUPLE, UNION, FIXED, WIDE = range(12)
-LIST, DEQUE, DICT, SET, RECORD, CLOSURE = range(6)
+LIST, DEQUE, DICT, SET, RECORD, KEY, CLOSURE = range(7)  # a `KEY` is filled at once, to be hashed
 _MAKER, _FIELD_COUNT, _NAME, _PLAN = 8, 16, 24, 32
 _FIELD = 2 * WORD
 _HASH_OF_TUPLE = layouts.TUPLE_ITEMS - WORD if layouts.TUPLE_ITEMS > 24 else 0
@@ -132,7 +132,9 @@ def _shell(native: int, plan: int, waiting: int) -> int:
     if not made:
         return 0
     store(native + TWIN, made)
-    if kind != CLOSURE:
+    if kind == KEY and _fill_record(native, plan, waiting, 0):
+        return 0
+    if kind < KEY:
         job = PyMem_Malloc(3 * WORD)
         if not job:
             return PyErr_NoMemory()

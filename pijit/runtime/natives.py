@@ -56,7 +56,6 @@ _WAITING = _DEPTH + WORD
 NO_INDEX = static(WORD)
 
 PyErr_NoMemory = external("ptr PyErr_NoMemory()")
-PyMem_Calloc = external("ptr PyMem_Calloc(long, long)")
 PyMem_Free = external("void PyMem_Free(ptr)")
 PyMem_Malloc = external("ptr PyMem_Malloc(long)")
 PyMem_Realloc = external("ptr PyMem_Realloc(ptr, long)")
@@ -160,8 +159,6 @@ def _free(obj: int) -> None:
     layout = load(obj + LAYOUT)
     if layout & IS_CONTAINER and load(obj + BLOCK):
         PyMem_Free(load(obj + BLOCK))
-        if layout & IS_TABLE:
-            PyMem_Free(load(obj + INDEX))
     spare = SPARES + (layout >> SIZE_CLASS) * WORD
     length = load(load(spare) + OB_TYPE) if load(spare) else 0
     if layout & IS_TRACKED:
@@ -274,21 +271,16 @@ def rebuild(table: int) -> int:
     """Close the gaps between the entries, and make room for as many again."""
     layout = load(table + LAYOUT)
     stride, hash_at = stride_of(layout), references_in(layout) * WORD
-    bits = 4
+    bits = 3
     while 1 << bits < 4 * load(table + LIVE):
         bits += 1
-    room = 1 << (bits - 1)
-    index = PyMem_Calloc(1 << bits, 4) if bits < 32 else 0
-    block = (
-        PyMem_Realloc(load(table + BLOCK), max(room, load(table + COUNT)) * stride + WORD)
-        if index
-        else 0
-    )
+    room, old = 1 << (bits - 1), load(table + BLOCK)
+    # The index follows the entries, in the same block.
+    size = max(room, load(table + COUNT)) * stride + (4 << bits)
+    block = PyMem_Realloc(old, size) if bits < 32 else 0
     if not block:
-        PyMem_Free(index)
         return _fail()
-    if load(table + BLOCK):
-        PyMem_Free(load(table + INDEX))
+    index = memset(block + size - (4 << bits), 0, 4 << bits)
     kept = 0
     for entry in range(block, block + load(table + COUNT) * stride, stride):
         hashed = load(entry + hash_at)
@@ -327,9 +319,7 @@ def trim(table: int) -> None:
 @routine
 def clear(table: int) -> None:
     _release_items(load(table + DATA), load(table + COUNT), load(table + LAYOUT))
-    if load(table + BLOCK):
-        PyMem_Free(load(table + BLOCK))
-        PyMem_Free(load(table + INDEX))
+    PyMem_Free(load(table + BLOCK))
     memset(table + COUNT, 0, INDEX - COUNT)
     store(table + INDEX, NO_INDEX)
     store(table + SHIFT, 63)

@@ -389,13 +389,12 @@ def make_super(b: Builder, *args: Abstract) -> Any:
         instance = scopes.read_cell(b, instance) if first in frame.program.cells else instance
         with b.detailed("__class__"):
             args = scopes.read_cell(b, frame.variables["__class__"]), instance
-        if not isinstance(args[0], Constant):
-            return b.tail_call(super, *args)
-    return (
-        Parts(SUPER, None, args)
-        if len(args) == 2 and isinstance(args[0], Constant)
-        else NotImplemented
-    )
+        return b.tail_call(super, *args)
+    if len(args) != 2 or not isinstance(args[0], Constant) or not isinstance(args[0].value, type):
+        return NotImplemented
+    cls = b.class_of(args[1])
+    is_instance = cls is not None and args[0].value in cls.__mro__
+    return Parts(SUPER, None, args) if is_instance else NotImplemented
 
 
 def special_method(b: Builder, owner: Abstract, name: str) -> Abstract:

@@ -124,10 +124,33 @@ def made_real(b: Builder, cls: type, recipe: Any, *given: Abstract) -> Value:
     return made_here(b, made)
 
 
+def put(table: Any, key: Any, value: Any) -> None:
+    table[key] = value
+
+
+@entry(put, unions=True)
+def _put(b: Builder, table: Abstract, key: Abstract, value: Abstract) -> Any:
+    """A value of several types goes into a virtual dict as it is."""
+    parts = b.parts(table)
+    if parts is None or not is_static_key(key) or len(parts.items) >= kinds.MAX_VIRTUAL:
+        return b.call(operator.setitem, table, key, value)
+    items = dict(zip(parts.static, parts.items, strict=True)) | {key: value}
+    assert isinstance(table, kinds.Ref)
+    b.state.heap[table] = Parts(kinds.DICT, tuple(items), tuple(items.values()))
+    return NONE
+
+
+def is_static_key(key: Abstract) -> bool:
+    """Equal keys of these types are equal constants."""
+    return isinstance(key, Constant) and type(key.value) in (str, int, type(None))
+
+
 def make_dict(b: Builder, keys: Sequence[Abstract], values: Sequence[Abstract]) -> Abstract:
     table = b.new(kinds.DICT, ())
-    for key, value in zip(keys, values, strict=True):
-        b.call(operator.setitem, table, key, value)
+    with b.holding(kinds.make_tuple([table, *keys, *values])):
+        for position, (key, value) in enumerate(zip(keys, values, strict=True)):
+            with b.detailed(position):
+                b.call(put, table, key, value)
     return table
 
 

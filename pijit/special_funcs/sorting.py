@@ -14,6 +14,7 @@ from typing import Any
 
 from pijit.abstract import natives
 from pijit.abstract.builder import Builder
+from pijit.abstract.keys import ORDERING, by_fields, compared_fields
 from pijit.abstract.values import Abstract, Decline
 from pijit.guards.hints import Hint
 from pijit.ir import families, graph, types
@@ -55,6 +56,27 @@ def _is_plain(kind: types.Type) -> bool:
     return isinstance(kind, types.Scalar) or kind.cls in (int, str, bytes, type(None))
 
 
+def _holds_dataclass(kind: types.Type) -> bool:
+    if isinstance(kind, types.Tuple):
+        return any(map(_holds_dataclass, kind.items))
+    return compared_fields(kind.cls, ORDERING) is not None
+
+
+def _by_fields(key: Any) -> Any:
+    """Something that sorts like `key`."""
+    return key
+
+
+entry(_by_fields)(lambda b, key: by_fields(b, key, ORDERING)[0])
+
+
+def _all_by_fields(keys: list[Any]) -> list[Any]:
+    found = []
+    for key in keys:
+        found.append(_by_fields(key))
+    return found
+
+
 def _ranks(keys: list[Any], reverse: bool) -> list[int]:
     """Where CPython's own sort puts each key, for keys that have mixed types or hold a NaN."""
     ranks = [0] * len(keys)
@@ -74,6 +96,11 @@ def _arrange(b: Builder, items: Abstract, keys: Abstract, reverse: Value) -> Any
         if (family := natives.family_of(ranks)) is None:
             raise Decline("the keys of the sort are Python objects")
     kind = family.consult(ITEM)
+    if kind is not None and _holds_dataclass(kind):
+        ranks = b.pack(b.call(_all_by_fields, ranks))
+        family = natives.family_of(ranks)
+        assert family is not None
+        kind = family.consult(ITEM)
     if kind is not None and (b.failed(natives.NOT_NAN) or not _is_ordered(families.key_form(kind))):
         if not _is_plain(kind):
             raise Decline(f"keys of type {kind} are compared by Python")

@@ -27,6 +27,7 @@ from pijit.ops import natives as ops
 from pijit.ops import objects
 from pijit.special_funcs import containers
 from pijit.special_funcs.attributes import guard_class
+from pijit.special_funcs.containers import is_static_key
 from pijit.special_funcs.table import entry
 
 defaultdict, Counter = collections.defaultdict, collections.Counter
@@ -46,18 +47,13 @@ def is_plain_key(kind: Type) -> bool:
     return isinstance(kind, types.Scalar) or kind.cls is int or families.key_form(kind) is not None
 
 
-def _is_static_key(key: Abstract) -> bool:
-    """Equal keys of these types are equal constants."""
-    return isinstance(key, Constant) and type(key.value) in (str, int, type(None))
-
-
 def _at(key: Abstract) -> list[Any]:
-    return [("at", key.value)] if isinstance(key, Constant) and _is_static_key(key) else []
+    return [("at", key.value)] if isinstance(key, Constant) and is_static_key(key) else []
 
 
 def _virtual(b: Builder, table: Abstract, key: Abstract) -> dict[Abstract, Abstract] | None:
     parts = b.parts(table)
-    if parts is None or not _is_static_key(key):
+    if parts is None or not is_static_key(key):
         return None
     return dict(zip(parts.static, parts.items, strict=True))
 
@@ -92,10 +88,10 @@ def _open(b: Builder, table: Abstract, key: Abstract) -> tuple[Value, Value | No
     """The table as it is at run time, and the position of the key if the table is native."""
     held = b.pack(table)
     if (family := natives.family_of(held)) is not None:
-        if not b.failed(natives.NOT_NAN) and natives.admit_key(b, held, key):
-            _vet(b, key, True)
-            reads, found = natives.effects(family, SHAPE), containers.natural(least=-1)
-            return held, b.emit(ops.FIND, [held, b.pack(key)], found, reads)
+        if not b.failed(natives.NOT_NAN) and (compared := natives.admit_key(b, held, key)):
+            _vet(b, compared, True)
+            reads, found = natives.effects(family.root, SHAPE), containers.natural(least=-1)
+            return held, b.emit(ops.FIND, [held, b.pack(compared)], found, reads)
     _vet(b, key, False)
     return b.box(held), None
 
@@ -164,18 +160,18 @@ def set_item(b: Builder, table: Abstract, key: Abstract, value: Abstract) -> Any
     if not is_dict(b, table):
         return NotImplemented
     if (items := _virtual(b, table, key)) is not None and len(items) < MAX_VIRTUAL:
-        _replace(b, table, items | {key: value})
-        return NONE
+        return b.call(containers.put, table, key, value)
     held, position = _open(b, table, key)
     if position is None:
         containers.update(b, objects.DICT_SET, held, b.box(key), b.box(value))
         b.expect(b.hint_of(held), key, KEY)
     else:
+        relinks = natives.may_link(b, value)
         natives.settle_parts(b, value)
         b.branch(
             b.at_least(position, 0),
-            lambda: _done(natives.store(b, held, ITEM, value, position)),
-            lambda: _done(natives.insert(b, held, key, value)),
+            lambda: _done(natives.store(b, held, ITEM, value, position, relinks=relinks)),
+            lambda: _done(natives.insert(b, held, key, value, relinks)),
         )
     b.expect(b.hint_of(held), value, ITEM, *_at(key))
     return NONE
@@ -183,14 +179,14 @@ def set_item(b: Builder, table: Abstract, key: Abstract, value: Abstract) -> Any
 
 def _ensure(b: Builder, table: Abstract, key: Abstract, make: Callable[[], Abstract]) -> Any:
     """The value of a key in a native dict, which is made if need be. The key is looked for once."""
-    if b.parts(table) is not None and _is_static_key(key):
+    if b.parts(table) is not None and is_static_key(key):
         return NotImplemented
     try:
         with b.attempt():
             held, found = _open(b, table, key)
             if found is None:
                 raise Decline("the dict is a Python object")
-            natives.settle_parts(b, key)
+            assert found.node is not None
 
             def add() -> Value:
                 value, era = make(), b.state.era
@@ -202,7 +198,7 @@ def _ensure(b: Builder, table: Abstract, key: Abstract, make: Callable[[], Abstr
             position = b.branch(b.at_least(found, 0), lambda: Sym.of(found).maximum(0).plain(), add)
             family = natives.family_of(held)
             assert family is not None
-            b.state.reads[ops.FIND, held, b.pack(key), INT] = (
+            b.state.reads[ops.FIND, held, found.node.inputs[1], INT] = (
                 position,
                 natives.effects(family, SHAPE),
             )
@@ -245,7 +241,7 @@ def _discard(b: Builder, table: Abstract, key: Abstract, is_last: Abstract = FAL
     def remove() -> Abstract:
         if position is not None:
             trims = is_set or is_last != FALSE
-            natives.change(b, ops.REMOVE, [held, position], [SHAPE, KEY, ITEM], trims=trims)
+            natives.change(b, ops.REMOVE, [held, position], natives.ENTRY, trims=trims)
         else:
             function = "PySet_Discard" if is_set else "PyDict_DelItem"
             containers.update(b, objects.C_UPDATE, held, b.box(key), function=function)
@@ -301,7 +297,7 @@ def clear(b: Builder, table: Abstract) -> Any:
     if b.parts(table) is not None:
         _replace(b, table, {})
     elif natives.family_of(held := b.pack(table)):
-        natives.change(b, ops.CLEAR, [held], [SHAPE, KEY, ITEM])
+        natives.change(b, ops.CLEAR, [held], natives.ENTRY)
     else:
         containers.update(b, objects.METHOD_UPDATE, held, method=held.type.cls.clear)  # type: ignore[union-attr]
     return NONE

@@ -14,7 +14,7 @@ from pijit.abstract import natives
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, DeadEnd, Parts, make_tuple
 from pijit.guards.hints import DICTS, ITEM, KEY
-from pijit.ir.families import SHAPE
+from pijit.ir.families import SHAPE, WHOLE_KEY
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import INT, OBJECT
 from pijit.ir.values import Constant, Value
@@ -98,7 +98,8 @@ class _TableWalk(IteratorKind):
         position = b.emit(ops.NEXT, [table, cursor], found, reads, step=step)
         b.leave_if(b.at_least(-1, position), stop)
         with b.detailed(KEY):
-            key = None if mode == "values" else natives.load(b, table, KEY, position)
+            field = KEY if family.consult(WHOLE_KEY) is None else WHOLE_KEY
+            key = None if mode == "values" else natives.load(b, table, field, position)
         value = None if mode == "keys" else natives.load(b, table, ITEM, position)
         return _next(position, step), key, value
 
