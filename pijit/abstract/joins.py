@@ -247,7 +247,7 @@ class _Merge:
                 return state, value, [(phi, column) for column, phi in self.phis.items()]
 
     def match_new_objects(self) -> None:
-        """Give one name to like objects that each path has of its own, so that they stay virtual."""
+        """Give one name to like objects, each of its own path, so that they stay virtual."""
         position = 0
         while self.result is None and position < len(columns := self.columns()):
             column, position = columns[position], position + 1
@@ -304,7 +304,7 @@ class _Merge:
                         for state, value in zip(self.states, self.values, strict=True)
                     )
                 )
-            # An entry may still refer to an object that no frame does, so it is kept if that is free.
+            # An entry may still refer to what no frame does, so that is kept if it is free.
             if None in column or (ref not in reachable and not _merges_freely(column)):
                 del merged.heap[ref]
             elif isinstance(held, Parts) and all(map(held.is_like, column)):  # type: ignore[arg-type]

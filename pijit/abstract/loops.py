@@ -106,7 +106,8 @@ class _Pass:
 
     def carried(self) -> list[Abstract]:
         """The values that the present path brings back, growing the plan where they do not fit."""
-        b, found = self.builder, {}
+        b = self.builder
+        found: dict[Value, Abstract] = {}
         self.reuse_names()
         while True:
             before = dict(b.state.heap)
@@ -123,15 +124,14 @@ class _Pass:
     def reuse_names(self) -> None:
         """A new object takes the name of the one that it has replaced, and so stays virtual."""
         state = self.builder.state
-        for position in range(len(self.header)):
-            expected = self.header[position]
+        for position, expected in enumerate(self.header):
             if not isinstance(expected, Ref | Parts):
                 continue
             value = list(_roots(state, self.names, self.refs))[position][1]
-            is_like = isinstance(expected, Parts) and expected.is_like(value)
-            for old, new in (
-                zip(expected.items, value.items, strict=True) if is_like else [(expected, value)]
-            ):
+            pairs = [(expected, value)]
+            if isinstance(expected, Parts) and expected.is_like(value):
+                pairs = list(zip(expected.items, value.items, strict=True))
+            for old, new in pairs:
                 if isinstance(old, Ref) and isinstance(new, Ref) and new not in self.before:
                     is_dead = old not in state.reachable(self.builder.held)
                     if is_dead and are_alike([self.before.get(old), state.heap.get(new)]):
@@ -154,9 +154,8 @@ class _Pass:
             if types.join(expected.type, b.type_of(value)) != expected.type:
                 self.grow(path, value)
             elif isinstance(expected, ArrayValue) and path not in self.plan.reshaped:
-                shapes = [
-                    [*map(b.state.equal.canonical, v.shape)] for v in (expected, found[expected])
-                ]  # type: ignore[union-attr]
+                both: list[Any] = [expected, found[expected]]
+                shapes = [[*map(b.state.equal.canonical, array.shape)] for array in both]
                 if shapes[0] != shapes[1]:
                     self.plan.reshaped.add(path)
                     self.fits = False

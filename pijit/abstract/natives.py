@@ -335,7 +335,7 @@ def load(b: Builder, owner: Value, field: Hashable, *position: Index) -> Abstrac
 
 
 def typed(b: Builder, value: Value, hint: Hint) -> Abstract:
-    """What was read from a field, with the objects in it checked for what they are expected to be."""
+    """What was read from a field, with the objects in it checked against their hints."""
     if not isinstance(value.type, types.Scalar):
         value.hint = hint
     return _refined(b, b.unpack(value))

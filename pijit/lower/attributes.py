@@ -96,7 +96,7 @@ def not_shadowed(w: Writer, node: Node) -> None:
         count = code.load("i64", attribute.shared_keys(), instances.KEYS_COUNT)
         is_sure = attribute.values()[1] & code.compare("eq", count, len(attribute.keys.names))
     with code.when(~is_sure, likely=False):
-        given = *map(w.one, node.inputs), attribute.keys is not None
+        given = [*map(w.one, node.inputs), code.word(attribute.keys is not None)]
         w.check(code.routine(calls.is_not_shadowed, *given, result="i1"), node)
 
 

@@ -77,7 +77,7 @@ def same_class(w: Writer, node: Node) -> Any:
 def get_global(w: Writer, node: Node) -> Any:
     code = w.code
     name, scope, *fallback = _operands(w, node)
-    found = code.routine(calls.global_value, name, scope, *fallback or [0], result="ptr")
+    found = code.routine(calls.global_value, name, scope, *fallback or [code.word(0)], result="ptr")
     return _found(w, node, found)
 
 

@@ -1,8 +1,9 @@
 """Decides which values own their references, and releases those right after their last use.
 
-A borrower holds no reference of its own, so using it is a use of its owners. Some ops always borrow.
-What is read from a container or an attribute is borrowed too, and so is a phi of such values, unless
-something could replace it there while it is needed. The search finds those, and is then done again.
+A borrower holds no reference of its own, so using it is a use of its owners. Some ops always
+borrow. What is read from a container or an attribute is borrowed too, and so is a phi of such
+values, unless something could replace it there while it is needed. The search finds those, and is
+then done again.
 
 A terminator lists in `releases` what to drop once the values that it carries have been taken.
 This runs last, when no node will move any more.

@@ -113,7 +113,7 @@ def _text_words(code: Code, text: Reg, part: Reg) -> Reg:
 
 @routine
 def str_hash(text: int) -> int:
-    """Equal for equal strings. For a short one it is quicker than CPython's, even if that is known."""
+    """Equal for equal strings. A short one never needs CPython's slower hash."""
     if not _short_text(text):
         return PyObject_Hash(text)
     first = (_text_words(text, 0) ^ load(_SEED)) * _SCRAMBLE

@@ -58,7 +58,7 @@ def _stand_in(name: str) -> FunctionType:
 
 
 # Each named tuple has its own copies of these. They share their code, which leads to one entry.
-_EXAMPLE: Any = collections.namedtuple("_EXAMPLE", "field")
+_EXAMPLE = collections.namedtuple("_EXAMPLE", "field")
 NAMED_TUPLE_METHODS = {name: _stand_in(name) for name in ("_replace", "_asdict", "_make")}
 _BY_CODE = {getattr(_EXAMPLE, name).__code__: f for name, f in NAMED_TUPLE_METHODS.items()}
 
@@ -137,7 +137,7 @@ def _bind(b: Builder, found: Any, owner: Abstract, cls: type) -> Abstract:
     if type(found) is property and found.fget is not None:
         return b.tail_call(found.fget, owner)
     if type(found) is _TUPLE_FIELD and (parts := b.parts(owner, kinds.TUPLE)) is not None:
-        return parts.items[found.__reduce__()[1][0]]
+        return parts.items[int(found.__reduce__()[1][0])]
     if handlers := table.lookup(Constant(found)):
         if inspect.isdatadescriptor(found):
             return table.apply(b, handlers, [owner], {})
@@ -370,9 +370,9 @@ def plain_set_attribute(b: Builder, owner: Abstract, name_value: Abstract, value
         graph.ITEMS | {("attr", name)},
     )
     b.expect(b.hint_of(owner), value, ("attr", name))
-    boxed = (
-        b.box(value) if isinstance(inputs[2].type, Object) else b.emit(objects.BOX, [value], OBJECT)
-    )
+    # The next read needs no node. A number that was stored unboxed is boxed only if that is used.
+    stored = inputs[2]
+    boxed = stored if isinstance(stored.type, Object) else b.emit(objects.BOX, [stored], OBJECT)
     b.state.reads[objects.GET_ATTR, *inputs[:2], OBJECT] = boxed, _effects(name)
     b.state.reads["refined", boxed] = value, _effects(name)
     return NONE

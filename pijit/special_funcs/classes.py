@@ -183,7 +183,8 @@ def _attempts(
 
 
 def _unequal(left: Any, right: Any) -> Any:
-    equal = type(left).__eq__(left, right)
+    cls: Any = type(left)
+    equal = cls.__eq__(left, right)
     return equal if equal is NotImplemented else not equal
 
 
@@ -225,9 +226,9 @@ def _fails_on_none(function: Any) -> None:
         )
 
 
-_ON_OWNER = (len, iter, operator.getitem, operator.setitem, operator.contains)
-for _function in (*_ON_OWNER, operator.lt, operator.le, operator.gt, operator.ge, operator.neg):
-    _fails_on_none(_function)
+_ON_OWNER: tuple[Any, ...] = (len, iter, operator.getitem, operator.setitem, operator.contains)
+for _each in (*_ON_OWNER, operator.lt, operator.le, operator.gt, operator.ge, operator.neg):
+    _fails_on_none(_each)
 for _name in "add sub mul truediv floordiv mod".split():
     _fails_on_none(getattr(operator, _name))
     _fails_on_none(getattr(operator, f"i{_name}"))

@@ -1,4 +1,4 @@
-"""Searching, comparing and rearranging sequences, in plain Python over the primitives of `lists`."""
+"""Searching, comparing and rearranging sequences, written over the primitives of `lists`."""
 
 from __future__ import annotations
 

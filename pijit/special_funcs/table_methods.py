@@ -161,7 +161,7 @@ def get_or_make(table: Any, key: Any, /) -> Any:
 
 @definition(defaultdict, when=lambda b, factory, source: _has_items(b, source))
 def make_defaultdict(factory: Any, source: Any, /) -> Any:
-    table = defaultdict(factory)
+    table: Any = defaultdict(factory)
     table.update(source)
     return table
 

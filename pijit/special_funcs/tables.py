@@ -168,11 +168,16 @@ def set_item(b: Builder, table: Abstract, key: Abstract, value: Abstract) -> Any
     else:
         relinks = natives.may_link(b, value)
         natives.settle_parts(b, value)
-        b.branch(
-            b.at_least(position, 0),
-            lambda: _done(natives.store(b, held, ITEM, value, position, relinks=relinks)),
-            lambda: _done(natives.insert(b, held, key, value, relinks)),
-        )
+
+        def replace() -> Abstract:
+            natives.store(b, held, ITEM, value, position, relinks=relinks)
+            return NONE
+
+        def insert() -> Abstract:
+            natives.insert(b, held, key, value, relinks)
+            return NONE
+
+        b.branch(b.at_least(position, 0), replace, insert)
     b.expect(b.hint_of(held), value, ITEM, *_at(key))
     return NONE
 
@@ -225,9 +230,6 @@ def discard(table: Any, key: Any, is_last: bool = False) -> None:
     dict.pop(table, key, None)
 
 
-entry(set.discard)(lambda b, keys, key: _discard(b, keys, key))
-
-
 @entry(discard)
 def _discard(b: Builder, table: Abstract, key: Abstract, is_last: Abstract = FALSE) -> Any:
     if b.class_of(table) not in (*DICTS, set):
@@ -250,6 +252,11 @@ def _discard(b: Builder, table: Abstract, key: Abstract, is_last: Abstract = FAL
     if is_set:
         lose_order(held)
     return b.branch(contains(b, held, key), remove, _done)
+
+
+@entry(set.discard)
+def discard_from_set(b: Builder, keys: Abstract, key: Abstract) -> Any:
+    return _discard(b, keys, key) if b.class_of(keys) is set else NotImplemented
 
 
 def _is_walked(b: Builder, table: Abstract) -> bool:
@@ -284,9 +291,9 @@ def add(b: Builder, keys: Abstract, key: Abstract) -> Any:
     held, position = _open(b, keys, key)
     if position is None:
         containers.update(b, objects.C_UPDATE, held, b.box(key), function="PySet_Add")
+        b.expect(b.hint_of(held), key, ITEM)
     else:
         b.branch(b.at_least(position, 0), _done, lambda: _done(natives.insert(b, held, key, None)))
-    b.expect(b.hint_of(held), key, ITEM)
     return NONE
 
 
