@@ -78,6 +78,8 @@ def test_searchsorted():
     floats = np.sort(with_nans(data(100))), with_nans(data((3, BIG // 3)))
     check(f, floats, (np.sort(data(77, np.int8)), data((3, 5))), (np.zeros(0), data((3, 5), int)))
     assert_native(f, *floats)
+    rising = [np.sort(with_nans(noisy(n))) for n in (700, 30_000, 300)]
+    check(f, *[(rising[0], keys.reshape(3, -1)) for keys in rising[1:]])
     check(
         lambda x, bins: np.digitize(x, bins), (data(50), np.arange(12)), (data(50), -np.arange(12))
     )
@@ -92,6 +94,7 @@ def test_interp():
 
     points, values = np.sort(data(30)), noisy(30)
     check(f, (data(500) * 1.1, points, values), (with_nans(data(99)), points, values))
+    check(f, (np.linspace(-30, 30, 4001), points, values))
     assert_native(f, data(50), points, values)
     steep = np.array([1, np.inf, np.inf, 0, -np.inf, np.nan, 2])
     check(lambda x, fp: np.interp(x, np.arange(7), fp), (np.arange(-2, 16) / 2, steep))

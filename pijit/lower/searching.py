@@ -1,7 +1,8 @@
 """Adapters for searching a sorted vector, and for interpolating in one.
 
 The search has no branches and takes the same number of steps for every key, so several keys go
-through it side by side and hide each other's loads.
+through it side by side and hide each other's loads. Keys that come in order are looked for only
+in a short window after the last one.
 
     while length > 1: half = length // 2; base += half if table[base + half - 1] < key; ...
 """
@@ -22,6 +23,7 @@ from pijit.ops import rows as ops
 from pijit.ops.elementwise import Dtype
 
 ABREAST = 8
+WINDOWS = (255, 15, 0)  # entries that the next keys are first looked for among
 _COST = 10  # nanoseconds for each key
 
 
@@ -52,9 +54,28 @@ class _Table:
             return code.compare("ult", entry, key) & code.compare("ord", entry, entry)
         return code.compare("ole", entry, key) | code.compare("uno", key, key)
 
-    def results(self, keys: Sequence[Reg]) -> list[Reg]:
+    def window(self, keys: Reg, start: Reg) -> tuple[Reg, Reg]:
+        """The first entry and the length of a stretch that holds the places of all these keys."""
+        code, last = self.code, self.length - 1
+
+        def precedes(index: Reg) -> Reg:
+            within = code.intrinsic("smin", code.intrinsic("smax", index, 0), last)
+            return self.precedes(code.splat(self.key(within), ABREAST), keys)
+
+        first, length = code.variable(code.word(0)), code.variable(self.length)
+        with code.when(code.compare("sge", last, 0)):
+            with code.when(code.compare("eq", start, 0) | ~code.any(~precedes(start - 1))):
+                first.set(start)
+                length.set(self.length - start)
+                for width in WINDOWS:
+                    fits = ~code.any(precedes(start + width))
+                    shorter = code.intrinsic("smin", length.get(), width)
+                    length.set(code.select(fits, shorter, length.get()))
+        return first.get(), length.get()
+
+    def places(self, keys: Sequence[Reg], first: Reg, length: Reg) -> list[Reg]:
         code = self.code
-        bases, left = [code.variable(code.word(0)) for _ in keys], code.variable(self.length)
+        bases, left = [code.variable(first) for _ in keys], code.variable(length)
         test, again, done = code.fresh(), code.fresh(), code.fresh()
         code.jump(test)
         code.label(test)
@@ -71,9 +92,10 @@ class _Table:
         left.set(half)
         code.repeat(test)
         code.label(done)
-        if self.method != "interp":
-            return [base.get() for base in bases]
-        return [self.interpolate(key, base.get()) for key, base in zip(keys, bases, strict=True)]
+        return [base.get() for base in bases]
+
+    def result(self, key: Reg, place: Reg) -> Reg:
+        return self.interpolate(key, place) if self.method == "interp" else place
 
     def interpolate(self, x: Reg, after: Reg) -> Reg:
         """NumPy's formula, with its second tries for infinite values. There are two points."""
@@ -82,22 +104,26 @@ class _Table:
         x0, x1 = self.key(index), self.key(index + 1)
         y0, y1 = (code.load("double", values, each * step) for each in (index, index + 1))
         slope = (y1 - y0) / (x1 - x0)
-        result = code.variable(slope * (x - x0) + y0)
-        with code.when(code.compare("uno", result.get(), 0), likely=False):
+        result = code.variable(code.select(code.compare("oeq", x, x0), y0, slope * (x - x0) + y0))
+        is_outside = code.compare("uge", after - 1, self.length - 1)
+        with code.when(is_outside | code.compare("uno", result.get(), 0), likely=False):
             other = slope * (x - x1) + y1
             is_flat = code.compare("uno", other, 0) & code.compare("oeq", y0, y1)
-            result.set(code.select(code.compare("uno", x, 0), x, code.select(is_flat, y0, other)))
-        found = code.select(code.compare("oeq", x, x0), y0, result.get())
-        found = code.select(code.compare("oeq", x, x1), y1, found)
-        found = code.select(code.compare("olt", x, self.key(0)), before_first, found)
-        return code.select(code.compare("ogt", x, self.key(self.length - 1)), after_last, found)
+            found = code.select(is_flat, y0, other)
+            found = code.select(code.compare("oeq", x, x0), y0, found)
+            found = code.select(code.compare("oeq", x, x1), y1, found)
+            found = code.select(code.compare("olt", x, x0), before_first, found)
+            found = code.select(code.compare("ogt", x, x1), after_last, found)
+            result.set(code.select(code.compare("uno", x, 0), x, found))
+        return result.get()
 
 
 @adapter(ops.SEARCH)
 def search(w: Writer, node: Node) -> Any:
     key, *operands = node.inputs
     table = _Table(w.code, operands[0].dtype, node.attrs["method"], _flatten(w, operands))
-    return table.results([w.one(key)])
+    (place,) = table.places([w.one(key)], w.code.word(0), table.length)
+    return table.result(w.one(key), place)
 
 
 @adapter(ops.SEARCH_EACH)
@@ -109,12 +135,15 @@ def search_each(w: Writer, node: Node) -> None:
         code.quiet = False  # No flag is read, and plain comparisons are shorter.
         results, keys, *rest = values
         table = _Table(code, source.dtype, node.attrs["method"], rest)
+        latest = code.variable(code.word(0))
         with code.loop(start, stop, ABREAST) as first:
-            # At the end, the last key takes the places that are left.
-            places = [code.intrinsic("smin", first + n, stop - 1) for n in range(ABREAST)]
-            found = table.results([code.load(element, keys, place * size) for place in places])
-            for place, result in zip(places, found, strict=True):
-                code.store(result, results, place * 8)
+            # At the end, the last key fills the lanes that are left.
+            indices = [code.intrinsic("smin", first + n, stop - 1) for n in range(ABREAST)]
+            wanted = [code.load(element, keys, index * size) for index in indices]
+            places = table.places(wanted, *table.window(code.pack(wanted), latest.get()))
+            latest.set(places[-1])
+            for index, key, place in zip(indices, wanted, places, strict=True):
+                code.store(table.result(key, place), results, index * 8)
 
     count = w.one(source.size)
     in_chunks(
