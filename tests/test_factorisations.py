@@ -128,3 +128,7 @@ def test_a_factorisation_that_is_only_run_for_its_error_is_kept():
         return True
 
     check(is_positive_definite, (np.eye(3),), (-np.eye(3),), (-np.eye(12),), level="LAX")
+
+
+def test_qr_of_a_broadcast_stack_is_laid_out_as_numpys():
+    check(lambda a: linalg.qr(a), lambda: (np.broadcast_to(random(4, 3), (2, 4, 3)),))

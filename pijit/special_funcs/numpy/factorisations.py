@@ -157,7 +157,7 @@ def qr(b: Builder, a: Abstract, mode: Abstract = _REDUCED) -> Any:
     if mode != _REDUCED or not _HAS_UNIFIED_LOOPS:
         return NotImplemented
     # The layout of `r` follows that of the operand.
-    if not isinstance(a, ArrayValue) or list(a.type.moving) != sorted(a.type.moving):
+    if not isinstance(a, ArrayValue) or operands.kept_order(a) != list(range(a.ndim)):
         return NotImplemented
     (matrix,), dtype = _prepare(b, a, square=False)
     rows, columns = matrix.shape[-2:]
