@@ -70,11 +70,22 @@ def enable() -> Iterator[None]:
         hook.leave()
 
 
+def _is_comprehension(code: CodeType) -> bool:
+    """It is handed a live iterator, so it is compiled only as part of the function around it."""
+    return code.co_varnames[:1] == (".0",)
+
+
 class _Heat:
     def __init__(self, code: CodeType) -> None:
         self.size, self.has_loop = frames.instruction_count(code), frames.has_loop(code)
+        nested = (const for const in code.co_consts if isinstance(const, CodeType))
+        # Of generator expressions, and of comprehensions where those have frames of their own.
+        self.nested_size = sum(
+            frames.instruction_count(each) for each in nested if _is_comprehension(each)
+        )
         self.total = 0
         self.watched = 0
+        self.wait = 0  # calls until the next visit
 
 
 _heat_of = per_code(_Heat)
@@ -84,6 +95,17 @@ def _weight(values: Iterable[Any]) -> int:
     """What an instruction costs among these values, if one on numbers costs 1."""
     sizes = [value.size for value in values if type(value) is np.ndarray]
     return ARRAY_COST + max(sizes) // 64 if sizes else 1
+
+
+def _longest(function: FunctionType, args: tuple[Any, ...]) -> int:
+    """A guess at the passes of a generator expression, which cannot be taken over once it runs."""
+    code = function.__code__
+    named = (function.__globals__.get(name) for name in code.co_names)
+    values = [*args, *code.co_consts, *named]
+    lengths = [len(value) for value in values if type(value) in (list, tuple, set, dict)]
+    if "range" in code.co_names:
+        lengths += [value for value in values if type(value) is int and value < 2**31]
+    return max(lengths, default=0)
 
 
 def _parameters(code: CodeType) -> tuple[str, ...]:
@@ -111,6 +133,7 @@ def classify(code: CodeType, scope: dict[str, Any]) -> None:
     elif (
         origins.is_forbidden(code)
         or is_resume_code(code)
+        or _is_comprehension(code)
         or count > hook.MAX_PARAMETERS
         or _passes_stacklevel(code)
         or not _FRAME_NAMES.isdisjoint(code.co_names)
@@ -131,6 +154,8 @@ def visit(function: FunctionType, args: tuple[Any, ...]) -> _Watch | None:
     if origins.is_forbidden(code) or (cost <= TRIVIAL and calls_nothing):
         _leave_alone(code)
         return None
+    if heat.nested_size:
+        heat.total += heat.nested_size * _longest(function, args)
     watches = heat.has_loop and heat.watched < WATCHED_CALLS
     try:
         if heat.total >= HOT:
@@ -146,7 +171,8 @@ def visit(function: FunctionType, args: tuple[Any, ...]) -> _Watch | None:
         return None
     if heat.total < HOT:
         # Doubling the wait keeps visits rare, and still notices when the arguments grow.
-        calls = min(max(heat.total // cost, 64), (HOT - heat.total) // cost)
+        calls = min(heat.wait, (HOT - heat.total) // cost)
+        heat.wait = 2 * heat.wait + 1
         heat.total += cost * (calls + 1)
         heat.watched = min(heat.watched, WATCHED_CALLS - 1)
         hook.set_state(code, hook.counting(len(args), calls))

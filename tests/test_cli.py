@@ -79,6 +79,8 @@ def test_run_keeps_the_exit_code_and_explains_what_was_hot(folder):
         "x = 1\nwhile x:\n    import os.path as p, json\n    del x\n    break\np = json = 0",
         "for i in range(3):\n    rows = [i * j for j in range(2) if (w := j) >= 0]",
         "for i in range(2):\n match [i, 5]:\n  case [0, *rest]: pass\n  case other: pass",
+        "n = 2\nlazy = (n * i for i in range(3))\nn = 5\nlazy = lazy.__qualname__, list(lazy)",
+        "i = 7\nrows = [i for i in range(3)]\nrows += [(last := i) for _ in rows]",
         "for i in range(2):\n    seen = eval('i')",
     ],
 )

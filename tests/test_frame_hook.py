@@ -43,6 +43,16 @@ def test_a_long_loop_is_compiled_during_its_only_call():
     assert result == once(50_000) and native_runs(once) == 1
 
 
+def test_a_long_generator_expression_is_compiled_before_it_starts():
+    def squares(n):
+        return sum(i * i % 7 for i in range(n))
+
+    with pijit.enable():
+        assert squares(10) == 19 and native_runs(squares) == 0
+        result = squares(20_000)
+    assert result == squares(20_000) and native_runs(squares) == 1
+
+
 def test_closures_share_compiled_code_but_not_their_cells():
     def scaled(factor):
         def key(x, *rest, shift=1.0, **more):

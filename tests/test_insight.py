@@ -198,6 +198,14 @@ def test_verify_names_the_first_line_that_diverges(tmp_path):
         assert words in (tmp_path / "ticket.md").read_text()
 
 
+def test_a_gradient_runs_even_where_everything_else_is_eager():
+    assert pijit.verify(pijit.grad(normalised_first), np.arange(1.0, 20.0))
+
+
+def normalised_first(x):
+    return normalise(x)[0]
+
+
 def test_verify_repeats_random_draws_and_notices_other_state():
     calls = []
 

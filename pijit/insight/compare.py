@@ -22,7 +22,10 @@ ROUNDING = {2: 1e-2, 4: 1e-4, 8: 1e-9}  # by the bytes of a float, relative to t
 
 
 def outcomes_differ(got: Outcome, want: Outcome) -> str | None:
-    errors = [each.error and f"{type(each.error).__name__}: {each.error}" for each in (got, want)]
+    errors = [
+        "none" if each.error is None else f"{type(each.error).__name__}: {each.error}"
+        for each in (got, want)
+    ]
     pairs: list[tuple[str, Any, Any]] = [
         ("the exception", errors[0], errors[1]),
         ("the result", got.result, want.result),

@@ -123,7 +123,8 @@ def _guards(graph: Graph, start: Start) -> list[str]:
     read: dict[str, None] = {}
     for node in graph.walk():
         if node.op is objects.UNBOX and node.inputs[0] in names and node.attrs.get("guard"):
-            found.append(f"{names[node.inputs[0]]} is {spell(node.result.type)}")
+            if (name := names[node.inputs[0]]).isidentifier():
+                found.append(f"{name} is {spell(node.result.type)}")
         elif node.op is objects.GET_GLOBAL and len(node.inputs) > 2:  # not a module's attribute
             if isinstance(node.inputs[0], Constant):
                 read[node.inputs[0].value] = None

@@ -136,7 +136,7 @@ def _assigned_first(tree: ast.Module) -> set[str]:
     """The names that are certainly assigned before any loop runs."""
     found = set()
     for statement in tree.body:
-        if any(isinstance(node, ast.For | ast.While) for node in _top_level([statement])):
+        if any(map(_is_loop, _top_level([statement]))):
             break
         if isinstance(statement, ast.Assign):
             found |= {target.id for target in statement.targets if isinstance(target, ast.Name)}
@@ -158,11 +158,16 @@ def _bodies(statement: ast.stmt) -> list[list[ast.stmt]]:
 
 def _top_level_loops(body: list[ast.stmt]) -> Iterator[tuple[list[ast.stmt], int]]:
     for position, statement in enumerate(body):
-        if isinstance(statement, ast.For | ast.While):
-            if not any(map(_needs_the_module, ast.walk(statement))):
-                yield body, position
+        if _is_loop(statement) and not any(map(_needs_the_module, ast.walk(statement))):
+            yield body, position
         for inner in _bodies(statement):
             yield from _top_level_loops(inner)
+
+
+def _is_loop(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr):
+        return any(isinstance(node, ast.comprehension) for node in ast.walk(statement))
+    return isinstance(statement, ast.For | ast.While)
 
 
 def _needs_the_module(node: ast.AST) -> bool:
@@ -172,9 +177,11 @@ def _needs_the_module(node: ast.AST) -> bool:
 
 def _function_for(loop: ast.stmt, shared: set[str], file: str) -> CodeType:
     stored, otherwise = set(), set()  # names that are assigned; bound or unbound in another way
+    comprehensions = (node for node in ast.walk(loop) if isinstance(node, ast.comprehension))
+    private = {name for each in comprehensions for name in ast.walk(each.target)}
     for node in ast.walk(loop):
         match node:
-            case ast.Name(id=name, ctx=ast.Store()):
+            case ast.Name(id=name, ctx=ast.Store()) if node not in private:
                 stored.add(name)
             case ast.Name(id=name, ctx=ast.Del()):
                 otherwise.add(name)
@@ -195,7 +202,9 @@ def _function_for(loop: ast.stmt, shared: set[str], file: str) -> CodeType:
         rows.append(
             f" if {name!r} in GLOBALS_OF_THE_SCRIPT: {name} = GLOBALS_OF_THE_SCRIPT[{name!r}]"
         )
-    rows += [" try: pass", " finally:", "  pass"]
+    rows += [" try: pass", " finally:"]
+    # An effect comes first, or an exit for an unbound variable would have CPython redo the loop.
+    rows.append("  GLOBALS_OF_THE_SCRIPT['__builtins__'] = GLOBALS_OF_THE_SCRIPT['__builtins__']")
     for name in local:
         rows += [f"  try: GLOBALS_OF_THE_SCRIPT[{name!r}] = {name}", "  except NameError: pass"]
     tree = ast.parse("\n".join(rows))
@@ -208,4 +217,10 @@ def _function_for(loop: ast.stmt, shared: set[str], file: str) -> CodeType:
     definition.body[-1].body = [loop]
     module = compile(tree, file, "exec", dont_inherit=True)
     code = next(const for const in module.co_consts if isinstance(const, CodeType))
-    return code.replace(co_name="<module>", co_qualname="<module>")
+    return _as_if_at_top_level(code).replace(co_name="<module>", co_qualname="<module>")
+
+
+def _as_if_at_top_level(code: CodeType) -> CodeType:
+    consts = (_as_if_at_top_level(c) if isinstance(c, CodeType) else c for c in code.co_consts)
+    name = code.co_qualname.removeprefix("function.<locals>.")
+    return code.replace(co_consts=tuple(consts), co_qualname=name)

@@ -271,6 +271,9 @@ def _count(thread: int, frame: int, code: int, state: int) -> int:
         return evaluate_default(thread, frame, 1)
     if instead == address(None):
         drop(instead)
+        state = _state(code)
+        if state and not state & _KIND_MASK:
+            return _run_record(thread, frame, state)
         return evaluate_default(thread, frame, 0)
     result = _run_in_stages(thread, instead)
     drop(instead)
