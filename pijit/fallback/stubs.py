@@ -25,6 +25,7 @@ _ERRORS = {
     2: ("over", "overflow"),
     8: ("invalid", "invalid value"),
 }
+_COMMON = ("add", "subtract", "multiply", "reduce")
 
 
 def is_users(place: Place) -> bool:
@@ -72,18 +73,21 @@ def callable_for(template: str, count: int, place: Place, with_callers: bool) ->
 
 
 def warner(operations: Sequence[tuple[int, str, Place]]) -> Callable[[int], None]:
-    """What a kernel calls with its floating-point flags. Each operation gives those it can raise."""
+    """What a kernel calls with its flags. Each operation gives the flags that it can raise."""
+
+    @functools.cache
+    def warning(flag: int) -> Callable[[], Any]:
+        suspects = [each for each in operations if each[0] & flag]
+        # An operation that can raise little else is the likelier cause.
+        _, name, place = min(suspects, key=lambda each: each[1] in _COMMON)
+        message = f"{_ERRORS[flag][1]} encountered in {name}"
+        at_place = callable_for("a0(a1, a2)", 3, place, False)
+        return functools.partial(at_place, warnings.warn, message, RuntimeWarning)
 
     def warn(flags: int) -> None:
         modes: Any = np.geterr()
-        for flag, (mode, text) in _ERRORS.items():
-            # An operation that can raise little else is the likelier cause.
-            suspects = [each for each in operations if each[0] & flag & flags]
-            if suspects and modes[mode] != "ignore":
-                _, name, place = min(
-                    suspects, key=lambda each: each[1] in ("add", "subtract", "multiply", "reduce")
-                )
-                message = f"{text} encountered in {name}"
-                callable_for("a0(a1, a2)", 3, place, False)(warnings.warn, message, RuntimeWarning)
+        for flag, (mode, _) in _ERRORS.items():
+            if flag & flags and modes[mode] != "ignore":
+                warning(flag)()
 
     return warn

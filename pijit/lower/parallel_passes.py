@@ -17,13 +17,14 @@ from pijit.ir.values import Value
 from pijit.lower.control import POLL_BUDGET
 from pijit.lower.counted import are_apart, is_first_pass, passes_left, span_of
 from pijit.lower.writer import Parts, Writer, adapter
-from pijit.ops import control
+from pijit.ops import control, linalg
 from pijit.ops.loops import PARALLEL_PASSES, VECTOR_PASSES
 from pijit.runtime import fpstate, objects
 
 LEAST_WORK = 100_000  # nodes to run, for threads to be worth waking
 WORK_PER_SAVED_BYTE = 2
 UNKNOWN_PASSES = 32
+FACTORISATION_WORK = 100
 MAX_CHUNKS = 64
 # Only the calling thread can answer signals, so another gives up on a pass that seems endless.
 MAX_POLLS = 1 << 15
@@ -68,10 +69,15 @@ def _capped(code: Code, passes: Reg, work: Reg) -> Reg:
     return code.intrinsic("smin", passes, 1 << 30) * code.intrinsic("smin", work, 1 << 30)
 
 
+def _cost(node: Node) -> int:
+    cost: int = getattr(node.attrs.get("rule"), "cost", 1)
+    return cost * (FACTORISATION_WORK if node.op is linalg.LINALG else 1)
+
+
 def _work(w: Writer, outer: Counted, region: Region) -> Reg:
     """Roughly how many nodes one pass through a region runs."""
     code = w.code
-    total = code.word(sum(getattr(node.attrs.get("rule"), "cost", 1) for node in region.nodes))
+    total = code.word(sum(map(_cost, region.nodes)))
     for node in (node for node in region.nodes if node.region is not None):
         work = _work(w, outer, node.body)
         if node.op is control.LOOP:

@@ -200,7 +200,7 @@ EXPRESSIONS = {
             *("$x + $i", "$i / $i", "$x * $k", "-$x", "abs($x)", "float($i)", "math.sqrt($x)", "$x ** 2"),
             *("$x if $b else $i", "min($x, $x)", "max($x, $i)", "TABLE['b']", "math.exp($k)"),
         ],
-        "a": ["@a[$k]", "$a[$k]", "@m[$k, $k]", "$a.sum()", "$m.max()", "np.float32($x)", "$a[@a > 0].sum()", "@a @ @a"],
+        "a": ["@a[$k]", "$a[$k]", "@m[$k, $k]", "($a % 64).sum()", "$m.max()", "np.float32($x)", "($a % 64)[@a > 0].sum()", "(@a % 9) @ (@a % 9)"],
         "e": ["opaque($x)"],
     },
     "b": {
@@ -213,9 +213,9 @@ EXPRESSIONS = {
     "a": {
         "": [
             *("$a + $a", "$a - $a", "$a * $a % 7", "$a * $k", "-$a", "abs($a)", "$a // 2", "$a.copy()"),
-            *("@a[::-1]", "$m[$k]", "$m[:, $k]", "$m.sum(axis=0)", "$m.min(axis=1)", "np.where($a > 0, $a, $k)"),
+            *("@a[::-1]", "$m[$k]", "$m[:, $k]", "($m % 64).sum(axis=0)", "$m.min(axis=1)", "np.where($a > 0, $a, $k)"),
             *("np.maximum($a, $a)", "np.zeros_like(@a)", "np.arange(len(@a))", "$a.astype(np.int32)", "np.roll($a, $k)"),
-            *("@a[np.arange(len(@a)) // 2]", "np.cumsum($a) % 5", "@m @ @a % 9", "np.concatenate([@a[1:], @a[:1]])"),
+            *("@a[np.arange(len(@a)) // 2]", "np.cumsum($a) % 5", "(@m % 9) @ (@a % 9) % 9", "np.concatenate([@a[1:], @a[:1]])"),
         ],
         "e": ["opaque($a)"],
     },

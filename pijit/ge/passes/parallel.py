@@ -10,13 +10,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from pijit.ge.aliases import may_alias
+from pijit.ge.passes import tiny_accesses
 from pijit.ge.passes.counted import Counted, offset_of
 from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
 from pijit.ir.symbolic import Sym
 from pijit.ir.values import Value
-from pijit.ops import arrays, control, elementwise
+from pijit.ops import arrays, control, elementwise, tiny
 
 SHORTEST = 2000  # passes of a loop that has no loop inside
 _ALLOWED = {
@@ -47,12 +48,16 @@ def plan_threads(loop: Counted) -> ThreadPlan | None:
         for n in loop.node.body.nodes
         if n.op is control.COUNTER and n.inputs[0] in loop.steps
     ]
-    least = 2 if any(node.op is control.LOOP for node in body) else SHORTEST
+    unrolled = [node for node in body if tiny_accesses.is_self_contained(node)]
+    least = 2 if unrolled or any(node.op is control.LOOP for node in body) else SHORTEST
     if any((each.span[1] - each.span[0]).bounds[1] < least for each in counters):
         return None
     uses: dict[ArrayValue, list[Node]] = defaultdict(list)
-    for node in (node for node in body if node.op in (arrays.LOAD, arrays.STORE)):
-        uses[node.inputs[0].root].append(node)
+    accesses = [node for node in body if node.op in (arrays.LOAD, arrays.STORE)]
+    for node in accesses + [each for node in unrolled for each in tiny_accesses.as_elements(node)]:
+        root = node.inputs[0].root
+        if not (root in loop.local and tiny_accesses.is_on_stack(root)):  # Each thread has its own.
+            uses[root].append(node)
     written = [root for root, nodes in uses.items() if any(n.op is arrays.STORE for n in nodes)]
     if not written or not loop.local.isdisjoint(uses):
         return None
@@ -60,8 +65,11 @@ def plan_threads(loop: Counted) -> ThreadPlan | None:
         any(_is_private(loop, counter, uses[root]) for counter in counters) for root in written
     ):
         return None
-    checks = [node for node in body if node.op.exits]
-    only_warns = all(n.op is control.FINITE and not n.inputs[0].type.python for n in checks)
+    checks = [node for node in body if node.snapshot is not None and node.op is not control.POLL]
+    only_warns = all(
+        n.op is tiny.ALL_FINITE or (n.op is control.FINITE and not n.inputs[0].type.python)
+        for n in checks
+    )
     is_read = any(node.op is arrays.LOAD for root in written for node in uses[root])
     saved = written if checks and (is_read or not only_warns) else []
     apart = [(a, b) for a in written for b in uses if a is not b and may_alias(a, b)]
@@ -72,7 +80,8 @@ def _is_allowed(loop: Counted, node: Node) -> bool:
     counts_references = not node.op.borrows and any(
         types.holds_references(v.type) for v in node.defined()
     )
-    return node.op in _ALLOWED and not counts_references and not loop.leaves(node)
+    is_known = node.op in _ALLOWED or tiny_accesses.is_self_contained(node)
+    return is_known and not counts_references and not loop.leaves(node)
 
 
 def _is_private(loop: Counted, counter: Value, nodes: list[Node]) -> bool:
