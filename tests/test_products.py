@@ -64,7 +64,8 @@ def test_batch_axes_keep_their_order_in_memory():
 def test_relatives(n):
     calls = "np.inner(a, b), np.vdot(a, b), np.vecdot(a, b), np.kron(a[:2], b), np.trace(a, 1)"
     agrees(calls, data((n, n)) * (1 + 2j), data((n, n)))
-    calls = "np.tensordot(a, b), np.tensordot(b, b), np.tensordot(a, b, ([2], [0])), np.linalg.matrix_power(b, 5)"
+    calls = "np.tensordot(a, b), np.tensordot(b, b), np.tensordot(a, b, ([2], [0]))"
+    calls += ", np.linalg.matrix_power(b, 5)"
     agrees(calls, data((2, n, n)), data((n, n)))
     calls = "np.cross(a, b), np.cross(b, [0, 0, 1]), np.cross(a.T, b, axis=0)"
     agrees(calls, data((n, 3)), data(3))

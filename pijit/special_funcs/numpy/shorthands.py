@@ -17,6 +17,16 @@ from pijit.special_funcs import numbers
 from pijit.special_funcs.table import entry
 
 
+def _is_piece(item: Abstract) -> bool:
+    return numbers.is_number(item) or (isinstance(item, ArrayValue) and item.ndim in (1, 2))
+
+
+def _promoted_as(item: Any) -> Any:
+    """Python's numbers give way to the dtypes of NumPy's."""
+    kind = item.type
+    return kind.cls() if numbers.is_python(item) else kind.dtype
+
+
 @entry(type(np.r_).__getitem__)
 def join(b: Builder, joiner: Any, index: Abstract) -> Any:
     parts, site = b.parts(index, kinds.TUPLE), b.site("is NumPy's own")
@@ -24,12 +34,10 @@ def join(b: Builder, joiner: Any, index: Abstract) -> Any:
     if parts is None or not parts.items or example not in (np.r_, np.c_) or site.failures:
         return NotImplemented
     items: Any = parts.items
-    if not all(
-        numbers.is_number(x) or (isinstance(x, ArrayValue) and x.ndim in (1, 2)) for x in items
-    ):
+    if not all(map(_is_piece, items)):
         return NotImplemented
     b.guard_identity(joiner, example, site)
-    dtype = np.result_type(*(x.type.cls() if numbers.is_python(x) else x.type.dtype for x in items))
+    dtype = np.result_type(*map(_promoted_as, items))
     pieces = [
         x if isinstance(x, ArrayValue) else b.call(np.array, make_tuple([x]), dtype) for x in items
     ]

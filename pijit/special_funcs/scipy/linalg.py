@@ -128,8 +128,9 @@ def _laid_out(python: Callable[..., Any], trial: Callable[..., Any]) -> Callable
 @once_imported("scipy.linalg")
 def _register(module: ModuleType) -> None:
     a = _EXAMPLE
-    trials = {inv: [a], det: [a], cholesky: [a], solve: [a, a], solve_triangular: [a, a]}
-    for python, args in (*trials.items(), (cho_solve, [(a, False), a])):
+    trials: dict[Callable[..., Any], list[Any]] = {inv: [a], det: [a], cholesky: [a]}
+    trials |= {solve: [a, a], solve_triangular: [a, a], cho_solve: [(a, False), a]}
+    for python, args in trials.items():
         function = getattr(module, python.__name__)
         entry(function)(_laid_out(python, functools.partial(function, *args)))
     definition(module.block_diag, when=_are_matrices)(block_diag)
