@@ -10,7 +10,7 @@ import numpy as np
 from harness import Case, main
 
 # Over a vector `x`, a square matrix `m` of about as many elements, a table `t` with three columns,
-# positions `i` in `x`, small counts `c`, and a random mask `p`.
+# positions `i` in `x`, small counts `c`, a random mask `p` and a sparse one `q`.
 OPERATIONS = """
     x.sum(); m.sum(0); m.sum(1); t.sum(0); t.sum(1); x.mean(); m.std(0); x.max(); m.max(0); m.min(1)
     x.argmax(); m.argmax(0); m.argmin(1); t.argmax(1); c.max(); p.any(); p.all(); p.sum(); p.argmax()
@@ -24,7 +24,7 @@ OPERATIONS = """
     np.tril(m); np.diag(m[0]); np.meshgrid(m[0], m[1]); np.concatenate([x, x]); np.stack([x, x], 1)
     np.hstack([m, m]); np.roll(x, 3); np.roll(m, 3, 1); np.roll(t, 1, 0); np.pad(x, 2); np.pad(m, 1)
     np.pad(x, len(x)); np.pad(m, 2, 'reflect'); np.tile(x, 2); np.repeat(x, 2); np.diff(x)
-    np.gradient(x); np.trapezoid(x)
+    np.gradient(x); np.trapezoid(x); x[q] = np.sin(x[q]); np.exp(x[q]).sum()
 """
 
 
@@ -37,6 +37,7 @@ def _arrays(size):
         "t": rng.standard_normal((size // 3, 3)),
         "i": rng.integers(0, size, size),
         "c": rng.integers(1, 100, size),
+        "q": rng.random(size) < 0.01,
         "p": rng.random(size) < 0.5,
     }
 

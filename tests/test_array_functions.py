@@ -116,7 +116,7 @@ def test_every_kind_of_store_is_native_and_right():
             "np.copyto(g, m, where=m > 5)",
             "np.clip(m, -9, 9, out=m)",
             "np.maximum.accumulate(m, axis=0, out=m)",
-            "i[i] = i[::-1]",
+            "i[i % 7] = i[::-1] + 1",
         ]
     )
     assert_native(function, *arguments())

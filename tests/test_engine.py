@@ -31,6 +31,15 @@ def test_a_masked_sum_builds_no_temporary():
     assert plan(positive_energy, data(99), data(99)) == ["multiply greater reduce_add"]
 
 
+def test_costly_work_under_a_sparse_mask_is_skipped_but_right():
+    def refine(x, pending):
+        x[pending] = np.sqrt(x[pending]) / 2 + np.tanh(x[pending])
+        return x * 2, np.log(x[pending]).sum()
+
+    pending = np.arange(1001) % 97 == 0
+    check(refine, (np.where(pending, 4.0, -1.0), pending), (data(1001), ~pending), rtol=1e-14)
+
+
 def test_the_rows_of_a_softmax_stay_in_scratch():
     def softmax(x):
         e = np.exp(x - x.max(1, keepdims=True))
@@ -138,7 +147,13 @@ def test_short_kernels_warn_without_reading_flags_first():
         m[7, 18] = value
         return m, np.full(21, factor)
 
-    cases = with_one(2.0), with_one(np.nan), with_one(1e308), with_one(np.inf, -1.0), with_one(1, 1e154)
+    cases = (
+        with_one(2.0),
+        with_one(np.nan),
+        with_one(1e308),
+        with_one(np.inf, -1.0),
+        with_one(1, 1e154),
+    )
     check(rows, *cases)
 
 

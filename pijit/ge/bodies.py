@@ -9,6 +9,7 @@ that one statement stores reaches the next in its register, and equal operations
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -131,18 +132,35 @@ class Body:
     def write(self) -> None:
         for _ in self._each_copy():
             for statement in self.writer.statements:
-                if statement.indices:
-                    self._scatter(statement)
-                elif self.writer.axis in statement.reduced:
-                    self._reduce(statement)
-                else:
-                    self._assign(statement)
+                with self._unless_masked_out(statement):
+                    if statement.indices:
+                        self._scatter(statement)
+                    elif self.writer.axis in statement.reduced:
+                        self._reduce(statement)
+                    else:
+                        self._assign(statement)
         if self.probe is not None:
             self.probe.test(self.witnessed, None if self.totals else self.position)
         for store in self.stores:
             self.writer.store(*store)
         for target, (address, values) in self.interleaved.items():
             vectors.store(self.code, target.dtype, list(values.values()), address)
+
+    @contextlib.contextmanager
+    def _unless_masked_out(self, statement: Statement) -> Iterator[None]:
+        """Skip a costly statement where no lane counts, since NumPy only pays for those that do."""
+        mask, target = self.writer.plan.sparing_mask(statement), statement.target
+        waits = self.probe is not None or self._is_deferred(statement)
+        if mask is None or waits or target.root in self.writer.frame.kernel.forwarded:
+            yield
+            return
+        is_needed = self.code.any(self.value(mask))
+        before = dict(self.known), dict(self.computed), dict(self.distances)
+        with self.code.when(is_needed):
+            yield
+        self.known, self.computed, self.distances = before
+        self.stored.pop(target, None)
+        self._forget(target)
 
     def value(self, root: Expr) -> Number:
         known, pending = self.known, [root]

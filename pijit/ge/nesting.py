@@ -13,10 +13,11 @@ import math
 
 from pijit.ge import toolchain
 from pijit.ge.bends import Bends
-from pijit.ge.kernels import Access, Expr, Nest, Statement, loops_of, slope
+from pijit.ge.kernels import Access, Expr, Nest, Statement, loops_of, slope, walk
 from pijit.ge.statements import is_short
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.values import Value
+from pijit.ops import arrays as ops
 from pijit.ops import elementwise as rules
 from pijit.ops.elementwise import Rule
 
@@ -128,6 +129,20 @@ class Nesting:
         while lanes > 2 and lanes > (self.inner[0].number or lanes):
             lanes //= 2
         return lanes
+
+    def sparing_mask(self, statement: Statement) -> Expr | None:
+        """The mask of a costly statement, all of whose work is switched off outside it."""
+        mask = statement.mask
+        if self.axis in statement.reduced and statement.value.what is rules.where_fenced:
+            mask = statement.value.args[2]
+        if mask is None:
+            return None
+        rest = set(walk([statement.value])) - set(walk([mask]))
+        # An operation on the whole array still has to give its warnings.
+        warning = (node for node in statement.sources if "warns" in node.attrs)
+        if any(node.op is ops.MAP and not node.attrs.get("masked") for node in warning):
+            return None
+        return mask if sum(getattr(expr.what, "cost", 1) for expr in rest) > HEAVY else None
 
     @property
     def is_transposed(self) -> bool:

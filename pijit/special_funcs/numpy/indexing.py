@@ -227,10 +227,9 @@ def set_item(b: Builder, array: ArrayValue, index: Abstract, value: Abstract) ->
             return NONE
         if item.ndim == array.ndim and isinstance(source, ArrayValue):
             # NumPy has a separate way for this, with its own errors and no care for overlap.
-            if source.ndim > 1 or not ops.is_new(source.root) and not ops.is_new(array.root):
+            is_new = ops.is_new(source.root) or ops.is_new(array.root)
+            if source.ndim > 1 or source.root is array.root or not is_new:
                 raise Decline("the values may overlap the target")
-            if source.root is array.root:
-                raise Decline("the values overlap the target")
     gathers.scatter(b, target, _positions(b, target, chosen), source, not chosen.adjacent)
     return NONE
 

@@ -64,7 +64,9 @@ def origin(b: Builder, value: Value, depth: int = 0) -> tuple[ArrayValue, int, A
     node = value.node
     if node is None or node.op is not ops.MAP or node.snapshot is not None or depth > MAX_DEPTH:
         return None
-    if ("untouched", value) not in b.state.reads:
+    rule = node.attrs["rule"]
+    # For NumPy's own loops, no operand is known that is sure to raise no flag.
+    if ("untouched", value) not in b.state.reads or rule.ufunc or rule.warns_of_nan:
         return None
     first, *others = [
         origin(b, each, depth + 1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -118,8 +117,7 @@ def probe(function: Callable[..., Any], *values: Value) -> Any:
     That tells the dtype and layout of its result, whatever rules this version of NumPy follows.
     """
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("error")
+        with np.errstate(all="ignore"):
             return function(*map(_stand_in, values))
     except (TypeError, ValueError, IndexError, OverflowError, Warning) as error:
         raise Decline(f"NumPy objects: {error}") from None
