@@ -124,6 +124,20 @@ def test_recursion():
         pijit.jit(is_even)(sys.getrecursionlimit() + 10)
 
 
+def hanoi(n, source, target, spare):
+    if n == 0:
+        return ord(source)
+    return hanoi(n - 1, source, spare, target) + 2 * hanoi(n - 1, spare, target, source)
+
+
+def test_text_arguments_share_one_function():
+    def moves(n):
+        return hanoi(n, "a", "b", "c")
+
+    check_native(moves, (9,))
+    assert graph_text(moves, 9).count("has_stack") == 1
+
+
 def test_copies_of_a_large_callee_do_not_multiply():
     lines = [
         "def level0(x):",

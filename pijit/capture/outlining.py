@@ -75,11 +75,7 @@ class Outliner(Generating):
     def _call_function(self, frame: Frame) -> Abstract:
         if not self._is_resumable():
             raise Decline("a recursive call cannot be resumed here")
-        fixed = {
-            n: v
-            for n, v in frame.variables.items()
-            if isinstance(v, Constant) and not isinstance(v.type, types.Scalar)
-        }
+        fixed = {name: value for name, value in frame.variables.items() if _decides_code(value)}
         given = {n: self.pack(v) for n, v in frame.variables.items() if n not in fixed}
         identity = (id(frame.code), id(frame.globals), *fixed.items(), *given)
         identity += (self.is_in_handler(),)
@@ -161,6 +157,13 @@ class Outliner(Generating):
             )
             inner.node(control.RETURN, [inner.carry(value, function.result)])
             self.session.dirty |= hints[-1].merge(inner.hint_of(value)) or function.result != old
+
+
+def _decides_code(value: Abstract) -> bool:
+    """Whether an argument gets a function of its own. Numbers and text are only data."""
+    if not isinstance(value, Constant) or isinstance(value.type, types.Scalar):
+        return False
+    return type(value.value) not in (str, bytes, int)
 
 
 def _without_extents(kind: types.Type) -> types.Type:

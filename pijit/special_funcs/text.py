@@ -376,8 +376,8 @@ def _in_base(function: Any) -> None:
         return direct.call(b, function, [number], TEXT, **direct.BUILDS_TEXT)
 
 
-for _function in bin, hex, oct:
-    _in_base(_function)
+for _digits in bin, hex, oct:
+    _in_base(_digits)
 
 
 @entry(str.join)
