@@ -96,3 +96,27 @@ def rule_for(ufunc: np.ufunc, dtypes: tuple[Dtype, ...], output: int = 0) -> Rul
         warns_of_nan=True,
         ufunc=ufunc,
     )
+
+
+# How NumPy's loops round, which inline rules have to follow
+
+
+@functools.cache
+def fuses_complex_products() -> bool:
+    """Whether NumPy's loop uses FMA on this processor. The real part shows it."""
+    tiny = 2.0**-30
+    return bool((np.full(8, complex(1 + tiny, 1)) * np.full(8, complex(1 - tiny, 1)))[0].real)
+
+
+@functools.cache
+def fuses_complex_squares() -> bool:
+    """The same for the square of a scalar, which takes another path through its loop."""
+    tiny = 2.0**-30
+    return bool(np.square(complex(1 + tiny, 1)).real != 2 * tiny)
+
+
+@functools.cache
+def fuses_complex_quotients() -> bool:
+    """The same for division, where the compiler of NumPy may have contracted the formula."""
+    tiny = 2.0**-30
+    return bool((np.full(8, complex(-0.5, 1 + tiny)) / np.full(8, complex(2, 1 - tiny)))[0].real)

@@ -8,7 +8,7 @@ Each serves arrays and scalars alike, and leaves the dtypes that NumPy treats sp
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -25,10 +25,11 @@ from pijit.special_funcs.table import definition, entry
 MAX_DECIMALS = 22  # up to here, a power of ten is exact
 
 
-def is_of_kind(value: Abstract, kinds: str) -> bool:
+def is_of_kind(value: Abstract, kinds: str) -> TypeGuard[Value]:
     """Whether it is a number, or an array with axes, whose dtype is of one of these kinds."""
-    is_operand = numbers.is_number(value) or (isinstance(value, ArrayValue) and value.ndim > 0)
-    return is_operand and operands.dtype_of(value).kind in kinds  # type: ignore[arg-type]
+    if isinstance(value, ArrayValue):
+        return value.ndim > 0 and value.dtype.kind in kinds
+    return numbers.is_number(value) and operands.dtype_of(value).kind in kinds
 
 
 def require(condition: Any) -> None:
@@ -119,16 +120,16 @@ def nan_to_num(
 ) -> Any:
     if not is_of_kind(x, "f") or any(step == types.ZERO for step in _steps(x)):
         return NotImplemented
-    dtype = operands.dtype_of(x)  # type: ignore[arg-type]
+    dtype = operands.dtype_of(x)
     limits = np.finfo(dtype)
-    stand_ins = [
+    replacements: list[Any] = [
         nan,
         Constant(limits.max) if posinf == NONE else posinf,
         Constant(limits.min) if neginf == NONE else neginf,
     ]
-    if not all(numbers.is_number(each) and is_of_kind(each, "iuf") for each in stand_ins):
+    if not all(numbers.is_number(each) and is_of_kind(each, "iuf") for each in replacements):
         return NotImplemented
-    return b.call(_replaced, x, *(operands.cast(b, each, dtype) for each in stand_ins))  # type: ignore[arg-type]
+    return b.call(_replaced, x, *(operands.cast(b, each, dtype) for each in replacements))
 
 
 def _steps(value: Abstract) -> list[str]:
@@ -160,8 +161,9 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     wanted = b * 1.0
     is_finite = np.isfinite(wanted)
     # No infinity may meet another, or a zero: NumPy hides the invalid value that this would be.
-    finite = wanted if isinstance(wanted, float) and math.isfinite(wanted) else 0.0
-    safe = finite if type(wanted) is float else choose(is_finite, wanted, 0)
+    safe = choose(is_finite, wanted, 0)
+    if type(wanted) is float:
+        safe = float(safe)  # It has to go on adapting to the dtype of `a`.
     close = np.less_equal(abs(a - safe), atol + rtol * abs(safe)) & is_finite | (a == wanted)
     return close | np.isnan(a) & np.isnan(wanted) if equal_nan else close
 

@@ -105,12 +105,11 @@ def interp(
 def _has_equal_bins(b: Builder, a: Abstract, bins: Abstract = _TEN, range: Abstract = NONE) -> bool:
     if not isinstance(a, ArrayValue) or not a.ndim or a.dtype not in (_FLOAT64, _INT64):
         return False
-    parts = b.parts(range)
-    is_pair = (
-        parts is not None and parts.kind in (kinds.TUPLE, kinds.LIST) and len(parts.items) == 2
-    )
-    is_real = is_pair and all(b.type_of(x) in (types.INT, types.FLOAT) for x in parts.items)  # type: ignore[union-attr]
-    return b.type_of(bins) == types.INT and (range == NONE or is_real)
+    if (parts := b.parts(range)) is None:
+        return b.type_of(bins) == types.INT and range == NONE
+    is_pair = parts.kind in (kinds.TUPLE, kinds.LIST) and len(parts.items) == 2
+    is_real = all(b.type_of(bound) in (types.INT, types.FLOAT) for bound in parts.items)
+    return b.type_of(bins) == types.INT and is_pair and is_real
 
 
 @definition(np.histogram, when=_has_equal_bins)

@@ -234,13 +234,13 @@ def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 def _has_quantiles(
     b: Builder, a: Abstract, q: Abstract, axis: Abstract = NONE, *, keepdims: Abstract = FALSE
 ) -> bool:
-    if not _has_ranks(a, axis, keepdims) or b.type_of(a).dtype != np.float64:  # type: ignore[attr-defined]
+    if not (isinstance(a, ArrayValue) and a.dtype == np.float64 and _has_ranks(a, axis, keepdims)):
         return False
     parts = b.parts(q)
     if parts is None:
         return b.class_of(q) in (int, float, np.float64) and numbers.is_number(q)
     is_short = parts.kind in (kinds.LIST, kinds.TUPLE) and 0 < len(parts.items) <= MAX_QUANTILES
-    is_flat = axis == NONE or a.ndim == 1  # type: ignore[union-attr]
+    is_flat = axis == NONE or a.ndim == 1
     return is_short and is_flat and keepdims == FALSE and all(map(numbers.is_python, parts.items))
 
 

@@ -25,11 +25,11 @@ from pijit.ir.arrays import ArrayValue
 from pijit.ir.types import BOOL, Object
 from pijit.ir.values import NONE, TRUE, Constant, Value
 from pijit.ops import arrays as ops
-from pijit.ops import control, foreign, numerics, special
+from pijit.ops import control, foreign, numerics
 from pijit.ops import elementwise as rules
 from pijit.ops.elementwise import RULES, Dtype, Rule
 from pijit.special_funcs import numbers
-from pijit.special_funcs.numpy import operands
+from pijit.special_funcs.numpy import operands, powers
 from pijit.special_funcs.numpy.operands import apply_rule, cast, dtype_of, operand
 from pijit.special_funcs.numpy.scalars import apply_to_scalars
 from pijit.special_funcs.table import entry, entry_for_type
@@ -47,29 +47,6 @@ _OTHERS: dict[Any, np.ufunc] = {
     abs: np.absolute, pow: np.power,
 }  # fmt: skip
 _INLINE_IN_SCIPY = ("erf", "erfc", "expit", "ndtr")
-_POWER_SHORTCUTS = {2: rules.square, 0.5: rules.sqrt, -1: rules.reciprocal, 1: rules.positive}
-MAX_UNROLLED_EXPONENT = 16
-
-
-@functools.cache
-def _fuses_complex_products() -> bool:
-    """Whether NumPy's loop uses FMA on this processor. The real part shows it."""
-    tiny = 2.0**-30
-    return bool((np.full(8, complex(1 + tiny, 1)) * np.full(8, complex(1 - tiny, 1)))[0].real)
-
-
-@functools.cache
-def _fuses_complex_squares() -> bool:
-    """The same for the square of a scalar, which takes another path through its loop."""
-    tiny = 2.0**-30
-    return bool(np.square(complex(1 + tiny, 1)).real != 2 * tiny)
-
-
-@functools.cache
-def _fuses_complex_quotients() -> bool:
-    """The same for division, where the compiler of NumPy may have contracted the formula."""
-    tiny = 2.0**-30
-    return bool((np.full(8, complex(-0.5, 1 + tiny)) / np.full(8, complex(2, 1 - tiny)))[0].real)
 
 
 def rule_of(ufunc: Any, output: int = 0) -> Rule | None:
@@ -89,14 +66,16 @@ def _loop(
     """The dtypes that NumPy would compute in: those of the inputs, then of the outputs."""
     if ufunc.__name__.startswith("logical_") and wanted is None and casting is None:
         return (_BOOL,) * ufunc.nargs
-    given = [v.type.cls if numbers.is_python(v) and v.type != BOOL else dtype_of(v) for v in values]
+    given: list[Any] = [
+        v.type.cls if numbers.is_python(v) and v.type != BOOL else dtype_of(v) for v in values
+    ]
     if all(isinstance(each, type) for each in given):  # With no dtype to adapt to, none is weak.
         given = [dtype_of(value) for value in values]
     options: dict[str, Any] = {} if casting is None else {"casting": casting}
     if wanted is not None:
         options["signature"] = (None,) * ufunc.nin + (wanted,) * ufunc.nout
     try:
-        found = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), **options)  # type: ignore[arg-type]
+        found = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), **options)
     except (TypeError, ValueError):
         raise Decline(f"`{ufunc.__name__}` has no loop for these types") from None
     return tuple(map(operands.native_dtype, found))
@@ -106,11 +85,11 @@ def _rule(ufunc: np.ufunc, dtypes: tuple[Dtype, ...], is_loop: bool, output: int
     """`is_loop` is false for an operator on scalars, which NumPy has separate code for."""
     rule, dtype = rule_of(ufunc, output), dtypes[0]
     if dtype.kind == "c":
-        if rule is rules.multiply and is_loop and _fuses_complex_products():
+        if rule is rules.multiply and is_loop and foreign.fuses_complex_products():
             return rules.multiply_fused
         if rule is rules.absolute:
             return rules.modulus
-        if rule is rules.divide and _fuses_complex_quotients():
+        if rule is rules.divide and foreign.fuses_complex_quotients():
             rule = None
     if rule is None or dtype.kind not in rule.kinds or len(set(dtypes[: ufunc.nin])) > 1:
         rule = foreign.rule_for(ufunc, dtypes, output)
@@ -159,13 +138,13 @@ def _compute(
     if ufunc is np.divmod:
         steps = [_rule(part, dtypes[:3], is_loop) for part in (np.floor_divide, np.remainder)]
     elif ufunc in (np.power, np.float_power) and dtypes[0].kind != "c":
-        rule, converted = _power(b, ufunc, values, converted, syntax)
+        rule, converted = powers.real_power(b, ufunc, values, converted, syntax)
         steps = [rule]
-    elif dtypes[0].kind == "c" and _is_square(ufunc, values, syntax):
-        is_vectorised = bool(shape) or _fuses_complex_squares()
+    elif dtypes[0].kind == "c" and powers.is_square(ufunc, values, syntax):
+        is_vectorised = bool(shape) or foreign.fuses_complex_squares()
         steps, converted = [_rule(np.multiply, dtypes[:1] * 3, is_vectorised)], converted[:1] * 2
     else:
-        _refuse_complex_shortcuts(b, ufunc, values, syntax)
+        powers.refuse_complex_shortcuts(b, ufunc, values, syntax)
         steps = [_rule(ufunc, dtypes, is_loop, output) for output in range(ufunc.nout)]
     pairs = list(zip(steps, dtypes[ufunc.nin :], strict=True))
     if mask is not None and any(rules.flags_of(r, dtypes[0], dtype) for r, dtype in pairs):
@@ -193,98 +172,6 @@ def _harmless(b: Builder, ufunc: np.ufunc, value: Value, mask: ArrayValue) -> Ar
     dtype = dtype_of(value)
     one = Constant(dtype.type(0.5 if ufunc is np.arctanh else 1))
     return apply_rule(b, rules.where_fenced, dtype, [value, one, mask], shape=mask.shape)
-
-
-# Powers
-
-
-def _is_square(ufunc: np.ufunc, values: Sequence[Value], syntax: Any) -> bool:
-    if ufunc is np.power and syntax is not None and isinstance(values[0], ArrayValue):
-        return values[1] == Constant(2)
-    return ufunc is np.square
-
-
-def _refuse_complex_shortcuts(
-    b: Builder, ufunc: np.ufunc, values: Sequence[Value], syntax: Any
-) -> None:
-    """`**` on an array has shortcuts for a few exponents, which differ between versions."""
-    if ufunc is np.power and syntax is not None and isinstance(values[0], ArrayValue):
-        if not isinstance(values[1], ArrayValue):
-            _require_other_than(b, values[1], (-1, 0, 0.5, 1, 2))
-
-
-def _require_other_than(b: Builder, exponent: Value, numbers_: Sequence[float]) -> None:
-    for number in numbers_:
-        differs = b.call(operator.truth, b.call(operator.ne, exponent, number))
-        if differs == Constant(False):
-            raise Decline("NumPy has a shortcut for this exponent")
-        b.require(differs, "exponent has no shortcut")
-
-
-def _known_exponent(b: Builder, exponent: Value) -> Any:
-    """The exponent, if it is a constant or worth making one."""
-    if isinstance(exponent, Constant):
-        return exponent.value
-    example = exponent.hint.example if exponent.hint else MISSING
-    if isinstance(exponent, ArrayValue) or example is MISSING:
-        return None
-    if example not in (*_POWER_SHORTCUTS, *range(special.MAX_WHOLE_EXPONENT + 1)):
-        return None
-    try:
-        return b.constant(exponent, "the exponent")
-    except Decline:
-        return None
-
-
-def _power(
-    b: Builder, ufunc: np.ufunc, values: Sequence[Value], converted: list[Value], syntax: Any
-) -> tuple[Rule, list[Value]]:
-    """The rule for a real power, and its operands."""
-    base, exponent = values
-    dtype = dtype_of(converted[0])
-    if dtype.kind == "f" and not isinstance(base, ArrayValue):
-        return RULES["power"], converted
-    number = _known_exponent(b, exponent)
-    root = None
-    if isinstance(base, ArrayValue) and not isinstance(exponent, ArrayValue):
-        sample = exponent.type.cls(2 if number is None else number)  # type: ignore[misc]
-        result, root = _try_power(syntax or ufunc, base.dtype, sample)
-        if result not in (dtype, None):
-            raise Decline("NumPy's shortcut for this exponent gives another dtype")
-    if dtype.kind != "f":
-        return _integer_power(b, number, converted)
-    if number is None and not isinstance(exponent, ArrayValue):
-        # A square is exact, and a square root differs from the power at -0.0 and -inf.
-        _require_other_than(b, exponent, (0.5, 2))
-    if number in _POWER_SHORTCUTS and (number != 0.5 or root):
-        return _POWER_SHORTCUTS[number], converted[:1]
-    if number in range(3, special.MAX_WHOLE_EXPONENT + 1) and _fuses_complex_products():
-        return special.whole_power(int(number)), converted
-    return RULES["power"], converted
-
-
-def _try_power(function: Any, dtype: Dtype, exponent: Any) -> tuple[Dtype | None, bool]:
-    """The dtype of a power of an array, and whether it keeps the sign of zero as `sqrt` does."""
-    try:
-        with np.errstate(all="ignore"):
-            result = function(np.full(4, -0.0).astype(dtype), exponent)
-    except (ArithmeticError, ValueError):
-        return None, False
-    return result.dtype, dtype.kind != "f" or bool(np.signbit(result[0]))
-
-
-def _integer_power(b: Builder, number: Any, converted: list[Value]) -> tuple[Rule, list[Value]]:
-    base, exponent = converted
-    if number == 2 and isinstance(base, ArrayValue):
-        return rules.square, [base]
-    if number is not None and 0 <= number <= MAX_UNROLLED_EXPONENT:
-        return special.unrolled_power(int(number)), converted
-    if dtype_of(exponent).kind == "i":
-        is_negative = b.call(np.less, exponent, 0)
-        if isinstance(is_negative, ArrayValue):
-            is_negative = b.call(np.any, is_negative)
-        b.check(b.negate(b.call(operator.truth, is_negative)), "raise")
-    return special.integer_power, converted
 
 
 # Calls
