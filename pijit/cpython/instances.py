@@ -1,6 +1,6 @@
 """Where CPython keeps the attributes of an instance.
 
-A class with `__slots__` gives each a fixed offset. Otherwise the class has *shared keys*, a table to
+A class with `__slots__` gives each a fixed offset. Otherwise the class has *shared keys*, to
 which names are only ever added, and an instance has an array of *values* in the same order. A
 dict that has been made for the instance may still use both.
 
