@@ -267,3 +267,13 @@ def test_values_of_several_types():
         return found
 
     check(summary, (np.arange(12.0),))
+
+
+def test_a_list_is_empty_to_the_key_that_sorts_it():
+    def by_count(n):
+        items = [i % 3 * i for i in range(n)]
+        ranked = sorted(items, key=items.count)
+        items.sort(key=items.count)
+        return ranked, items
+
+    check(by_count, (20,), level="LAX")

@@ -38,7 +38,9 @@ class Converter(Emitter):
 
     def new(self, kind: Any, static: Any, items: Any = ()) -> Ref:
         ref = Ref((self.frame.path, self.frame.index, kind))
-        self.state.heap[ref] = Parts(kind, static, tuple(items))
+        parts = self.state.heap[ref] = Parts(kind, static, tuple(items))
+        if kind in (kinds.LIST, kinds.DICT):
+            self.state.update(ref, parts)
         return ref
 
     def parts(self, value: Abstract, kind: Any = None) -> Parts | None:
@@ -184,6 +186,8 @@ class Converter(Emitter):
         parts = self.parts(ref)
         assert parts is not None
         hint = self.made_here(ref.site, parts.kind.cls(parts.static))
+        if parts.kind in (kinds.LIST, kinds.DICT, kinds.INSTANCE):
+            ref.real = Object(parts.kind.cls(parts.static))
         if (late := self._linker(parts)) is not None:
             # It may be part of a cycle, so it has to exist before its items do.
             empty = (parts.static[0], ()) if parts.kind is kinds.INSTANCE else None

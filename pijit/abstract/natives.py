@@ -127,6 +127,7 @@ def realise(b: Builder, ref: Ref, parts: Parts, family: Family) -> Value:
     if parts.kind is kinds.FUNCTION:
         family.build = functools.partial(parts.kind.build, parts.static)
     made = b.state.heap[ref] = create(b, family, len(parts.items))
+    ref.real = ref.real or made.type
     for position, item in enumerate(parts.items):
         if parts.kind is kinds.LIST:
             append(b, made, item, is_cyclic)

@@ -15,7 +15,7 @@ from pijit.ir.arrays import ArrayValue
 from pijit.ir.families import is_opaque
 from pijit.ir.graph import Effects, Place, Snapshot, conflict
 from pijit.ir.symbolic import Equalities
-from pijit.ir.types import Scalar
+from pijit.ir.types import Object
 from pijit.ir.values import Constant, Value
 
 # What a frame's caller does with its result, if CPython has to finish the call: it pushes these
@@ -110,6 +110,20 @@ class State:
             roots += [*frame.variables.values(), *frame.stack]
         return self.reachable_from(roots)
 
+    def update(self, ref: Ref, parts: Parts) -> None:
+        """Give a virtual object new parts."""
+        self.heap[ref] = parts
+        ref.lingers |= _may_be_finalised(parts)
+
+    def contents(self, ref: Ref) -> list[Value]:
+        """The graph values that a virtual object holds, at any depth."""
+        found: list[Abstract] = [ref]
+        for value in found:
+            held = self.heap.get(value) if isinstance(value, Ref) else value
+            inside = held.items if isinstance(held, Parts) else [held] if held else []
+            found += [item for item in inside if not any(item is each for each in found)]
+        return [value for value in found if isinstance(value, Value)]
+
     def reachable_outside(self, extra: Iterable[Abstract]) -> set[Ref]:
         """Without the innermost frame."""
         roots = list(extra)
@@ -123,6 +137,7 @@ class State:
         frame.variables = {name: renamed(v, old, new) for name, v in frame.variables.items()}
         frame.stack = [renamed(value, old, new) for value in frame.stack]
         self.heap[new] = self.heap.pop(old)
+        new.lingers |= old.lingers
         self.heap = {ref: renamed(held, old, new) for ref, held in self.heap.items()}
 
     def reachable_from(self, roots: Iterable[Abstract]) -> set[Ref]:
@@ -144,6 +159,20 @@ def lingers(value: Abstract) -> bool:
         return value.root.exposed
     if isinstance(value, Parts):
         return any(map(lingers, value.items))
-    if not isinstance(value, Value) or isinstance(value, Constant):
+    if isinstance(value, Ref):
+        return value.lingers or (value.real is not None and is_opaque(value.real))
+    return not isinstance(value, Constant) and is_opaque(value.type)
+
+
+def _may_be_finalised(value: Abstract) -> bool:
+    """Whether its death is likely to do something. Others may die with the last use of a holder."""
+    if isinstance(value, Parts):
+        return any(map(_may_be_finalised, value.items))
+    if isinstance(value, Ref):
+        return value.lingers
+    if type(value.type) is not Object or not lingers(value):
         return False
-    return not isinstance(value.type, Scalar) and is_opaque(value.type)
+    node = value.node
+    if node is not None and node.op.name in ("unbox", "assume"):
+        node = node.inputs[0].node
+    return hasattr(value.type.cls, "__del__") or (node is not None and node.op.name == "py_execute")

@@ -17,6 +17,7 @@ from typing import Any
 
 from pijit.guards.hints import MAX_TUPLE, is_plain_tuple
 from pijit.ir.levels import Level
+from pijit.ir.types import Type
 from pijit.ir.values import UNBOUND, Constant, Value
 
 MAX_VIRTUAL = 64  # items of a container that is held as its parts
@@ -65,9 +66,11 @@ class Parts:
         return Parts(self.kind, self.static, tuple(items))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Ref:
     site: Hashable
+    lingers: bool = False  # on some path it holds an object whose death could be noticed
+    real: Type | None = None  # what it has become, on some path
 
 
 Abstract = Value | Parts | Ref

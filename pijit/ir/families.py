@@ -141,6 +141,8 @@ def escape(kind: Type) -> None:
 
 def is_opaque(kind: Type) -> bool:
     """Whether the death of a value of this type could be noticed."""
+    if isinstance(kind, Scalar):
+        return False
     held = [each for family in families(kind) for each in family.reachable()]
     kinds = [kind, *(field for family in held for field in family.fields.values())]
     leaves = (leaf for each in kinds for leaf in _leaves(each))

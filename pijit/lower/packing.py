@@ -53,6 +53,7 @@ class Packing:
     def word(self) -> int:
         """What the runtime reads from the header."""
         flags = natives.IS_CONTAINER * (self.family.form is not Form.RECORD)
+        flags |= natives.IS_LIST * (self.family.cls is list)
         flags |= natives.IS_TABLE * (self.family.form is Form.TABLE)
         return self.stride | self.references << 16 | flags | natives.IS_TRACKED * self.is_tracked
 

@@ -40,7 +40,7 @@ COUNT, DATA, ROOM, BLOCK = 32, 40, 48, 56  # `BLOCK` is null while the items are
 STAMP = 64  # of a deque
 INLINE = 72  # the first items of a sequence
 LIVE, INDEX, SHIFT, TABLE_SIZE = 64, 72, 80, 88
-IS_CONTAINER, IS_TABLE, IS_TRACKED = 1 << 32, 1 << 33, 1 << 34
+IS_CONTAINER, IS_TABLE, IS_TRACKED, IS_LIST = 1 << 32, 1 << 33, 1 << 34, 1 << 35
 
 # Small objects that have died are kept for reuse, in a list for each size. The first word of one is
 # the next, and the second is the length of the list. Class 0 is for those that are not kept.
@@ -119,7 +119,8 @@ def allocate(kind: int, layout: int, size: int) -> int:
 def _release_items(first: int, count: int, layout: int) -> None:
     size = references_in(layout) * WORD
     for position in range(count if size else 0):
-        item = first + position * stride_of(layout)
+        # CPython empties a list from its end.
+        item = first + (count - 1 - position if layout & IS_LIST else position) * stride_of(layout)
         for slot in range(item, item + size, WORD):
             held = load(slot)
             if held:

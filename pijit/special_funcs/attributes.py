@@ -354,7 +354,7 @@ def plain_set_attribute(b: Builder, owner: Abstract, name_value: Abstract, value
     if (parts := b.parts(owner, kinds.INSTANCE)) is not None:
         assert isinstance(owner, Ref)
         held = dict(zip(parts.static[1], parts.items, strict=True)) | {name: value}
-        b.state.heap[owner] = Parts(kinds.INSTANCE, (cls, tuple(held)), tuple(held.values()))
+        b.state.update(owner, Parts(kinds.INSTANCE, (cls, tuple(held)), tuple(held.values())))
         return NONE
     if not isinstance(owner, Value):
         return NotImplemented

@@ -136,7 +136,7 @@ def _put(b: Builder, table: Abstract, key: Abstract, value: Abstract) -> Any:
         return b.call(operator.setitem, table, key, value)
     items = dict(zip(parts.static, parts.items, strict=True)) | {key: value}
     assert isinstance(table, kinds.Ref)
-    b.state.heap[table] = Parts(kinds.DICT, tuple(items), tuple(items.values()))
+    b.state.update(table, Parts(kinds.DICT, tuple(items), tuple(items.values())))
     return NONE
 
 

@@ -57,7 +57,7 @@ def is_indexed(b: Builder, value: Abstract) -> bool:
 
 def _replace(b: Builder, ref: Abstract, items: Sequence[Abstract]) -> None:
     assert isinstance(ref, Ref)
-    b.state.heap[ref] = Parts(kinds.LIST, None, tuple(items))
+    b.state.update(ref, Parts(kinds.LIST, None, tuple(items)))
 
 
 def _like(b: Builder, parts: Parts, items: Sequence[Abstract]) -> Abstract:

@@ -118,6 +118,37 @@ def _arrange(b: Builder, items: Abstract, keys: Abstract, reverse: Value) -> Any
     return NONE
 
 
+def _existing(items: list[Any]) -> list[Any]:
+    """The list, which is no longer virtual."""
+    return items
+
+
+entry(_existing)(lambda b, items: b.pack(items))
+
+
+def _key_of(item: Any, key: Any, items: list[Any]) -> Any:
+    return key(item)
+
+
+@entry(_key_of, unions=True)
+def _checked_key(b: Builder, item: Abstract, key: Abstract, items: Abstract) -> Any:
+    """CPython's list is empty while it is sorted, so a key that looks at it is left to CPython."""
+    region, start, facts = b.region, len(b.region.nodes), b.state.reads
+    b.state.reads = {fact: known for fact, known in facts.items() if not _is_about(fact, items)}
+    result = b.tail_call(key, item)
+    family = natives.family_of(items)
+    for node in graph.Region(nodes=region.nodes[start:]).walk():
+        if node.inputs and node.reads:
+            first = node.inputs[0]
+            if first is items or (family is not None and natives.family_of(first) is family):
+                raise Decline("the key of the sort looks at the list")
+    return result
+
+
+def _is_about(fact: Any, items: Abstract) -> bool:
+    return isinstance(fact, tuple) and any(part is items for part in fact)
+
+
 def _has_flag(b: Builder, reverse: Abstract | None) -> bool:
     return reverse is None or b.type_of(reverse) in (types.BOOL, types.INT)
 
@@ -130,8 +161,8 @@ def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None
     keys = items
     if key is not None:
         keys = []
-        for item in items:
-            keys.append(key(item))
+        for item in _existing(items):
+            keys.append(_key_of(item, key, items))
     arrange(items, keys, bool(reverse))
 
 
