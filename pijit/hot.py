@@ -101,7 +101,7 @@ def _longest(function: FunctionType, args: tuple[Any, ...]) -> int:
     """A guess at the passes of a generator expression, which cannot be taken over once it runs."""
     code = function.__code__
     named = (function.__globals__.get(name) for name in code.co_names)
-    values = [*args, *code.co_consts, *named]
+    values: list[Any] = [*args, *code.co_consts, *named]
     lengths = [len(value) for value in values if type(value) in (list, tuple, set, dict)]
     if "range" in code.co_names:
         lengths += [value for value in values if type(value) is int and value < 2**31]
