@@ -12,19 +12,21 @@ from harness import Case, main
 # Over a vector `x`, a square matrix `m` of about as many elements, a table `t` with three columns,
 # positions `i` in `x`, small counts `c`, a random mask `p` and a sparse one `q`.
 OPERATIONS = """
-    x.sum(); m.sum(0); m.sum(1); t.sum(0); t.sum(1); x.mean(); m.std(0); x.max(); m.max(0); m.min(1)
-    x.argmax(); m.argmax(0); m.argmin(1); t.argmax(1); c.max(); p.any(); p.all(); p.sum(); p.argmax()
-    np.count_nonzero(p); np.sign(x).prod(); np.linalg.norm(x); np.nanmean(x); np.nanmax(x); np.ptp(x)
-    x.cumsum(); m.cumsum(0); m.cumsum(1); c.cumsum(); np.maximum.accumulate(x); np.average(x, 0, c)
-    x[i]; x[p]; t[p[: len(t)]]; m[i[: len(m)] % len(m)]; m[:, c[: len(m)] % len(m)]; np.take(x, i)
-    np.nonzero(p); x[i] = 1; x[p] = 0; x[p] = x[p] * 1; np.add.at(x, i, 0.0); np.bincount(c)
-    x.copy(); m.T.copy(); x[::-1].copy(); x[::2].copy(); x.astype(np.float32); x.fill(1); x[1:] = x[:-1]
-    np.clip(x, 0, 1); np.select([p], [x], 1); np.outer(m[0], m[1]); m + m.T; t * t[0]; t.T.copy()
-    np.zeros(len(x)); np.ones(len(x)); np.arange(len(x)); np.linspace(0, 1, len(x)); np.eye(len(m))
-    np.tril(m); np.diag(m[0]); np.meshgrid(m[0], m[1]); np.concatenate([x, x]); np.stack([x, x], 1)
-    np.hstack([m, m]); np.roll(x, 3); np.roll(m, 3, 1); np.roll(t, 1, 0); np.pad(x, 2); np.pad(m, 1)
-    np.pad(x, len(x)); np.pad(m, 2, 'reflect'); np.tile(x, 2); np.repeat(x, 2); np.diff(x)
-    np.gradient(x); np.trapezoid(x); x[q] = np.sin(x[q]); np.exp(x[q]).sum()
+    x.sum(); m.sum(0); m.sum(1); t.sum(0); t.sum(1); x.mean(); m.std(0); x.max(); m.max(0)
+    m.min(1); x.argmax(); m.argmax(0); m.argmin(1); t.argmax(1); c.max(); p.any(); p.all()
+    p.sum(); p.argmax(); np.count_nonzero(p); np.sign(x).prod(); np.linalg.norm(x)
+    np.nanmean(x); np.nanmax(x); np.ptp(x); x.cumsum(); m.cumsum(0); m.cumsum(1); c.cumsum()
+    np.maximum.accumulate(x); np.average(x, 0, c); x[i]; x[p]; t[p[: len(t)]]
+    m[i[: len(m)] % len(m)]; m[:, c[: len(m)] % len(m)]; np.take(x, i); np.nonzero(p); x[i] = 1
+    x[p] = 0; x[p] = x[p] * 1; np.add.at(x, i, 0.0); np.bincount(c); x.copy(); m.T.copy()
+    x[::-1].copy(); x[::2].copy(); x.astype(np.float32); x.fill(1); x[1:] = x[:-1]
+    np.clip(x, 0, 1); np.select([p], [x], 1); np.outer(m[0], m[1]); m + m.T; t * t[0]
+    t.T.copy(); np.zeros(len(x)); np.ones(len(x)); np.arange(len(x)); np.linspace(0, 1, len(x))
+    np.eye(len(m)); np.tril(m); np.diag(m[0]); np.meshgrid(m[0], m[1]); np.concatenate([x, x])
+    np.stack([x, x], 1); np.hstack([m, m]); np.roll(x, 3); np.roll(m, 3, 1); np.roll(t, 1, 0)
+    np.pad(x, 2); np.pad(m, 1); np.pad(x, len(x)); np.pad(m, 2, 'reflect'); np.tile(x, 2)
+    np.repeat(x, 2); np.diff(x); np.gradient(x); np.trapezoid(x); x[q] = np.sin(x[q])
+    np.exp(x[q]).sum()
 """
 
 

@@ -142,7 +142,8 @@ class Program:
                 f"({x} * 2)[{y}.real > 0].sum()", f"np.nansum({x}, {axes})",
             ],
             "movement": [
-                f"{x}[{self.fancy(x)}]", f"np.roll({x}, {r.choice(['1', '-1', 'k', '37'])}, {axes})",
+                f"{x}[{self.fancy(x)}]",
+                f"np.roll({x}, {r.choice(['1', '-1', 'k', '37'])}, {axes})",
                 f"np.roll({x}, 1, {axis}) {op} np.roll({y}, -k, -1)", f"np.diff({x}, axis={axis})",
                 f"np.pad({x}, {r.choice(['1', '(2, 0)', 'k'])}, "
                 f"'{r.choice('constant edge wrap reflect symmetric'.split())}')",
@@ -157,7 +158,8 @@ class Program:
                 f"{x}[..., :-1] = {x}[..., 1:] {op} {number}", f"{x}[k:] {op}= {x}[:-k]",
                 f"{x}[1:-1] = {x}[2:] + {x}[:-2]", f"{x}[1:-1] {op}= {y}[2:] - {y}[:-2]",
                 f"{x}[{self.fancy(x)}] {r.choice(['', op])}= {r.choice([number, y])}",
-                f"{x}[{y}] = {z}[{y}] * 2", f"{x}[{y} > 4] = np.floor(np.sqrt({z}[{y} > 4]) // 1 % 3)",
+                f"{x}[{y}] = {z}[{y}] * 2",
+                f"{x}[{y} > 4] = np.floor(np.sqrt({z}[{y} > 4]) // 1 % 3)",
                 f"{x}[0] = {y}[-1] {op} {z}[0]",
                 f"np.{r.choice(['add', 'subtract'])}.at({x}, {self.positions(x, 0)}, {y}[0])",
             ],

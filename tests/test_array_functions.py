@@ -9,9 +9,10 @@ WINDOWS = "np.lib.stride_tricks.sliding_window_view"
 # long as its rows, integers `i` that index `v`, a mask `p` over `v`, and the Python int `k`.
 GROUPS = {
     "sums": """
-        m.sum(0); np.sum(f, axis=1, keepdims=True); s.sum((0, 1)); i.sum(dtype=np.float32); p.sum();
-        np.sign(m).prod(1); i.prod(); np.add.reduce(f); v.sum(initial=3); np.sum([v, v], 0);
-        np.count_nonzero(m, axis=0); np.bitwise_and.reduce(i); np.logical_xor.reduce(p)""",
+        m.sum(0); np.sum(f, axis=1, keepdims=True); s.sum((0, 1)); i.sum(dtype=np.float32);
+        p.sum(); np.sign(m).prod(1); i.prod(); np.add.reduce(f); v.sum(initial=3);
+        np.sum([v, v], 0); np.count_nonzero(m, axis=0); np.bitwise_and.reduce(i);
+        np.logical_xor.reduce(p)""",
     "extrema": """
         m.max(); f.min(0); s.max(1, keepdims=True); np.ptp(m, axis=1); v[:0].max(initial=2);
         (m > 3).any(0); (f < 30).all(); p.any(); v[p].max(initial=-99)""",
@@ -20,8 +21,9 @@ GROUPS = {
         i.argmin(); np.nonzero(m > 3); np.where(p); np.flatnonzero(f)""",
     "moments": """
         m.mean(0); f.var(1, ddof=1); s.std(); i.mean(); (v + 1j * v).var(); (v + 1j).mean();
-        np.average(m, 1, v * v); np.average(v, weights=i); np.linalg.norm(m); np.linalg.norm(v, 1);
-        np.linalg.norm(f, axis=0, keepdims=True); np.linalg.norm(m, np.inf, 1)""",
+        np.average(m, 1, v * v); np.average(v, weights=i); np.linalg.norm(m);
+        np.linalg.norm(v, 1); np.linalg.norm(f, axis=0, keepdims=True);
+        np.linalg.norm(m, np.inf, 1)""",
     "nan": """
         np.nansum(g); np.nanmean(g, axis=0); np.nanmean(g); np.nanstd(g, 1, keepdims=True);
         np.nanvar(g, axis=1, ddof=1); np.nanmax(g, 0); np.nanmin(g); np.nanargmax(g, 1);
@@ -31,46 +33,55 @@ GROUPS = {
         np.maximum.accumulate(m, axis=1); np.minimum.accumulate(i); m[:, :3].cumsum(1);
         (-0.0 * abs(v)).cumsum(); np.logical_or.accumulate(p)""",
     "gathers": """
-        v[i]; m[:, i]; f[:, i]; m[[0, 2, -1]]; m[:, p]; m[m > 0]; m[1, i]; s[i[:3, None] % 5, i];
-        np.take(f, i, 1); m.take(i); np.take(m, k, axis=1); m[np.arange(len(m)), i[: len(m)]];
-        np.take_along_axis(m, m.argmax(1, keepdims=True), 1); v[i.astype(np.uint8)]; v[-i]""",
+        v[i]; m[:, i]; f[:, i]; m[[0, 2, -1]]; m[:, p]; m[m > 0]; m[1, i];
+        s[i[:3, None] % 5, i]; np.take(f, i, 1); m.take(i); np.take(m, k, axis=1);
+        m[np.arange(len(m)), i[: len(m)]]; np.take_along_axis(m, m.argmax(1, keepdims=True), 1);
+        v[i.astype(np.uint8)]; v[-i]""",
     "counting": """
         np.bincount(i); np.bincount(i, v); np.bincount(i, minlength=300);
         np.bincount(i.astype(np.uint8), minlength=256)""",
     "choosing": """
-        np.clip(m, -3, 4); m.clip(None, v); f.clip(min=0); np.clip(i, 1.5, None); np.clip(v[0], 0, 1);
-        np.select([v > 3, v < -3], [v, 1], -2); np.outer(v, i); np.subtract.outer(i, v)""",
+        np.clip(m, -3, 4); m.clip(None, v); f.clip(min=0); np.clip(i, 1.5, None);
+        np.clip(v[0], 0, 1); np.select([v > 3, v < -3], [v, 1], -2); np.outer(v, i);
+        np.subtract.outer(i, v)""",
     "ranges": """
-        np.arange(0.5, 30, 0.7); np.arange(k * 9.0); np.linspace(0, v[1], 31); np.linspace(-1, k);
-        np.linspace(0, 1, 20, endpoint=False, retstep=True); np.meshgrid(v, i); np.array(range(k));
-        np.meshgrid(v, i, indexing="ij", sparse=True); np.arange(k, 40, 3, dtype=np.int32);
-        m[np.ix_(i[:4] % 9, i)]; np.indices(m.shape); np.ogrid[:k, -3:20]; np.mgrid[1 : len(m), 9:0:-k]""",
+        np.arange(0.5, 30, 0.7); np.arange(k * 9.0); np.linspace(0, v[1], 31);
+        np.linspace(-1, k); np.linspace(0, 1, 20, endpoint=False, retstep=True);
+        np.meshgrid(v, i); np.array(range(k)); np.meshgrid(v, i, indexing="ij", sparse=True);
+        np.arange(k, 40, 3, dtype=np.int32); m[np.ix_(i[:4] % 9, i)]; np.indices(m.shape);
+        np.ogrid[:k, -3:20]; np.mgrid[1 : len(m), 9:0:-k]""",
     "patterns": """
         np.eye(12); np.eye(k * 6, 15, -1, dtype=int); np.identity(3); np.tri(11); np.tril(m);
-        np.triu(f, k); np.diag(v); np.diag(v[:3], 1); np.diag(m, -2); m.diagonal(); np.full((3, 30), v);
-        np.zeros((k, 11), order="F"); np.ones_like(f, shape=(4, 12)); np.full_like(i, 2.5)""",
+        np.triu(f, k); np.diag(v); np.diag(v[:3], 1); np.diag(m, -2); m.diagonal();
+        np.full((3, 30), v); np.zeros((k, 11), order="F"); np.ones_like(f, shape=(4, 12));
+        np.full_like(i, 2.5)""",
     "views": f"""
-        m.reshape(-1, 5, 6); s.reshape(len(s), 3, -1); f.reshape(-1); f.ravel(); s.ravel(); f.flatten();
-        m[None].squeeze(); np.expand_dims(v, (0, 2)); np.moveaxis(m[None], 0, -1); np.flip(m);
-        np.fliplr(f); np.rot90(m); np.broadcast_to(v, (k, 30)); np.atleast_2d(v); np.atleast_1d(k);
-        {WINDOWS}(v, 4); {WINDOWS}(m, (3, k)).sum((2, 3)); np.split(m, 3, axis=1); m.mT;
-        np.array_split(v, 4); np.split(v, [k, 20]); np.ascontiguousarray(f); f.copy(order="K")""",
+        m.reshape(-1, 5, 6); s.reshape(len(s), 3, -1); f.reshape(-1); f.ravel(); s.ravel();
+        f.flatten(); m[None].squeeze(); np.expand_dims(v, (0, 2)); np.moveaxis(m[None], 0, -1);
+        np.flip(m); np.fliplr(f); np.rot90(m); np.broadcast_to(v, (k, 30)); np.atleast_2d(v);
+        np.atleast_1d(k); {WINDOWS}(v, 4); {WINDOWS}(m, (3, k)).sum((2, 3));
+        np.split(m, 3, axis=1); m.mT; np.array_split(v, 4); np.split(v, [k, 20]);
+        np.ascontiguousarray(f); f.copy(order="K")""",
     "joining": """
         np.concatenate([v, i]); np.concatenate((f, f), 1); np.concatenate([m, f], None);
-        np.stack([v, v + 1], -1); np.vstack([m, v]); np.hstack([v, 1, [2, 3]]); np.dstack([m, f]);
-        np.column_stack([v, i, m.T]); np.append(v, 2); np.block([[m, m], [m, -m]]); np.tile(v, (2, k));
-        np.repeat(m, 3, 0); np.repeat(f, k); np.array([v, v * 2])""",
+        np.stack([v, v + 1], -1); np.vstack([m, v]); np.hstack([v, 1, [2, 3]]);
+        np.dstack([m, f]); np.column_stack([v, i, m.T]); np.append(v, 2);
+        np.block([[m, m], [m, -m]]); np.tile(v, (2, k)); np.repeat(m, 3, 0); np.repeat(f, k);
+        np.array([v, v * 2])""",
     "shifting": """
         np.roll(v, 1); np.roll(m, -k, 1); np.roll(f, (1, 40), (0, 1)); np.roll(m, 7);
-        np.fft.fftshift(m); np.fft.ifftshift(v[1:]); np.roll(v[::-1], 3)[::-1]; np.roll(v * v, k).sum()""",
+        np.fft.fftshift(m); np.fft.ifftshift(v[1:]); np.roll(v[::-1], 3)[::-1];
+        np.roll(v * v, k).sum()""",
     "padding": """
         np.pad(v, 2); np.pad(m, ((1, 0), (k, 3)), constant_values=7); np.pad(f, 1, "edge");
         np.pad(m, k, mode="reflect"); np.pad(v, (3, 9), "wrap"); np.pad(s, 2, "symmetric")""",
     "options": """
-        np.argwhere(m > 3); np.take(v, i * 3 - 9, mode="clip"); np.take(m, i - 9, 0, mode="wrap");
-        m.sum(1, where=p); np.max(k); np.unravel_index(m.argmax(), m.shape); m.ravel("F");
-        m[1:, 1:].reshape(-1); m[:12].reshape(4, 3, 5, 6).transpose(0, 2, 1, 3).reshape(-1, 18);
-        np.fft.fftfreq(len(v), 0.1); m[range(3), [0, 1, 2]]; np.asfortranarray(m); m.sum(0, out=v)""",
+        np.argwhere(m > 3); np.take(v, i * 3 - 9, mode="clip");
+        np.take(m, i - 9, 0, mode="wrap"); m.sum(1, where=p); np.max(k);
+        np.unravel_index(m.argmax(), m.shape); m.ravel("F"); m[1:, 1:].reshape(-1);
+        m[:12].reshape(4, 3, 5, 6).transpose(0, 2, 1, 3).reshape(-1, 18);
+        np.fft.fftfreq(len(v), 0.1); m[range(3), [0, 1, 2]]; np.asfortranarray(m);
+        m.sum(0, out=v)""",
     "calculus": """
         np.diff(v); np.diff(f, 2, axis=0); np.diff(p); np.diff(i, prepend=0); np.gradient(v);
         np.gradient(m, 0.5, 2.0); np.gradient(f, axis=1); np.trapezoid(v); np.trapezoid(m, v)""",
@@ -143,6 +154,15 @@ def test_every_kind_of_store_is_native_and_right():
 )
 def test_errors_and_warnings_are_numpys(line):
     check(function_of([line]), arguments)
+
+
+def test_nonzero_at_every_length_and_density():
+    def positions(mask):
+        return mask.nonzero()
+
+    rng = np.random.default_rng(0)
+    masks = [rng.random(n) < share for n in (10, 16, 23, 1001) for share in (0, 0.02, 0.5, 1)]
+    check(positions, *((mask,) for mask in masks), (data(99, np.uint8).view(bool),))
 
 
 def test_lists_that_grow_become_arrays():

@@ -85,6 +85,12 @@ def allocate(w: Writer, node: Node) -> Any:
 
 @adapter(ops.NONZERO)
 def nonzero(w: Writer, node: Node) -> Any:
+    if node.inputs[0].type.steps == (DENSE,):
+        code, (vector,) = w.code, node.inputs
+        found = code.routine(arrays.nonzero, w.data(vector), w.one(vector.size), result="ptr")
+        parts = boxing.assume(w, node.result.type.items[0], w.or_fail(found))
+        objects.decref(code, found)
+        return parts
     mask = boxing.box(w, node.inputs[0].type, w.parts(node.inputs[0]))
     found = call_python(w, np.ndarray.nonzero, [mask])
     objects.decref(w.code, mask)

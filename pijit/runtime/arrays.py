@@ -26,6 +26,7 @@ from pijit.ge.systems import (
     WORD,
     Intrinsic,
     address,
+    buffer,
     external,
     load,
     load8,
@@ -70,6 +71,7 @@ _HUGE_BYTES = 4 << 20
 _ADVISE_HUGE = getattr(mmap, "MADV_HUGEPAGE", 0) if _multiarray_umath._get_madvise_hugepage() else 0
 _TRACE_DOMAIN = np.lib.tracemalloc_domain
 _LAST_NUMERIC_TYPE, _HALF_TYPE = np.dtype(np.clongdouble).num, np.dtype(np.float16).num
+_POSITION = np.dtype(np.intp)
 _BIG_ENDIAN = ord(">")
 _OLDEST_GENERATION = 2
 _METH_VARARGS = 1
@@ -80,6 +82,7 @@ _ORIGIN, _CAPACITY = -WORD, -2 * WORD
 _IDLE = static(POOL_LIMIT_BLOCKS * WORD)  # The idle blocks, oldest first.
 _IDLE_COUNT, _IDLE_BYTES, _LAST_USED, _CAPSULE = (static(WORD) for _ in range(4))
 _HANDLER = static(128 + 5 * WORD)  # A `PyDataMem_Handler`.
+_LANES = static(256 * 8)  # For each byte, the numbers of its set bits.
 _CALLBACK = static(4 * WORD)  # A `PyMethodDef`.
 
 
@@ -203,6 +206,70 @@ def view(
     if array and set_base_object(array, hold(owner)):
         drop(array)
         return 0
+    return array
+
+
+def _bits(code: Code, mask: Reg, count: int) -> Reg:
+    """One bit for each of some bytes, set if it is not zero."""
+    flags = code.compare("ne", code.load(f"<{count} x i8>", code.from_word(mask, "ptr")), 0)
+    return code.word(code.emit(f"i{count}", f"bitcast {flags} to i{count}"))
+
+
+@Intrinsic
+def _count_of_64(code: Code, mask: Reg) -> Reg:
+    return code.intrinsic("ctpop", _bits(code, mask, 64))
+
+
+@Intrinsic
+def _append_of_8(code: Code, mask: Reg, first: Reg, place: Reg, lanes: Reg) -> Reg:
+    """Write eight positions, those that count in front, and return the place after these."""
+    bits = _bits(code, mask + first, 8)
+    found = code.resize(code.load("<8 x i8>", code.from_word(lanes + bits * 8, "ptr")), "i64")
+    code.store(found + code.splat(first, 8), code.from_word(place, "ptr"))
+    return place + code.intrinsic("ctpop", bits) * WORD
+
+
+@routine
+def _list_lanes() -> None:
+    for bits in range(256):
+        place = _LANES + bits * 8
+        for lane in range(8):
+            if bits >> lane & 1:
+                store8(place, lane)
+                place += 1
+
+
+@routine
+def nonzero(mask: int, length: int) -> int:
+    """A new vector of the positions at which a dense mask holds."""
+    if not load(_LANES + 255 * 8):
+        _list_lanes()
+    whole, count = length & -WORD, 0
+    for at in range(0, length & -64, 64):
+        count += _count_of_64(mask + at)
+    for at in range(length & -64, length):
+        count += load8(mask + at) != 0
+    sizes = buffer(2 * WORD)
+    store(sizes, count)
+    store(sizes + WORD, WORD)
+    array = allocate(address(_POSITION), 1, sizes, sizes + WORD, False)
+    if not array:
+        return 0
+    place = load(array + ARRAY_DATA)
+    end, at = place + count * WORD, 0
+    # Every position is written, and kept only if it counts, so no branch depends on one element.
+    while at < whole and place + WORD * WORD <= end:
+        place = _append_of_8(mask, at, place, _LANES)
+        at += WORD
+    while at < length and place < end:
+        if at < whole and not load(mask + (at & -WORD)):
+            at = (at & -WORD) + WORD
+        else:
+            store(place, at)
+            place += WORD * (load8(mask + at) != 0)
+            at += 1
+    # Another thread may have cleared some of the mask, and a gather trusts every position.
+    memset(place, 0, end - place)
     return array
 
 

@@ -31,7 +31,6 @@ from pijit.special_funcs.table import entry
 
 _FLOAT64 = np.dtype(np.float64)
 _C_ORDER, _KEPT_ORDER, _MATRIX_INDEXING = Constant("C"), Constant("K"), Constant("xy")
-_checked_shape = checked_shape
 
 
 def allocate(
