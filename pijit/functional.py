@@ -22,7 +22,7 @@ import numpy as np
 Function = Callable[..., Any]
 Position = int | tuple[int, ...] | list[int]
 CHECKPOINT_PASSES = 256
-MAX_ORDER = 12
+MAX_ORDER = 10  # The graph grows by over a half with each order.
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,9 @@ class Plan:
     out_axes: Any = 0
     order: int = 0
     inner: Plan | None = None
+
+    def __str__(self) -> str:
+        return self.name if self.inner is None else f"{self.name} of {self.inner}"
 
 
 @functools.cache
@@ -92,6 +95,9 @@ def make_plan(name: str, **options: Any) -> Plan:
 class Transformed:
     """A function under one or more transforms."""
 
+    plan: Plan
+    function: Function
+
     def __init__(self, plan: Plan, function: Function, weights: Any = None) -> None:
         if not callable(function):
             raise TypeError(f"{plan.name}() takes a function, not {function!r}")
@@ -117,10 +123,7 @@ class Transformed:
         return _restored, (self.plan, self.function, self.weights)
 
     def __repr__(self) -> str:
-        text, names, plan = repr(self.function), [], self.plan
-        while plan is not None:
-            names, plan = [*names, plan.name], plan.inner  # type: ignore[assignment]
-        return f"<{' of '.join(names)} of {text}>"
+        return f"<{self.plan} of {self.function!r}>"
 
 
 def _restored(plan: Plan, function: Function, weights: Any) -> Transformed:

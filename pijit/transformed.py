@@ -201,10 +201,9 @@ def _copied(value: Any) -> Any:
     try:
         return copy.deepcopy(value)
     except (TypeError, copy.Error):
-        if not isinstance(value, tuple | list | dict):
-            return value
-        is_dict = isinstance(value, dict)
-        return {k: _copied(v) for k, v in value.items()} if is_dict else [*map(_copied, value)]
+        if isinstance(value, dict):
+            return {key: _copied(item) for key, item in value.items()}
+        return [*map(_copied, value)] if isinstance(value, tuple | list) else value
 
 
 def _plain_calls(plan: Plan, args: Sequence[Any]) -> list[Sequence[Any]]:
@@ -215,10 +214,12 @@ def _plain_calls(plan: Plan, args: Sequence[Any]) -> list[Sequence[Any]]:
         return [args[plan.has_weights :]]
     lengths: list[int] = []
     _sliced(tuple(args), plan.in_axes, lambda array, axis: lengths.append(array.shape[axis]))
-    return [
-        _sliced(tuple(args), plan.in_axes, lambda a, axis, n=n: np.take(a, n, axis))  # type: ignore[misc]
-        for n in range(min(lengths, default=0))
-    ]
+    picks = (functools.partial(_row, index) for index in range(min(lengths, default=0)))
+    return [_sliced(tuple(args), plan.in_axes, pick) for pick in picks]
+
+
+def _row(index: int, array: Any, axis: int) -> Any:
+    return np.take(array, index, axis)
 
 
 def _sliced(value: Any, axes: Any, pick: Callable[[Any, int], Any]) -> Any:

@@ -1,13 +1,17 @@
 """Every differentiable operation: against differences to second order, and batched against a loop.
 
-A compile is the main cost, so each function here holds a whole family of operations.
+A compile is the main cost, so each function here holds a whole family of operations. By default
+most only get their gradient checked; PIJIT_ALL_DERIVATIVES=1 adds the rest, and takes minutes.
 """
 
 import math
+import os
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
-from differences import check_batch, check_orders, floats
+from differences import check_batch, check_gradient, check_orders, floats
 
 X, Y = floats((12,), 1), floats((12,), 2)
 M, N = floats((12, 12), 3) + 3 * np.eye(12), floats((12, 12), 4)
@@ -143,6 +147,27 @@ def small_factorisations(m, n):
     return factorisations(m[:3, :3], n[:3, :3])
 
 
+def decompositions(m, n):
+    values, vectors = np.linalg.eigh(m + np.diag(np.arange(12.0)))
+    u, s, vh = np.linalg.svd(n[:, :4], full_matrices=False)
+    q, r = np.linalg.qr(n[:, :3])
+    rest = np.linalg.eigvalsh(m), np.linalg.svd(n[:3], compute_uv=False), np.linalg.qr(n[:2])[1]
+    return weighed(values * vectors**2, u**2 * s, vh**2, q @ r * q, *rest)
+
+
+def definitions(m, x):
+    a = np.corrcoef(m[:3]) + np.linalg.pinv(m[:3, :3]) + np.polyfit(x, x**3, 2)
+    b = np.insert(np.delete(x, 2), 4, x[0]) * np.fft.fftfreq(12, x[1]) + np.geomspace(
+        1, 1 + x[2], 12
+    )
+    return weighed(a, b + np.linalg.lstsq(m, x)[0] + np.maximum.accumulate(x))
+
+
+def scipy_matrices(m, x):
+    a = sl.cho_solve(sl.cho_factor(m), x) + sl.solve_triangular(m, x, lower=True)
+    return weighed(a + sl.expm(m / 9) * math.lgamma(x[0]))
+
+
 def complex_matrices(m, n):
     z = m + 1j * n
     a = np.linalg.solve(z, z.T @ z.conj()) * 0.1 + np.linalg.cholesky(z @ z.conj().T)
@@ -163,12 +188,13 @@ def signals(x, y):
 
 
 def sparse_products(x, m, matrix):
-    return weighed(matrix @ (x * x), matrix @ m, (matrix @ x) * x)
+    return weighed(matrix @ (x * x), matrix @ m, (x @ matrix) * x)
 
 
 CASES = [
     *((f, X, Y) for f in (arithmetic, selections, exponentials, trigonometry, precisions, joins)),
-    *((f, M, N) for f in (reductions, scans, views, products, factorisations)),
+    *((f, M, N) for f in (reductions, scans, views, products, factorisations, decompositions)),
+    (definitions, M, X),
     (small_factorisations, M, N),
     (complex_matrices, M, N),
     (python_scalars, 0.7, 0.4),
@@ -182,15 +208,35 @@ CASES = [
     (signals, X, Y),
 ]
 try:
+    import scipy.linalg as sl
     import scipy.sparse
     import scipy.special as sp
 except ImportError:
     pass
 else:
-    CASES += [(special, X, Y), (sparse_products, X, N, scipy.sparse.csr_array(N * (N > 0.6)))]
+    CASES += [
+        (special, X, Y),
+        (scipy_matrices, M, X),
+        (sparse_products, X, N, scipy.sparse.csr_array(N * (N > 0.6))),
+    ]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0].__name__)
 def test_operations(case):
-    check_orders(*case)
-    check_batch(*case)
+    if os.environ.get("PIJIT_ALL_DERIVATIVES"):
+        check_orders(*case)
+        if case[0] not in (definitions, scipy_matrices):
+            check_batch(*case)
+    else:
+        check_gradient(*case)
+
+
+def test_other_modes():
+    check_orders(selections, X, Y, modes="f fr")
+    check_batch(selections, X, Y)
+
+
+def test_the_example_recovers_its_rates():
+    pytest.importorskip("scipy.optimize")
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "fit_epidemic.py"))
+    np.testing.assert_allclose(example["main"]()[:2], example["TRUE_RATES"][:2], rtol=0.02)

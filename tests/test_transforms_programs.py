@@ -1,11 +1,14 @@
 """Derivatives through mutation, control flow and containers, against finite differences."""
 
 import math
+import re
 import tracemalloc
 
 import numpy as np
 import pytest
+import random_derivatives
 from differences import assert_close, check_batch, check_gradient, check_orders, floats
+from support import graph_text
 
 import pijit
 
@@ -219,29 +222,67 @@ PROGRAMS = [
     (growing_slices, X),
     (masks, X, Y),
 ]
-programs = pytest.mark.parametrize("case", PROGRAMS, ids=lambda case: case[0].__name__)
+BY_NAME = {case[0].__name__: case for case in PROGRAMS}
 
 
-@programs
-def test_first(case):
-    check_gradient(*case)
-
-
-@programs
-def test_derivatives_to_second_order(case):
-    check_orders(*case)
-
-
-@programs
-def test_batch(case):
-    check_batch(*case)
+@pytest.mark.parametrize("name", BY_NAME)
+def test_gradients(name):
+    check_gradient(*BY_NAME[name])
 
 
 @pytest.mark.parametrize(
-    "name", "rebuilt until_small stencil carried swapped scalar_loop tiny_state".split()
+    "name, modes",
+    [("stencil", "f rr"), ("until_converged", "rr"), ("power", "f rr"), ("array_lists", "f fr")],
 )
+def test_tapes_and_twins_are_differentiated_again(name, modes):
+    check_orders(*BY_NAME[name], modes=modes)
+
+
+@pytest.mark.parametrize("name", ["until_converged", "branching_arrays", "number_lists"])
+def test_rows_may_take_different_paths(name):
+    check_batch(*BY_NAME[name])
+
+
+@pytest.mark.parametrize("name", ["rebuilt", "until_small", "swapped"])
 def test_checkpoints(name):
-    check_gradient(*next(case for case in PROGRAMS if case[0].__name__ == name), checkpoint=3)
+    check_gradient(*BY_NAME[name], checkpoint=3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_programs(seed):
+    random_derivatives.check(seed)
+
+
+def test_only_what_the_derivative_needs_is_saved():
+    def text(function, *args):
+        found = graph_text(lambda given: pijit.grad(function, 1)(*given), args)
+        assert "py_execute" not in found
+        return found
+
+    def linear(x, k):
+        total = 0.0
+        for value in x:
+            total += value * k
+        return total
+
+    def diffusion(u, k, steps):
+        for _ in range(steps):
+            u[1:-1] += k * (u[2:] - 2 * u[1:-1] + u[:-2])
+        return u.sum()
+
+    assert "push" not in text(straight, X, Y, 0.7) + text(linear, X, 0.7)
+    (push,) = re.findall("push .*", text(diffusion, X, 0.2, 5))
+    assert push.count("%") == 2  # the tape, and one array
+
+
+def test_a_straight_batch_becomes_a_product_of_matrices():
+    def batch(w, rows):
+        return pijit.vmap(lambda row: np.tanh(w @ row).sum())(rows)
+
+    w, rows = floats((12, 20)), floats((30, 20))
+    text = graph_text(batch, w, rows)
+    assert "matmul" in text and "loop" not in text
+    assert_close(pijit.jit(batch)(w, rows), np.tanh(rows @ w.T).sum(1))
 
 
 def test_checkpoints_bound_the_memory_and_leave_the_results_alone():

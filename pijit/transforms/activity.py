@@ -23,10 +23,10 @@ from pijit.ops import control, derivatives, objects, transforms
 from pijit.transforms import carriers, linear
 from pijit.transforms.survey import WRITERS, Survey
 
-PASSING = (control.JUMP, control.LOOP, control.BLOCK, control.CALL, control.RETURN)
-PASSING += (transforms.PUSH, transforms.POP)  # type: ignore[assignment]
-_WATCHING = (control.IF, control.KEEP, control.ANCHOR, objects.OBSERVE)
-_WATCHING += (transforms.END, transforms.CUSTOM)  # type: ignore[assignment]
+PASSING = {control.JUMP, control.LOOP, control.BLOCK, control.CALL, control.RETURN}
+PASSING |= {transforms.PUSH, transforms.POP}
+_WATCHING = {control.IF, control.KEEP, control.ANCHOR, objects.OBSERVE}
+_WATCHING |= {transforms.END, transforms.CUSTOM}
 _INERT = (str, bytes, int, bool, type, range, slice)
 Edges = dict[Value, list[Value]]
 

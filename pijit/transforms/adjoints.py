@@ -61,7 +61,7 @@ class Adjoints:
             self.accumulate(self.window(value), adjoint)
         else:
             root = self.survey.root(value)
-            while value is not root:
+            while value is not root and value.node is not None:
                 adjoint, value = self._to_base(value.node, adjoint), value.node.inputs[0]
             self._sum(self.terms, root, adjoint)
             if root in self.buffers:

@@ -54,7 +54,7 @@ class Mirror:
         self.twins: dict[Value, Any] = {}
         self.function: Function | None = None
         self._wanted: dict[Any, list[bool]] = {}  # by block, loop, function and record
-        self._paired: set[Function] = set()  # those that return a value and its twin
+        self._paired: dict[Any, types.Type] = {}  # functions that return a value and its twin
 
     # What the two modes do differently
 
@@ -98,7 +98,7 @@ class Mirror:
         for function in self.survey.functions:
             self._wanted[function] = [*map(self.is_carried, function.body.params)]
         for function, kind in results.items():
-            self._paired.add(function)
+            self._paired[function] = kind
             function.result = types.Tuple((kind, kind))
         self.region(self.section.body, [])
         for function in self.survey.functions:
@@ -170,8 +170,9 @@ class Mirror:
         elif node.op is control.CALL:
             node.inputs += self._sent(node.inputs, node.attrs["function"]) + self.context()
         elif node.op is control.RETURN and self.function in self._paired:
-            pair = [node.inputs[0], self.send(node.inputs[0])]
-            node.inputs = [pen.emit(control.TUPLE, pair, Value(self.function.result))]  # type: ignore[arg-type]
+            returned = [node.inputs[0], self.send(node.inputs[0])]
+            both = Value(types.Tuple((self._paired[self.function],) * 2))
+            node.inputs = [pen.emit(control.TUPLE, returned, both)]
         pen.nodes.append(node)
         if node.op is control.CALL and node.attrs["function"] in self._paired:
             result, both = node.result, Value(node.attrs["function"].result)

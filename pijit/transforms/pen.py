@@ -25,8 +25,8 @@ from pijit.ops.elementwise import RULES, SCALAR, Dtype, Rule
 
 Shape = Sequence[Index]
 _BOOL = np.dtype(bool)
-_TESTS = ("equal", "not_equal", "less", "greater", "less_equal", "greater_equal")
-_TESTS += ("isnan", "isfinite")  # type: ignore[assignment]
+_TESTS = {"equal", "not_equal", "less", "greater", "less_equal", "greater_equal"}
+_TESTS |= {"isnan", "isfinite"}
 _FOLDED = ("add", "subtract", "multiply", "divide", "negative", "conjugate", "log")
 _MAX_PRODUCT = 8  # the greatest power that is written as a product
 

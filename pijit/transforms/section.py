@@ -57,7 +57,7 @@ def replace_uses(body: Region, replaced: dict[Value, Value], after: Node | None 
             has_begun = node is after
             continue
         if node.op.is_view:
-            base = replaced.get(node.inputs[0], node.inputs[0])
+            base: Any = replaced.get(node.inputs[0], node.inputs[0])
             made = Pen([]).view_like(node, base, lambda size: size)
             node.result.strides = made.strides
         node.inputs = [replaced.get(value, value) for value in node.inputs]

@@ -54,7 +54,8 @@ class Shadows(Mirror):
         self.tapes: dict[Function | None, Value] = {
             None: before.emit(transforms.TAPE, [], Value(OBJECT))
         }
-        self.counter = self._count = before.copy(constant(1, INT.dtype), [1])  # the next ticket
+        self.counter = before.copy(constant(1, INT.dtype), [1])  # holds the next ticket
+        self._count: Any = self.counter  # the same, in the function in hand
         # By the node after which the ticket is known: the number, and its ticket.
         self.issued: dict[Node, tuple[Value, Value]] = {}
         self.redeemed: dict[Node, tuple[Value, Value]] = {}

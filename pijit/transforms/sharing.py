@@ -18,8 +18,8 @@ from pijit.ops.elementwise import SCALAR
 from pijit.transforms.pen import Pen
 from pijit.transforms.survey import Survey
 
-_PURE = (SCALAR, ops.MAP, ops.IOTA, ops.REDUCE, ops.SCAN, ops.GATHER, ops.LOAD, ops.VIEW)
-_PURE += (linalg.MATMUL, linalg.LINALG)  # type: ignore[assignment]
+_PURE = {SCALAR, ops.MAP, ops.IOTA, ops.REDUCE, ops.SCAN, ops.GATHER, ops.LOAD, ops.VIEW}
+_PURE |= {linalg.MATMUL, linalg.LINALG}
 _COMMUTATIVE = ("add", "multiply", "scale")
 
 

@@ -63,7 +63,7 @@ def call(b: Builder, owner: Abstract, args: Sequence[Abstract]) -> Abstract:
         given = tree.build(b, [next(remaining) if is_inexact(leaf) else leaf for leaf in leaves])
         capturing.append(key)
         try:
-            pair = b.parts(s.call(forward, *given.items), kinds.TUPLE)  # type: ignore[union-attr]
+            pair = b.parts(s.call(forward, *given.items), kinds.TUPLE)
             if pair is None or len(pair.items) != 2:
                 s.fail(
                     TypeError, "the forward rule of custom_vjp has to return (output, residuals)"

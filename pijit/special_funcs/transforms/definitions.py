@@ -71,8 +71,21 @@ def of_ranks(*ranks: int) -> Handler:
 
 # Numbers
 
-_SAME = (np.sum, np.prod, np.mean, np.max, np.min, np.median, np.squeeze, np.asarray, np.array)
-_SAME += (np.generic.sum, np.generic.mean, np.generic.max, np.generic.min)  # type: ignore[assignment]
+_SAME = (
+    np.sum,
+    np.prod,
+    np.mean,
+    np.max,
+    np.min,
+    np.median,
+    np.squeeze,
+    np.asarray,
+    np.array,
+    np.generic.sum,
+    np.generic.mean,
+    np.generic.max,
+    np.generic.min,
+)
 
 
 @differentiable(*_SAME, when=_of_one_float)

@@ -24,7 +24,7 @@ _ZERO = Constant(0)
 
 def apply(
     b: Builder, plan: Any, function: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]
-) -> Abstract:
+) -> Any:
     """Capture a call to `function` under a chain of transforms. Keywords are only passed on."""
     with sealed(b) as s:
 
@@ -49,16 +49,16 @@ def _call_privately(
         function, owner = [functions.method_part(b, function, n) for n in ("__func__", "__self__")]
         args = [owner, *args]
     given = make_tuple([function, *args, *kwargs.values()])
-    function, *items = trees.private(b, given).items  # type: ignore[union-attr]
+    function, *items = trees.private(b, given).items
     named = dict(zip(kwargs, items[len(args) :], strict=True))
     return s.call(function, *items[: len(args)], **named)
 
 
-def items_of(b: Builder, args: Abstract) -> Sequence[Abstract]:
-    parts = b.parts(args) or trees.read(b, args)  # type: ignore[arg-type]
+def items_of(b: Builder, args: Any) -> Sequence[Abstract]:
+    parts = b.parts(args) or trees.read(b, args)
     assert parts is not None
     tree, leaves = trees.flatten(b, parts, outside=False)
-    return tree.build(b, leaves).items  # type: ignore[union-attr]
+    return tree.build(b, leaves).items
 
 
 def known_plan(b: Builder, value: Abstract) -> Any:
@@ -148,7 +148,7 @@ def _register(api: Any) -> None:
     @entry(api.vjp)
     def vjp(b: Builder, fn: Abstract, *inputs: Abstract) -> Abstract:
         plan = planned(b, "pullback")
-        result, copies = apply(b, planned(b, "vjp"), fn, inputs, {}).items  # type: ignore[union-attr]
+        result, copies = apply(b, planned(b, "vjp"), fn, inputs, {}).items
         static = api.Pullback, ("transformed", "inputs")
         return make_tuple(
             [result, b.new(kinds.INSTANCE, static, [transformed(b, plan, fn), copies])]

@@ -77,7 +77,7 @@ class Inputs:
         leaves = dict(zip(chosen, section.watched, strict=False))
         leaves |= zip(rest, section.others, strict=False)
         built = self.tree.build(b, [leaves[n] for n in range(len(leaves))])
-        given = dict(zip(self.positions, built.items, strict=True))  # type: ignore[union-attr]
+        given = dict(zip(self.positions, built.items, strict=True))
         remaining = iter(section.others[len(rest) :])
         args = [given[n] if n in given else next(remaining) for n in range(len(self.args))]
         return section, args
@@ -86,7 +86,7 @@ class Inputs:
         """One value for each float, in the structure of the chosen arguments."""
         found = dict(zip(self.floats, values, strict=True))
         built = self.tree.build(self.s.b, [found.get(n, NONE) for n in range(len(self.leaves))])
-        return built.items[0] if is_single else built  # type: ignore[union-attr]
+        return built.items[0] if is_single else built
 
 
 def flat(s: Seal, value: Abstract) -> tuple[Tree, list[Any]]:
@@ -106,10 +106,10 @@ def _results(s: Seal, value: Abstract) -> tuple[Tree, list[Any]]:
 
 
 def _unknown(s: Seal, result: Abstract) -> None:
-    source = getattr(result, "node", None)
+    source: Any = getattr(result, "node", None)
     reason = getattr(source, "attrs", {}).get("reason") if s.b.class_of(result) is None else None
     if reason is not None:
-        s.fail(None, f"the result comes from Python code: {reason}", source.place)  # type: ignore[union-attr]
+        s.fail(None, f"the result comes from Python code: {reason}", source.place)
     s.fail(TypeError, f"a result of type {s.b.type_of(result)} cannot be differentiated")
 
 
@@ -129,7 +129,7 @@ def _as_arguments(s: Seal, value: Abstract) -> list[Abstract]:
     if s.b.class_of(value) not in (tuple, list):
         return [value]
     tree, leaves = trees.flatten(s.b, value)
-    return list(s.b.parts(tree.build(s.b, leaves)).items)  # type: ignore[union-attr]
+    return tree.split(s.b, leaves)
 
 
 # The two directions
@@ -179,7 +179,7 @@ def isolated(s: Seal, call: Captured, args: Sequence[Abstract]) -> Abstract:
 
 @mode("grad", "value_and_grad")
 def gradient(s: Seal, options: Any, call: Captured, args: list[Abstract]) -> Abstract:
-    b, weight_tree, weights = s.b, Tree(), []
+    b, weight_tree, weights = s.b, Tree(), list[Any]()
     if options.has_weights:
         weight_tree, weights = trees.flatten(b, args[0])
         args = args[1:]
@@ -214,7 +214,8 @@ def gradient(s: Seal, options: Any, call: Captured, args: list[Abstract]) -> Abs
         return make_tuple([result, gradients])
     if not options.has_aux:
         return gradients
-    _, *aux = b.parts(result).items  # type: ignore[union-attr]
+    parts = b.parts(result)
+    aux = parts.items[1:] if parts else ()
     return make_tuple([gradients, aux[0] if len(aux) == 1 else make_tuple(aux)])
 
 
@@ -231,8 +232,8 @@ def value_and_inputs(s: Seal, options: Any, call: Captured, args: list[Abstract]
 
 @mode("pullback")
 def pullback(s: Seal, options: Any, call: Captured, args: list[Abstract]) -> Abstract:
-    primals, *given = args
-    inputs = Inputs(s, primals := _as_arguments(s, primals), range(len(primals)))
+    primals, given = _as_arguments(s, args[0]), args[1:]
+    inputs = Inputs(s, primals, range(len(primals)))
 
     def seed(result: Abstract) -> list[tuple[Value, Value]]:
         tree, leaves = _results(s, result)
@@ -264,26 +265,26 @@ def _taylor(
     s: Seal, call: Captured, inputs: Inputs, series: list[list[Value]]
 ) -> tuple[Tree, list[list[Any]]]:
     """The result's leaves and their derivatives of each order, along a path of the inputs."""
-    b, found = s.b, []
+    b, found = s.b, list[Tree]()
 
-    def derivatives(args: Sequence[Abstract]) -> Abstract:
+    def derivatives(args: Sequence[Any]) -> Any:
         """From the inputs' derivatives up to some order, those of the result."""
-        *lower, _ = levels = [list(level.items) for level in args]  # type: ignore[union-attr]
+        *lower, _ = levels = [list(level.items) for level in args]
         if not lower:
             values = dict(zip(inputs.floats, levels[0], strict=True))
             leaves = [values.get(n, leaf) for n, leaf in enumerate(inputs.leaves)]
-            tree, results = _results(s, call(inputs.tree.build(b, leaves).items))  # type: ignore[union-attr]
+            tree, results = _results(s, call(inputs.tree.build(b, leaves).items))
             found[:] = [tree]
             return make_tuple([make_tuple(results)])
         watched = Inputs(s, args[:-1], range(len(lower)))
         tangents = list(itertools.chain(*levels[1:]))
         tree, leaves, changes = push(s, derivatives, watched, watched.floats, tangents)
         last = changes[len(changes) - tree.children[-1].size :]
-        return make_tuple([*tree.build(b, leaves).items, make_tuple(last)])  # type: ignore[union-attr]
+        return make_tuple([*tree.build(b, leaves).items, make_tuple(last)])
 
     first = [inputs.leaves[n] for n in inputs.floats]
     levels = derivatives([make_tuple(level) for level in (first, *series)])
-    return found[0], [list(level.items) for level in levels.items]  # type: ignore[union-attr]
+    return found[0], [list(level.items) for level in levels.items]
 
 
 @mode("jet")
@@ -309,16 +310,25 @@ def jet(s: Seal, options: Any, call: Captured, args: list[Abstract]) -> Abstract
 
 @mode("derivative")
 def derivative(s: Seal, options: Any, call: Captured, args: list[Abstract]) -> Abstract:
-    inputs = Inputs(s, primals := _as_arguments(s, args[0]), range(len(primals)))
-    floats = [inputs.leaves[n] for n in inputs.floats]
+    b, values = s.b, list[Abstract]()
 
-    def filled(model: Any, number: int) -> Any:
+    def one_like(model: Any) -> Any:
         is_array = isinstance(model, ArrayValue)
-        return s.call(np.full_like, model, number) if is_array else Constant(model.type.cls(number))
+        return s.call(np.ones_like, model) if is_array else Constant(model.type.cls(1))
 
-    series = [[filled(each, int(not n)) for each in floats] for n in range(options.order)]
-    tree, levels = _taylor(s, call, inputs, series)
-    return make_tuple([tree.build(s.b, levels[0]), tree.build(s.b, levels[-1])])
+    def of_order(order: int, given: Sequence[Abstract]) -> Abstract:
+        if not order:
+            tree, leaves = _results(s, call(given))
+            values[:] = [tree.build(b, leaves)]
+            return tree.build(b, leaves)
+        inputs = Inputs(s, given, range(len(given)))
+        ones = [one_like(inputs.leaves[n]) for n in inputs.floats]
+        lower = functools.partial(of_order, order - 1)
+        tree, _, changes = push(s, lower, inputs, inputs.floats, ones)
+        return tree.build(b, changes)
+
+    highest = of_order(options.order, _as_arguments(s, args[0]))
+    return make_tuple([values[0], highest])
 
 
 # Jacobians
@@ -359,7 +369,7 @@ def reverse_jacobian(s: Seal, options: Any, call: Captured, args: list[Abstract]
     tree, outputs = _results(s, call(private))
     section.end(ops.ISOLATE, [], [])
 
-    def gradients(chosen: int, index: Index) -> Abstract:
+    def gradients(chosen: int, index: Index) -> Any:
         def seed(result: Abstract) -> list[tuple[Value, Value]]:
             output = _results(s, result)[1][chosen]
             return [(output, rows.unit(s, output, index))] if is_inexact(output) else []
@@ -374,7 +384,7 @@ def reverse_jacobian(s: Seal, options: Any, call: Captured, args: list[Abstract]
             found = rows.stack(s, output.size, functools.partial(gradients, chosen))[1]
             found = [rows.reshaped(s, each, output.shape + each.shape[1:]) for each in found]
         else:
-            found = gradients(chosen, 0).items  # type: ignore[union-attr]
+            found = gradients(chosen, 0).items
         blocks.append(inputs.shaped(found, isinstance(options.position, int)))
     return tree.build(s.b, blocks)
 
@@ -402,7 +412,7 @@ def batched(s: Seal, options: Any, call: Captured, args: list[Abstract]) -> Abst
         s.fail(
             ValueError, f"in_axes has {len(given)} entries, for {len(args)} positional arguments"
         )
-    children, leaves = [], []
+    children, leaves = list[Tree](), list[Any]()
     for position, (arg, axis) in enumerate(zip(args, given, strict=True)):
         with b.detailed(position):
             child, found = (Tree(), [arg]) if axis is None else trees.flatten(b, arg)
@@ -426,7 +436,7 @@ def batched(s: Seal, options: Any, call: Captured, args: list[Abstract]) -> Abst
     def body(index: Index) -> Abstract:
         pairs = zip(leaves, axes, strict=True)
         own = [leaf if axis is None else rows.row(s, leaf, axis, index) for leaf, axis in pairs]
-        return isolated(s, call, tree.build(b, own).items)  # type: ignore[union-attr]
+        return isolated(s, call, tree.build(b, own).items)
 
     out, results = rows.stack(s, count, body)
     for n, axis in enumerate(_axes(s, options.out_axes, out, "out_axes")):

@@ -97,7 +97,8 @@ def _blanks(s: Seal, count: Sym, leaves: list[Any]) -> list[Any]:
 def _loop(
     s: Seal, count: Sym, body: Callable[[Index], Abstract], given: list[Any] | None
 ) -> tuple[Tree, list[Any]]:
-    b, found = s.b, []
+    b = s.b
+    found: list[Any] = []  # by the last capture of the body, which is the one that counts
 
     def capture(index: Value) -> None:
         tree, leaves = _leaves(s, body(index))

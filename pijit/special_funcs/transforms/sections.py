@@ -133,7 +133,7 @@ def begin(
     s.renew()
     private = dict(zip(shielded, results[len(watched) :], strict=True))
     rebuilt = tree.build(b, [private.get(leaf, leaf) for leaf in leaves])
-    return Section(s, node, results[: len(watched)], list(rebuilt.items))  # type: ignore[union-attr]
+    return Section(s, node, results[: len(watched)], list(rebuilt.items))
 
 
 def _private(value: Any) -> Value:

@@ -11,7 +11,7 @@ import dataclasses
 import itertools
 import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,14 +50,19 @@ class Tree:
             return [key.value for key in self.static]
         return [*(self.static[1] if self.kind is kinds.INSTANCE else range(len(self.children)))]
 
-    def build(self, b: Builder, leaves: Sequence[Abstract] | Iterator[Abstract]) -> Abstract:
+    def build(self, b: Builder, leaves: Sequence[Abstract] | Iterator[Abstract]) -> Any:
         remaining = iter(leaves)
         if self.kind is None:
             return next(remaining)
-        items = tuple(child.build(b, remaining) for child in self.children)
+        items = tuple(self.split(b, remaining))
         if self.kind is kinds.TUPLE:
             return Parts(self.kind, self.static, items)
         return b.new(self.kind, self.static, items)
+
+    def split(self, b: Builder, leaves: Sequence[Abstract] | Iterator[Abstract]) -> list[Abstract]:
+        """Build each child."""
+        remaining = iter(leaves)
+        return [child.build(b, remaining) for child in self.children]
 
     def arrange(self, other: Tree, leaves: Sequence[Any]) -> list[Any] | None:
         """The leaves of a tree like this one, in this one's order; None if it is not alike."""
@@ -100,7 +105,7 @@ def flatten(b: Builder, value: Abstract, outside: bool = True) -> tuple[Tree, li
     return visit(value), leaves
 
 
-def private(b: Builder, value: Abstract, seen: set[int] | None = None) -> Abstract:
+def private(b: Builder, value: Abstract, seen: set[int] | None = None) -> Any:
     """An argument with virtual copies in place of its real instances and small containers.
 
     The function may then store differentiated values in them, and the originals never change.
@@ -122,7 +127,8 @@ def private(b: Builder, value: Abstract, seen: set[int] | None = None) -> Abstra
 
 
 def _is_copied(b: Builder, value: Value, seen: set[int]) -> bool:
-    example, site = MISSING if value.hint is None else value.hint.example, b.site("same structure")
+    example: Any = MISSING if value.hint is None else value.hint.example
+    site = b.site("same structure")
     if type(example) is not b.class_of(value) or site.failures or site.misses > 1:
         return False
     if type(value.type) is not types.Object or id(example) in seen or len(seen) >= MAX_COPIED:
@@ -130,9 +136,9 @@ def _is_copied(b: Builder, value: Value, seen: set[int]) -> bool:
     seen.add(id(example))
     if type(example) not in (list, dict):
         return _is_users_instance(example) and _is_tree(example, set())
-    items = list(example.values() if type(example) is dict else example)
+    items = list(itertools.islice(_items(example), MAX_COPIED + 1))
     has_state = any(isinstance(item, np.ndarray) or _is_users_instance(item) for item in items)
-    has_plain_keys = type(example) is list or all(type(key) in (str, int) for key in example)
+    has_plain_keys = not isinstance(example, dict) or {*map(type, example)} <= {str, int}
     return has_state and has_plain_keys and len(items) <= MAX_COPIED and _is_tree(example, set())
 
 
@@ -150,9 +156,14 @@ def _is_tree(value: Any, seen: set[int]) -> bool:
         if id(value) in seen:
             return False
         seen.add(id(value))
+    return all(_is_tree(item, seen) for item in itertools.islice(_items(value), 4 * MAX_COPIED))
+
+
+def _items(value: Any) -> Iterable[Any]:
     held = vars(value) if _is_users_instance(value) else value
-    items = held.values() if type(held) is dict else held if type(held) in (list, tuple) else ()
-    return all(_is_tree(item, seen) for item in itertools.islice(items, 4 * MAX_COPIED))
+    if isinstance(held, dict):
+        return held.values()
+    return held if isinstance(held, list | tuple) else ()
 
 
 def _as_seen(b: Builder, value: Abstract) -> Abstract:
