@@ -247,6 +247,8 @@ def dot(builder: Builder, /, a: Abstract, b: Abstract, out: Abstract = NONE) -> 
     name = _warning_name(np.dot)
     if max(x.ndim, y.ndim) <= 2:
         return _deliver(builder, multiply(builder, x, y, name), out)
+    if x.ndim > 1 and y.ndim > 2:
+        raise Decline("NumPy 2.6 deprecates this use of `dot`")
     return _deliver(builder, contract(builder, x, y, [x.ndim - 1], [max(y.ndim - 2, 0)], name), out)
 
 
