@@ -40,7 +40,7 @@ def mixed(x):
         result = 1j
     else:
         result = n > 20
-    return result, n
+    return result, n + 1, -n  # too long for CPython to copy into each branch
 
 
 @pytest.mark.parametrize(
