@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from pijit.abstract import snapshots
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline, Ref
+from pijit.ir.types import FLOAT, INT
 from pijit.ir.values import Constant
 from pijit.special_funcs import iterators, numbers
 from pijit.special_funcs.table import apply, entry
@@ -74,9 +75,11 @@ def _count(value: Any) -> int:
 # Without end
 
 
-@_stands_in(
-    itertools.count, when=lambda b, *args, **kw: all(map(numbers.is_python, (*args, *kw.values())))
-)
+def _are_numbers(b: Builder, *args: Abstract, **named: Abstract) -> bool:
+    return all(b.type_of(each) in (INT, FLOAT) for each in (*args, *named.values()))
+
+
+@_stands_in(itertools.count, when=_are_numbers)
 @_steps_of(itertools.count)
 def count(start: Any = 0, step: Any = 1) -> Items:
     while True:
