@@ -157,6 +157,14 @@ def test_short_kernels_warn_without_reading_flags_first():
     check(rows, *cases)
 
 
+def test_the_tests_of_a_short_kernel_raise_no_flag_themselves():
+    def inverses(m):
+        for i in range(len(m)):
+            m[i] = 9 / m[i]
+
+    check(inverses, *((data((12, n)),) for n in (21, 5)))
+
+
 def test_a_sum_that_overflows_between_chunks_warns():
     def total(x):
         return x.sum()

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 
 from pijit.ge import scalars
 from pijit.ge.kernels import Expr, Nest, Statement
-from pijit.ge.llvm import Code, Reg, Variable
+from pijit.ge.llvm import Code, Reg, Variable, bits_of
 from pijit.ge.scalars import Number
 from pijit.ops import elementwise as rules
 from pijit.ops.elementwise import Rule
@@ -52,6 +52,13 @@ def witnesses(nest: Nest, varying: set[Expr]) -> set[Expr] | None:
     return found if found <= varying and len(found) <= MAX_TESTS else None
 
 
+def _is_special(code: Code, part: Reg) -> Reg:
+    """Tests the exponent as an integer, since LLVM may also run this while the flags count."""
+    width = bits_of(part.type)
+    exponent = 0xFF << 23 if width == 32 else 0x7FF << 52
+    return code.compare("eq", code.cast("bitcast", part, f"i{width}") & exponent, exponent)
+
+
 class Probe:
     """The state of one run. Once it is `armed`, the flags are clear and nothing is tested."""
 
@@ -69,8 +76,7 @@ class Probe:
         if not parts:
             return
         with code.when(~self.armed.get()):
-            # A finite number less itself is zero, and anything else gives NaN.
-            masks = (code.any(code.compare("uno", part - part, 0.0)) for part in parts)
+            masks = (code.any(_is_special(code, part)) for part in parts)
             fine, trouble = code.fresh(), code.fresh()
             code.branch(functools.reduce(Reg.__or__, masks), trouble, fine, likely=False)
             code.label(trouble)
