@@ -95,6 +95,18 @@ def test_closures_stars_and_partials():
     check_native(run, (30,))
 
 
+def test_a_table_of_functions_is_a_branch():
+    def calculate(names, x):
+        steps = {"double": lambda v: 2 * v, "shift": lambda v: v + x, "kind": classify}
+        total = 1
+        for name in names:
+            total = steps[name](total) % 101
+        return total
+
+    check_native(calculate, (["double", "shift", "double", "kind"] * 5, 3))
+    check(calculate, (["shift", "other"] * 9, 3))
+
+
 def test_importing_a_loaded_module_is_native():
     def imports(x):
         import math

@@ -22,10 +22,11 @@ from pijit.ir.graph import Effects, Node, Op, Region, Snapshot
 from pijit.ir.symbolic import Index, Sym
 from pijit.ir.types import Type
 from pijit.ir.values import Constant, Value
-from pijit.ops import control
+from pijit.ops import control, objects
 
 NOTHING_CAUGHT = "nothing is caught"
 MAX_NODES = 200_000  # emitted while capturing one function, discarded attempts included
+PYTHON_WEIGHT = 50  # what a PyExecute counts for: it is costly to compile, and gains nothing
 
 
 @dataclass(eq=False)
@@ -119,7 +120,7 @@ class Emitter:
         return self.site(name).failures > 0
 
     def node(self, op: Op, inputs: Sequence[Index], *results: Type | Value, **attrs: Any) -> Node:
-        self.session.emitted += 1
+        self.session.emitted += PYTHON_WEIGHT if op is objects.PY_EXECUTE else 1
         if self.session.emitted > MAX_NODES:
             raise Unsupported(f"it needs more than {MAX_NODES} graph nodes")
         values = [r if isinstance(r, Value) else arrays.fresh(r) for r in results]

@@ -32,6 +32,7 @@ from pijit.ir.values import NONE, UNBOUND, Constant, Value
 from pijit.ops import control, objects
 from pijit.special_funcs import (
     attributes,
+    callables,
     containers,
     iterators,
     itertools_module,
@@ -112,7 +113,10 @@ class Interpreter(Caller):
 
     def let_go(self, value: Abstract) -> None:
         """The value has had to live until now."""
-        if isinstance(value, Parts):
+        if isinstance(value, Ref) and value.lingers and value is self.state.resolve(value):
+            for held in self.state.contents(value):
+                self.let_go(held)
+        elif isinstance(value, Parts):
             for item in value.items:
                 self.let_go(item)
         elif lingers(value := self.state.resolve(value)) and isinstance(value, Value):
@@ -213,7 +217,11 @@ class Interpreter(Caller):
         self.push(self.truth(self.call(getattr(operator, name), *self.pop(2))))
 
     def _getitem(self, _: None) -> None:
-        self.apply(operator.getitem, *self.pop(2))
+        owner, key = self.pop(2)
+        if (choice := callables.choose(self, owner, key)) is not None:
+            self.push(choice)
+            return
+        self.apply(operator.getitem, owner, key)
         frame = self.frame
         before = [instr.op for instr in frame.program.instrs[frame.index - 2 : frame.index]]
         if before == ["copy", "copy"] and isinstance(item := frame.stack[-1], ArrayValue):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 from pijit.abstract import values as kinds
@@ -16,13 +17,14 @@ from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline, Kind, Parts, lift, make_tuple
 from pijit.cpython import layouts
 from pijit.guards.hints import MISSING
-from pijit.ir.types import OBJECT
+from pijit.ir.types import INT, OBJECT, Object
 from pijit.ir.values import TRUE, Constant, Value
 from pijit.ops import c_api
 from pijit.special_funcs import containers
 from pijit.special_funcs.table import entry
 
 Keywords = dict[str, Abstract]
+MAX_CHOICES = 12
 _PLACEHOLDER = getattr(functools, "Placeholder", MISSING)
 
 
@@ -71,7 +73,46 @@ class _Getter(Kind):
         return owner
 
 
-PARTIAL = _Partial()
+class _Choice(Kind):
+    """`table[key]`, where the table holds functions. Items: the key, then the function for each of
+    the keys that `static` lists. A call has one branch for each."""
+
+    python_class = FunctionType
+
+    def build(self, static: tuple[Constant, ...], *items: Any) -> Any:
+        return items[1 + [key.value for key in static].index(items[0])]
+
+    def call(self, b: Builder, parts: Parts, args: list[Abstract], kwargs: Keywords) -> Any:
+        key, *functions = parts.items
+        with b.joining() as label:
+
+            def take(position: int) -> None:
+                with b.detailed(position):
+                    b.arrive(label, b.tail_call(functions[position], *args, **kwargs))
+
+            for position, option in enumerate(parts.static[:-1]):
+                b.leave_if(b.call(operator.eq, key, option), functools.partial(take, position))
+            take(len(functions) - 1)
+        return b.gather(label)
+
+
+def choose(b: Builder, table: Abstract, key: Abstract) -> Parts | None:
+    """An item of a virtual dict of functions, whose key is not known yet."""
+    parts = b.parts(b.state.resolve(table), kinds.DICT)
+    if parts is None or isinstance(key, Constant) or not 1 < len(parts.items) <= MAX_CHOICES:
+        return None
+    if b.type_of(key) not in (INT, Object(str)) or b.catch_site() is not None:
+        return None
+    if any(option.type != b.type_of(key) for option in parts.static):
+        return None
+    if any(b.class_of(item) is not FunctionType for item in parts.items):
+        return None
+    tests = [b.call(operator.eq, key, option) for option in parts.static]
+    b.check(functools.reduce(functools.partial(b.call, operator.or_), tests), "raise")
+    return Parts(CHOICE, parts.static, (key, *parts.items))
+
+
+PARTIAL, CHOICE = _Partial(), _Choice()
 _GETTERS = {cls: _Getter(cls) for cls in (operator.itemgetter, operator.attrgetter)}
 
 
