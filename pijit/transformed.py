@@ -144,17 +144,22 @@ class Runner(Dispatcher):
             try:
                 self._run_plainly(*call)
             except BaseException:
-                if any(site.failures for site in self.feedback.sites.values()):
-                    if self.compiles != before:
-                        self.reset()  # A wrong call must not make later ones assume less.
+                self._forget_failures(before)
                 raise
         if result is AGAIN and self.has_succeeded:
             self.reset()  # What other calls have taught may be all that stands in the way.
             result, taken = self._retry(call)
         if result is AGAIN:
-            raise self._refusal(taken)
+            error = self._refusal(taken)
+            self._forget_failures(before)
+            raise error
         self.has_succeeded = True
         return result
+
+    def _forget_failures(self, compiles: int) -> None:
+        """A wrong call must not make later ones assume less."""
+        if self.compiles != compiles and any(s.failures for s in self.feedback.sites.values()):
+            self.reset()
 
     def _retry(self, call: tuple[Any, ...]) -> tuple[Any, Exit | None]:
         """Make the call again for as long as its failures lead to new code."""

@@ -204,6 +204,18 @@ def test_python_code_is_never_a_silent_zero():
             assert line in str(caught.value) and caught.value.filename == __file__
 
 
+def test_text_does_not_hide_a_number():
+    with pytest.raises(pijit.TransformError, match="custom_vjp"):
+        pijit.grad(lambda x: float(str(x)))(1.0)
+
+
+def test_a_nan_passes_through_python_floats():
+    gradient = pijit.grad(lambda x: math.exp(x) * x)
+    assert math.isnan(gradient(math.nan)) and gradient(0.0) == 1.0
+    with pytest.raises(OverflowError):
+        gradient(1000.0)
+
+
 def test_python_code_may_work_on_constants(capsys):
     def loss(x):
         if x[0] < 0:

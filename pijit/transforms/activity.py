@@ -46,6 +46,23 @@ def is_number(value: Value) -> bool:
     return not any(types.holds_references(k) or isinstance(k, types.Tuple) for k in options)
 
 
+def chosen_union(value: Value) -> Value | None:
+    """The union of numbers that a value is, if it only selects its member and converts that."""
+    node = value.node
+    if node is None or not is_number(value):
+        return None
+    name = getattr(node.attrs.get("rule"), "name", None)
+    if node.op is control.NARROW:
+        return node.inputs[0] if is_number(node.inputs[0]) else None
+    if name != "where":
+        return chosen_union(node.inputs[0]) if name == "cast" and may_vary(value.type) else None
+    test = node.inputs[2].node
+    if test is None or test.op is not control.HAS_TAG:
+        return None
+    is_same = all(chosen_union(option) is test.inputs[0] for option in node.inputs[:2])
+    return test.inputs[0] if is_same else None
+
+
 def is_container(kind: Type) -> bool:
     """Whether it may be, or hold, an object whose contents can change."""
     if isinstance(kind, types.Tuple | types.Union):
@@ -88,6 +105,8 @@ class Activity:
         for node in self.survey.nodes:
             name = getattr(node.attrs.get("rule"), "name", None)
             selects = name in derivatives.SELECTING or node.attrs.get("masked")
+            if name == "where" and chosen_union(node.result) is not None:
+                continue
             if node.op is ops.NONZERO or (selects and may_vary(node.inputs[0].type)):
                 return None
             constants = (v.value for v in node.inputs if isinstance(v, Constant) and is_number(v))
@@ -107,7 +126,9 @@ class Activity:
         return self._wild is not None and self._wild.isdisjoint(node.results)
 
     def _link(self, source: Value, target: Value) -> None:
-        if not isinstance(source, Constant) and may_vary(source.type) and may_vary(target.type):
+        # Text has no derivative, but it may be parsed again, so it must not hide a number.
+        holds = (may_vary(v.type) or v.type.cls in (str, bytes) for v in (source, target))
+        if not isinstance(source, Constant) and all(holds):
             source, target = self.survey.root(source), self.survey.root(target)
             self._forward[source].append(target)
             self._backward[target].append(source)

@@ -23,7 +23,8 @@ from pijit.ir.types import INT, OBJECT, Scalar
 from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import arrays as ops
 from pijit.ops import control, linalg, transforms
-from pijit.transforms.activity import Activity, is_number
+from pijit.ops.elementwise import SCALAR
+from pijit.transforms.activity import Activity, chosen_union, is_number
 from pijit.transforms.adjoints import Adjoints
 from pijit.transforms.checkpoints import Checkpoints, obstacle
 from pijit.transforms.pen import NoDerivative, Pen, constant, dtype_of
@@ -193,7 +194,9 @@ class _Sweep:
         if node.op is control.IF or not self._matters(node):
             return
         self._focus(node)
-        if node.op is control.BLOCK:
+        if node.op is control.BLOCK and (union := _converted_union(node)) is not None:
+            self.adjoints.add(union, self.adjoints.take(node.result))
+        elif node.op is control.BLOCK:
             if arrivals := self._arrivals.get(node):
                 self.sequence(node.body.nodes, frozenset(arrivals))
         elif node.op is control.CALL:
@@ -342,6 +345,22 @@ class _Sweep:
             if not steps and not any(loop in self.survey.loops_of(v) for v in step.placed()):
                 found[param] = Sym.of(recall(loop.inputs[position])), Sym.of(recall(step))
         return found
+
+
+def _converted_union(block: Node) -> Value | None:
+    """The union of numbers that a block only converts to one type. Its tag then needs no tape."""
+    if len(block.results) != 1 or not is_number(block.result):
+        return None
+    sources, inside = set(), list(block.body.walk())
+    # Nothing may come before the first branch, since that could be used after the block too.
+    if [node.op for node in inside[:2]] != [control.HAS_TAG, control.IF]:
+        return None
+    for node in inside:
+        if node.op is control.JUMP and node.attrs["target"] is block:
+            sources.add(chosen_union(node.inputs[0]) if node.inputs[0].node in inside else None)
+        elif node.op not in (control.HAS_TAG, control.IF, control.NARROW, SCALAR):
+            return None
+    return sources.pop() if len(sources) == 1 else None
 
 
 def _inner(node: Node) -> Sequence[Node]:

@@ -18,8 +18,9 @@ from pijit.ir.types import INT
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
 from pijit.ops import transforms
-from pijit.ops.elementwise import RULES
+from pijit.ops.elementwise import RULES, SCALAR
 from pijit.transforms import custom, linear
+from pijit.transforms.activity import chosen_union
 from pijit.transforms.adjoints import Adjoints, overlapping_axis
 from pijit.transforms.forward import scatter_rule
 from pijit.transforms.pen import constant, stretched_axes
@@ -52,6 +53,8 @@ class Transposer:
             custom.pull_back(node, adjoints, self.residuals)
         elif is_retagging(node):
             adjoints.add(node.inputs[0], adjoints.take(node.result))
+        elif node.op is SCALAR and (union := chosen_union(node.result)) is not None:
+            adjoints.add(union, adjoints.take(node.result))  # whatever its tag, so none is saved
         elif node.op in linear.RULES or node.op in (ops.LOAD, ops.GATHER):
             for result in node.results:
                 self._computation(node, result)

@@ -60,6 +60,8 @@ class Inputs:
             kind = s.b.type_of(leaf)
             if not is_inexact(leaf) and leaf != NONE and kind.cls is not str:
                 advice = "; convert integers to floats first" * is_numeric(leaf)
+                if kind.cls is np.ndarray and not is_numeric(leaf):
+                    advice = "; an array has to hold float32, float64 or their complex types"
                 reason = f"argument {position} holds {kind}, but only floats can be differentiated"
                 s.fail(TypeError, reason + advice)
         self.floats = [n for n, leaf in enumerate(leaves) if is_inexact(leaf)]

@@ -17,8 +17,10 @@ from pijit.abstract.values import Abstract, DeadEnd
 from pijit.guards.feedback import Site
 from pijit.ir.graph import Node, Place, Region, Snapshot
 from pijit.ir.symbolic import Index
-from pijit.ir.types import Scalar
+from pijit.ir.types import BOOL, FLOAT, Scalar
+from pijit.ir.values import Value
 from pijit.ops import control, objects, tiny
+from pijit.ops.elementwise import SCALAR, Dtype, Rule, isfinite, isinf, isnan
 
 Captured = Callable[[Sequence[Abstract]], Abstract]  # captures a call with these arguments
 
@@ -74,7 +76,7 @@ class Seal:
     def close(self, region: Region, start: int) -> None:
         inside = Region(nodes=region.nodes[start:])
         for each in (inside, *(node.region for node in inside.walk() if node.region)):
-            each.nodes = [node for node in each.nodes if not _is_needless(node)]
+            each.nodes = [new for node in each.nodes for new in _within_seal(node)]
         region.nodes[start:] = inside.nodes
         copies: dict[Snapshot, Snapshot] = {}
         for node in inside.walk():
@@ -89,6 +91,34 @@ class Seal:
                 if node.snapshot not in copies:
                     copies[node.snapshot] = replace(self.snapshot, values=[*self.snapshot.values])
                 node.snapshot = copies[node.snapshot]
+
+
+def _is_explained(e: Any, t: Dtype, result: Any, *operands: Any) -> Any:
+    fine = isfinite.scalar(e, t, result)
+    for operand in operands:
+        fine |= isnan.scalar(e, t, operand) | isinf.scalar(e, t, operand) & isinf.scalar(
+            e, t, result
+        )
+    return fine
+
+
+_IS_EXPLAINED = Rule("is_explained", "f", _is_explained)
+
+
+def _within_seal(node: Node) -> list[Node]:
+    """Python's floats raise where they become infinite, but not where they already were."""
+    if _is_needless(node):
+        return []
+    source = node.inputs[0].node if node.op is control.FINITE else None
+    if source is None or source.op is not SCALAR:
+        return [node]
+    given = [node.inputs[0], *source.inputs]
+    if any(value.type != FLOAT for value in given):
+        return [node]
+    test = Node(SCALAR, given, [Value(BOOL)], node.place, rule=_IS_EXPLAINED)
+    check = Node(control.CHECK, test.results, [], node.place, **node.attrs)
+    check.snapshot = node.snapshot
+    return [test, check]
 
 
 def _is_needless(node: Node) -> bool:
