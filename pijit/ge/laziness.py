@@ -95,11 +95,10 @@ class Laziness:
                 self.lazy.add(node.result)
 
     def _is_formula(self, index: Value) -> bool:
-        if not isinstance(index, ArrayValue) or not self._pinned.isdisjoint(
-            formulas.sources(index)
-        ):
+        if not isinstance(index, ArrayValue) or index.dtype.kind != "i":
             return False
-        return formulas.formula(index, formulas.any_position(index)) is not None
+        is_formula = formulas.formula(index, formulas.any_position(index)) is not None
+        return is_formula and self._pinned.isdisjoint(formulas.sources(index))
 
     def _survey(self, position: int, node: Node) -> None:
         given, own = _arrays(node.inputs), getattr(node.attrs.get("rule"), "cost", 0)

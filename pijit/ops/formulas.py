@@ -9,6 +9,7 @@ whole runs of elements.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 
@@ -22,7 +23,7 @@ from pijit.ops import arrays as ops
 from pijit.ops import elementwise as rules
 
 _LIMIT = 2**62
-_MAX_DEPTH = 16
+_MAX_STEPS = 64
 _OPERATIONS: dict[rules.Rule, Callable[..., Sym]] = {
     rules.add: operator.add,
     rules.subtract: operator.sub,
@@ -33,37 +34,45 @@ _OPERATIONS: dict[rules.Rule, Callable[..., Sym]] = {
 }
 
 
-def formula(value: Value, index: Sequence[Sym], depth: int = 0, checks: bool = True) -> Sym | None:
+def formula(value: Value, index: Sequence[Sym], checks: bool = True) -> Sym | None:
     """The element at `index`, if `value` is a formula and (if it `checks`) cannot overflow.
 
     A store can change the array afterwards, which is for the caller to rule out.
     """
-    if getattr(value.type, "dtype", None) != np.int64 or depth > _MAX_DEPTH:
-        return None
+    steps = itertools.count()
+
+    def element(value: Value, index: Sequence[Sym]) -> Sym | None:
+        if getattr(value.type, "dtype", None) != np.int64 or next(steps) > _MAX_STEPS:
+            return None
+        if not isinstance(value, ArrayValue):
+            return _number(value)
+        if (node := value.node) is None:
+            return None
+        if node.op is ops.VIEW:
+            return element(node.inputs[0], position_in_base(node, index))
+        if node.op is ops.IOTA:
+            return index[0] * node.inputs[1] + node.inputs[0]
+        rule = node.attrs.get("rule")
+        if node.op is not ops.MAP or rule not in _OPERATIONS or node.attrs.get("masked"):
+            return None
+        if rule is rules.multiply and all(isinstance(each, ArrayValue) for each in node.inputs):
+            return None
+        operands = [element(each, index) for each in node.inputs]
+        if any(each is None for each in operands):
+            return None
+        result = _OPERATIONS[rule](*operands)
+        low, high = result.interval()
+        return result if not checks or -_LIMIT <= low and high <= _LIMIT else None
+
+    return element(value, index)
+
+
+def _number(value: Value) -> Sym | None:
+    """A Python integer keeps its polynomial when it is converted for a ufunc."""
     node = value.node
-    if not isinstance(value, ArrayValue):
-        # A Python integer keeps its polynomial when it is converted for a ufunc.
-        is_converted = node is not None and node.attrs.get("rule") is rules.cast
-        if node is not None and is_converted and node.inputs[0].type == INT:
-            return Sym.of(node.inputs[0])
-        return Sym.of(value) if value.type == INT or isinstance(value, Constant) else None
-    if node is None:
-        return None
-    if node.op is ops.VIEW:
-        return formula(node.inputs[0], position_in_base(node, index), depth + 1, checks)
-    if node.op is ops.IOTA:
-        return index[0] * node.inputs[1] + node.inputs[0]
-    if node.op is not ops.MAP or node.attrs["rule"] not in _OPERATIONS or node.attrs.get("masked"):
-        return None
-    arrays = sum(isinstance(each, ArrayValue) for each in node.inputs)
-    if node.attrs["rule"] is rules.multiply and arrays > 1:
-        return None
-    operands = [formula(each, index, depth + 1, checks) for each in node.inputs]
-    if any(each is None for each in operands):
-        return None
-    result = _OPERATIONS[node.attrs["rule"]](*operands)
-    low, high = result.interval()
-    return result if not checks or -_LIMIT <= low and high <= _LIMIT else None
+    if node is not None and node.attrs.get("rule") is rules.cast and node.inputs[0].type == INT:
+        return Sym.of(node.inputs[0])
+    return Sym.of(value) if value.type == INT or isinstance(value, Constant) else None
 
 
 def any_position(array: ArrayValue) -> list[Sym]:
@@ -77,7 +86,7 @@ def any_position(array: ArrayValue) -> list[Sym]:
 
 
 def sources(value: Value) -> list[ArrayValue]:
-    """The roots that a formula is made of."""
+    """The roots that a formula is made of, which are few."""
     if not isinstance(value, ArrayValue) or value.root.node is None:
         return []
     return [value.root, *(root for each in value.root.node.inputs for root in sources(each))]
