@@ -277,3 +277,13 @@ def test_a_list_is_empty_to_the_key_that_sorts_it():
         return ranked, items
 
     check(by_count, (20,), level="LAX")
+
+
+def test_tuples_are_compared_position_by_position():
+    def schedule(x):
+        heap = []
+        for i in range(len(x)):
+            heapq.heappush(heap, (i % 3, (x[i], i), [i], {"at": i}))
+        return heapq.heappop(heap), (x[0], 1) < (x[1], 0), (1, "a") == (1, "a", None)
+
+    check(schedule, (np.arange(20.0) % 4,))

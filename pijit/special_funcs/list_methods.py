@@ -1,4 +1,4 @@
-"""Searching, comparing and rearranging sequences, written over the primitives of `lists`."""
+"""Searching and rearranging sequences, written over the primitives of `lists`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,9 @@ import operator
 from typing import Any
 
 from pijit.abstract import natives
-from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
-from pijit.abstract.values import Abstract, same
+from pijit.abstract.values import Abstract
 from pijit.guards.hints import is_plain_tuple
-from pijit.ir.types import FLOAT, INT
 from pijit.special_funcs import iterators, lists, numbers
 from pijit.special_funcs.lists import cut, span, swap
 from pijit.special_funcs.table import definition, entry
@@ -24,7 +22,7 @@ def _is_list(b: Builder, items: Abstract, /, *rest: Abstract) -> bool:
     return b.class_of(items) is list
 
 
-def _is_searched(b: Builder, items: Abstract, /, *rest: Abstract) -> bool:
+def is_searched(b: Builder, items: Abstract, /, *rest: Abstract) -> bool:
     if family := natives.family_of(items):
         natives.keep_nan_out(family)
     return lists.is_sequence(b, items) or b.class_of(items) is deque
@@ -52,7 +50,7 @@ def _matches(b: Builder, item: Abstract, wanted: Abstract) -> Any:
     return NotImplemented
 
 
-@definition(operator.contains, when=_is_searched)
+@definition(operator.contains, when=is_searched)
 def holds(items: Any, wanted: Any, /) -> bool:
     for item in items:
         if matches(item, wanted):
@@ -60,7 +58,7 @@ def holds(items: Any, wanted: Any, /) -> bool:
     return False
 
 
-@definition(list.count, tuple.count, deque.count, when=_is_searched)
+@definition(list.count, tuple.count, deque.count, when=is_searched)
 def count(items: Any, wanted: Any, /) -> int:
     total = 0
     for item in items:
@@ -68,7 +66,7 @@ def count(items: Any, wanted: Any, /) -> int:
     return total
 
 
-@definition(list.index, tuple.index, deque.index, when=_is_searched)
+@definition(list.index, tuple.index, deque.index, when=is_searched)
 def index(items: Any, wanted: Any, start: int = 0, stop: int = _END, /) -> int:
     if start is None or stop is None:
         raise TypeError
@@ -79,7 +77,7 @@ def index(items: Any, wanted: Any, start: int = 0, stop: int = _END, /) -> int:
     raise ValueError
 
 
-@definition(list.remove, deque.remove, when=_is_searched)
+@definition(list.remove, deque.remove, when=is_searched)
 def remove(items: Any, wanted: Any, /) -> None:
     del items[items.index(wanted)]
 
@@ -132,64 +130,3 @@ def assign_slice(items: list[Any], where: slice, source: Any, /) -> None:
         items.extend(new)
     else:
         raise ValueError
-
-
-def _are_alike(b: Builder, left: Abstract, right: Abstract) -> bool:
-    if lists.is_tuple(b, left):
-        return lists.is_tuple(b, right)
-    return (
-        b.class_of(left) is b.class_of(right) and _is_searched(b, left) and _is_searched(b, right)
-    )
-
-
-def _number_pairs(b: Builder, left: Abstract, right: Abstract) -> list[tuple[Any, Any]]:
-    """The items of two like tuples of Python's numbers, if no NaN in both can be one object."""
-    first, second = b.parts(left, kinds.TUPLE), b.parts(right, kinds.TUPLE)
-    if (
-        not first
-        or not second
-        or len(first.items) != len(second.items)
-        or not _are_alike(b, left, right)
-    ):
-        return []
-    pairs = list(zip(first.items, second.items, strict=True))
-    kinds_match = all(b.type_of(x) == b.type_of(y) in (INT, FLOAT) for x, y in pairs)
-    is_shared = (first.origin and second.origin) or any(
-        b.type_of(x) == FLOAT and (same(x, y) or all(("box", v) in b.state.known for v in (x, y)))
-        for x, y in pairs
-    )
-    return pairs if kinds_match and not is_shared else []
-
-
-def _ordering(function: Any, strict: Any) -> None:
-    @entry(function)
-    def compare_without_branches(b: Builder, left: Abstract, right: Abstract) -> Any:
-        if not (pairs := _number_pairs(b, left, right)):
-            return NotImplemented
-        result = b.call(function, *pairs[-1])
-        for pair in reversed(pairs[:-1]):
-            tie = b.both(b.call(operator.eq, *pair), result)
-            result = b.call(operator.or_, b.call(strict, *pair), tie)
-        return result
-
-
-for _function in operator.lt, operator.le:
-    _ordering(_function, operator.lt)
-for _function in operator.gt, operator.ge:
-    _ordering(_function, operator.gt)
-
-
-def _comparison(function: Any) -> None:
-    @definition(function, when=_are_alike)
-    def compare(left: Any, right: Any, /, function: Any = function) -> Any:
-        tests_equality = function is operator.eq or function is operator.ne
-        if tests_equality and not isinstance(left, tuple) and len(left) != len(right):
-            return function is operator.ne
-        for x, y in zip(left, right):  # noqa: B905
-            if not matches(x, y):
-                return function is operator.ne if tests_equality else function(x, y)
-        return function(len(left), len(right))
-
-
-for _function in operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge:
-    _comparison(_function)

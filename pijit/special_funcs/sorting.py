@@ -22,6 +22,7 @@ from pijit.ir.families import ITEM, SHAPE
 from pijit.ir.values import FALSE, NONE, Constant, Value
 from pijit.ops import natives as ops
 from pijit.special_funcs import iterators, lists, python
+from pijit.special_funcs.comparisons import precedes
 from pijit.special_funcs.containers import MAX_LENGTH
 from pijit.special_funcs.lists import swap
 from pijit.special_funcs.table import definition, entry
@@ -190,7 +191,7 @@ def _rise(heap: list[Any], top: int, position: int) -> None:
     item = heap[_small(position)]
     while position > top:
         parent = _small((_small(position) - 1) >> 1)
-        if not item < heap[parent]:
+        if not precedes(item, heap[parent]):
             break
         swap(heap, _small(position), parent)
         position = parent
@@ -202,7 +203,7 @@ def _sink(heap: list[Any], top: int) -> None:
     while position < size >> 1:
         child = 2 * _small(position) + 1
         if child + 1 < size:
-            child += not heap[child] < heap[child + 1]
+            child += not precedes(heap[child], heap[child + 1])
         swap(heap, _small(position), _small(child))
         position = child
     _rise(heap, top, position)
