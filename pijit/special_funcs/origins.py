@@ -31,7 +31,9 @@ def is_users(code: CodeType, scope: dict[str, Any], home: str | None = None) -> 
     package, module = package_of(scope), f"{scope.get('__name__')}."
     if package == "pijit":
         return module == "pijit.api." and "target" in code.co_freevars  # It forwards a call.
-    if package == home or any(module.startswith(f"{name}.") for name in INLINED_MODULES):
+    # NumPy's own functions have entries or are typed calls, even for a caller that is part of it.
+    is_home = package == home and (home != "numpy" or ".tests." in module)
+    if is_home or any(module.startswith(f"{name}.") for name in INLINED_MODULES):
         return True
     file = code.co_filename
     return not (file.startswith(_installed()) or "site-packages" in file or "dist-packages" in file)
