@@ -47,6 +47,18 @@ def test_builtin_errors_become_branches():
     check_native(tolerant, (table, [1.0, 2.0, 3.0], np.ones((2, 3)), 60))
 
 
+def test_popping_until_empty():
+    def drain(stack):
+        total = 0
+        while True:
+            try:
+                total += stack.pop()
+            except IndexError as error:
+                return total, len(error.args[0])
+
+    check_native(drain, (list(range(30)),))
+
+
 def test_parsing_or_skipping():
     def total(words):
         found, complaint = 0.0, None
