@@ -315,3 +315,29 @@ def test_dataclasses_are_hashed_and_sorted_by_their_fields():
         return counts, sorted(counts), {Money(i % 3) for i in range(n)} == {given}
 
     check(tally, (20, Money(2)))
+
+
+def test_finalisers_run_when_their_holders_let_go():
+    log = []
+
+    class Noisy:
+        def __init__(self, name):
+            self.name = name
+
+        def __del__(self):
+            log.append(self.name)
+
+    def hold(n):
+        few, holder, many = [Noisy("few")], Node(Noisy("held")), []
+        for i in range(n):
+            many.append(Noisy(i))
+        log.append("made")
+        del few
+        log.append("one gone")
+        del holder, many
+
+    compiled = pijit.jit(hold)
+    for _ in range(3):
+        log.clear()
+        compiled(12)
+        assert log == ["made", "few", "one gone", "held", *reversed(range(12))]
