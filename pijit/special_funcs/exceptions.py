@@ -287,7 +287,7 @@ def _bad_indices(b: Builder, function: Any, *args: Abstract) -> Forecast:
 
 @forecasts(list.pop, collections.deque.pop, collections.deque.popleft, heapq.heappop)
 def _nothing_to_pop(b: Builder, function: Any, *args: Abstract) -> Forecast:
-    empty = getattr(function, "__objclass__", list)()
+    empty: Any = getattr(function, "__objclass__", list)()
     if len(args) != 1 or b.class_of(args[0]) is not type(empty):
         return None
     return b.at_least(0, b.call(len, args[0])), like(b, IndexError, function, empty)
