@@ -152,6 +152,9 @@ class Dispatcher:
             except Unsupported as error:
                 return self.give_up(start, str(error))
             except RecursionError:
+                # The caller may just be deep in its own stack, so there are a few more tries.
+                self.compiles += MAX_COMPILES // 4
+                self.publish()
                 return False
             except CompileError:
                 raise

@@ -108,3 +108,15 @@ def test_an_inner_function_answers_to_its_own_level():
 def test_exits_are_allowed_at_every_level():
     square = pijit.jit(lambda n: n * n, jit_syntax_level="STRICT")
     assert [square(n) for n in (3, 2**40, 2**70, 5)] == [9, 2**80, 2**140, 25]
+
+
+def test_strict_takes_text_that_is_only_a_key():
+    def tally(count):
+        table = {}
+        for i in range(count):
+            table[f"{i % 3}.x"] = table.get(f"{i % 3}.x", 0) + i
+        return table
+
+    assert pijit.jit(tally, jit_syntax_level="STRICT")(7) == {"0.x": 9, "1.x": 5, "2.x": 7}
+    with pytest.raises(pijit.CompileError, match="builds a string"):
+        pijit.jit(lambda i: {"name": f"{i}.x"}, jit_syntax_level="STRICT")(7)

@@ -124,7 +124,8 @@ class _Hoister:
             inside = list(node.body.walk())
             self.bypass_constant_params(node, inside)
             self.follow_counter(node, inside)
-            waits = not node.body.params
+            # A loop that changes nothing itself can only be waiting for another thread.
+            waits = not node.body.params and not any(each.writes for each in inside)
             self.note_writes(
                 EVERYTHING if waits else NOTHING.union(*(each.writes for each in inside))
             )

@@ -10,6 +10,7 @@ from pijit.rewrite.checks import drop_anchors, thin_polls
 from pijit.rewrite.dead_code import remove_dead_code
 from pijit.rewrite.finite import merge_finite_checks
 from pijit.rewrite.hoisting import hoist
+from pijit.rewrite.keys import admit_keys
 from pijit.rewrite.stack import allocate_outputs, place_on_stack
 from pijit.rewrite.summaries import lift_guards, summarise_calls
 from pijit.rewrite.unrolling import unroll_tiny
@@ -17,6 +18,7 @@ from pijit.rewrite.unrolling import unroll_tiny
 Pass = Callable[[Graph], None]
 PASSES: list[tuple[str, Pass]] = [
     ("prune", remove_dead_code),  # first, so that abandoned work has no effects
+    ("admit_keys", admit_keys),  # once unused text is gone
     ("summarise", summarise_calls),  # before anything that asks what a call writes
     ("lift_guards", lift_guards),  # puts copies in callers, which hoisting then merges
     ("merge_finite", merge_finite_checks),  # fewer checks to hoist

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import copy
+import functools
 import multiprocessing
 import os
 import sys
@@ -87,6 +88,10 @@ def shrink(source, still_fails):
     return ast.unparse(tree)
 
 
+def _fails_alike(verdict, seed, exits, source):
+    return judge(source, seed, exits).startswith(verdict.partition("\n")[0])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
@@ -103,10 +108,7 @@ def main():
             continue
         print(f"== seed {seed}: {verdict}", flush=True)
         if not options.no_shrink:
-            first_line = verdict.partition("\n")[0]
-            small = shrink(
-                source, lambda text: judge(text, seed, options.exits).startswith(first_line)
-            )  # noqa: B023
+            small = shrink(source, functools.partial(_fails_alike, verdict, seed, options.exits))
             print(small, judge(small, seed, options.exits), sep="\n", flush=True)
     native, agreed = verdicts.count(NATIVE), verdicts.count(NATIVE) + verdicts.count(AGREES)
     print(f"{agreed} of {len(verdicts)} agree; {native} were accepted under STRICT")

@@ -54,7 +54,8 @@ def plan_threads(loop: Counted) -> ThreadPlan | None:
         return None
     uses: dict[ArrayValue, list[Node]] = defaultdict(list)
     accesses = [node for node in body if node.op in (arrays.LOAD, arrays.STORE)]
-    for node in accesses + [each for node in unrolled for each in tiny_accesses.as_elements(node)]:
+    accesses += [each for node in unrolled for each in tiny_accesses.as_elements(node)]
+    for node in accesses:
         root = node.inputs[0].root
         if not (root in loop.local and tiny_accesses.is_on_stack(root)):  # Each thread has its own.
             uses[root].append(node)
