@@ -226,7 +226,7 @@ def table_names():
     """One name for each public thing of NumPy's that has an entry, and for each ufunc."""
     known = {id(function) for function in table.known_functions()}
     names = {}
-    for name, value in public_names().items():
+    for name, value in sorted(public_names().items()):
         if id(value) in known or (isinstance(value, np.ufunc) and name.startswith("np.")):
             names.setdefault(id(value), name)
     return sorted(names.values())
