@@ -63,15 +63,14 @@ def test_a_missing_symbol_is_an_exception():
         run(module_of(lambda code, x: code.call("pijit_has_no_such_symbol", "double", x)), 1.0)
 
 
-def test_vectorisation_is_a_choice():
+def test_ir_and_assembly_can_be_read():
     module = llvm.Module()
     code = module.function("f", "void", ["ptr", "i64"], export=True)
     with code.loop(0, code.params[1]) as index:
         item = code.offset(code.params[0], index, "double")
         code.store(code.load("double", item) * 3.0, item)
     code.ret()
-    assert "x double>" in toolchain.optimised(module, vectorize=True)
-    assert "x double>" not in toolchain.optimised(module)
+    assert "alloca" in module.text() and "alloca" not in toolchain.optimised(module)
     assert "mul" in toolchain.assembly(module)
 
 

@@ -94,7 +94,7 @@ class _Host:
         return self._machines[level]
 
     @contextlib.contextmanager
-    def optimise(self, text: str, level: int, vectorize: bool) -> Iterator[Any]:
+    def optimise(self, text: str, level: int) -> Iterator[Any]:
         """The parsed and optimised module, in a context of its own that takes its constants."""
         binding, machine = self.binding, self.machine(level)
         header = f'target datalayout = "{machine.target_data}" target triple = "{self.triple}" '
@@ -104,8 +104,8 @@ class _Host:
             binding.create_pipeline_tuning_options(level) as tuning,
         ):
             parsed.verify()
-            tuning.loop_vectorization = tuning.slp_vectorization = vectorize
-            tuning.loop_interleaving = vectorize
+            # Vectors are emitted explicitly, so looking for more would only cost time.
+            tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
             with binding.create_pass_builder(machine, tuning) as builder:
                 passes = builder.getModulePassManager() if level == FULL else self.quick_passes()
                 try:
@@ -157,30 +157,28 @@ def exclusive() -> contextlib.AbstractContextManager[Any]:
     return _lock
 
 
-def link(
-    module: llvm.Module, exports: Sequence[str], level: int = 2, vectorize: bool = False
-) -> Library:
-    """Compile and load a module. `vectorize` turns on LLVM's loop and SLP vectorisers."""
+def link(module: llvm.Module, exports: Sequence[str], level: int = 2) -> Library:
+    """Compile and load a module."""
     text, imports = module.text(), module.imports()
     with _lock:
         host = _host()
-        name = cache.key(host.identity, f"O{level} {vectorize}", text)
+        name = cache.key(host.identity, f"O{level}", text)
         image = cache.read(name)
         if image is None:
-            with host.optimise(text, level, vectorize) as parsed:
+            with host.optimise(text, level) as parsed:
                 image = host.machine(level).emit_object(parsed)
             cache.write(name, image)
         return Library(host.load(image, imports, exports), exports, list(module.owners))
 
 
-def optimised(module: llvm.Module, level: int = 2, vectorize: bool = False) -> str:
+def optimised(module: llvm.Module, level: int = 2) -> str:
     """The IR after LLVM's passes."""
-    with _lock, _host().optimise(module.text(), level, vectorize) as parsed:
+    with _lock, _host().optimise(module.text(), level) as parsed:
         return str(parsed)
 
 
-def assembly(module: llvm.Module, level: int = 2, vectorize: bool = False) -> str:
-    with _lock, _host().optimise(module.text(), level, vectorize) as parsed:
+def assembly(module: llvm.Module, level: int = 2) -> str:
+    with _lock, _host().optimise(module.text(), level) as parsed:
         return _host().machine(level).emit_assembly(parsed)
 
 

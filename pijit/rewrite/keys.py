@@ -27,7 +27,7 @@ def admit_keys(graph: Graph) -> None:
         return user in makes_key or (user.op in _KEYED and value not in user.inputs[2:])
 
     for node in reversed(nodes):
-        builds = node.op is objects.PURE_CALL and node.attrs["reason"] == "it builds a string"
+        builds = node.op is objects.PURE_CALL and node.attrs.get("reason") == "it builds a string"
         if (builds or node.op is objects.ASSUME) and users[node.result]:
             if all(is_key(node.result, user) for user in users[node.result]):
                 makes_key.add(node)
