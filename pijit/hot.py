@@ -279,7 +279,8 @@ class HotDispatcher(Dispatcher):
 
     def is_worthwhile(self, graph: Graph) -> bool:
         is_short = _heat_of(self.function.__code__).size <= TRIVIAL
-        repays_the_hook = not is_short or profit.saves(graph, HOOK_NANOSECONDS)
+        # One that only calls methods of text gains nothing, and would keep the hook in place.
+        repays_the_hook = profit.saves(graph, HOOK_NANOSECONDS if is_short else 1)
         return repays_the_hook and profit.is_worthwhile(graph, CAUTION)
 
     def may_improve(self, graph: Graph) -> bool:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pijit.ir.graph import MEMORY, Graph, Node, Region
-from pijit.ops import arrays, control, elementwise, objects
+from pijit.ops import arrays, c_api, control, elementwise, objects
 from pijit.ops.variants import RUN_PLAIN
 
 # Nanoseconds gained over CPython, roughly.
@@ -19,6 +19,7 @@ _GAINS = {
     objects.PURE_CALL: -40,
     objects.REBUILD: -400,
     objects.BOX: -8,
+    c_api.DIRECT_CALL: 0,
     arrays.LOAD: 50,
     arrays.STORE: 50,
     arrays.VIEW: 80,
