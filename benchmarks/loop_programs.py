@@ -155,7 +155,7 @@ def _sparse(rows: int) -> tuple[Any, ...]:
 
 
 CASES = [
-    Case("mandelbrot", mandelbrot, lambda: (150, 100)),
+    Case("escape counts", mandelbrot, lambda: (150, 100)),
     Case("diffusion", diffuse, lambda: (*_normal((250, 250)), 4)),
     Case("potentials", potentials, lambda: tuple(_normal(*[500] * 4))),
     Case("pairwise distances", distances, lambda: tuple(_normal((200, 12)))),
