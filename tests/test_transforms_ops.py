@@ -225,8 +225,7 @@ else:
 def test_operations(case):
     if os.environ.get("PIJIT_ALL_DERIVATIVES"):
         check_orders(*case)
-        if case[0] not in (definitions, scipy_matrices):
-            check_batch(*case)
+        check_batch(*case)
     else:
         check_gradient(*case)
 
