@@ -348,19 +348,25 @@ class Code:
         self.label(after)
 
     @contextlib.contextmanager
-    def loop(self, start: Reg | int, stop: Reg | int, step: Reg | int = 1) -> Iterator[Reg]:
-        """`for index in range(start, stop, step)`, with a positive step."""
-        counter = self.variable(self.const("i64", start))
+    def until(self, position: Variable, stop: Reg | int) -> Iterator[Reg]:
+        """A loop whose body sets the variable `position` to where the next pass starts."""
         head, body, after = self.fresh(), self.fresh(), self.fresh()
         self.jump(head)
         self.label(head)
-        index = counter.get()
-        self.branch(self.compare("slt", index, stop), body, after)
+        start = position.get()
+        self.branch(self.compare("slt", start, stop), body, after)
         self.label(body)
-        yield index
-        counter.set(self.binary("add nsw", index, step))
+        yield start
         self.repeat(head)
         self.label(after)
+
+    @contextlib.contextmanager
+    def loop(self, start: Reg | int, stop: Reg | int, step: Reg | int = 1) -> Iterator[Reg]:
+        """`for index in range(start, stop, step)`, with a positive step."""
+        counter = self.variable(self.const("i64", start))
+        with self.until(counter, stop) as index:
+            yield index
+            counter.set(self.binary("add nsw", index, step))
 
 
 class Variable:

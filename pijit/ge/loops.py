@@ -19,7 +19,7 @@ import numpy as np
 from pijit.ge import scalars, vectors
 from pijit.ge.bodies import Body, Copy, Row, Totals
 from pijit.ge.kernels import COUNTERS, TILE, Access, Expr, Kernel, Nest, Statement, slope
-from pijit.ge.llvm import Code, Reg, Variable, lanes_of
+from pijit.ge.llvm import Code, Reg, lanes_of
 from pijit.ge.nesting import Loop, Nesting, counted
 from pijit.ge.probes import Probe
 from pijit.ge.scalars import Emitter, Number, each
@@ -131,20 +131,6 @@ class NestWriter:
             yield
         values.update({COUNTERS[axis]: self.code.word(0) for _, axis in loops})
 
-    @contextlib.contextmanager
-    def _until(self, position: Variable, stop: Reg) -> Iterator[Reg]:
-        """A loop whose body sets the variable `position` to where the next pass starts."""
-        code = self.code
-        head, body, after = code.fresh(), code.fresh(), code.fresh()
-        code.jump(head)
-        code.label(head)
-        start = position.get()
-        code.branch(code.compare("slt", start, stop), body, after)
-        code.label(body)
-        yield start
-        code.repeat(head)
-        code.label(after)
-
     def each_copy(self, position: Reg | int = 0) -> Iterator[Copy]:
         """Set the counters of the unrolled loops to each of their values in turn."""
         self.frame.values[COUNTERS[self.axis]] = self.code.word(position)
@@ -171,7 +157,7 @@ class NestWriter:
                 totals[self.cell(statement, copy)] = total
         if self.plan.bends:
             position = code.variable(start)
-            with self._until(position, stop) as first:
+            with self.code.until(position, stop) as first:
                 end = self.plan.bends.stretch(code, self.frame.values, first, stop)
                 self._stretch(first, end, totals)
                 position.set(end)
@@ -243,7 +229,7 @@ class NestWriter:
             end, stop = self._search(wanted, rows, start, end, stop)
         else:
             position = code.variable(start)
-            with self._until(position, end) as block:
+            with self.code.until(position, end) as block:
                 run(block, code.intrinsic("smin", block + self._block_length(), end))
                 position.set(self._unless_decided(block + self._block_length(), end, totals))
         if self.plan.pads_remainder and not self._sought():
@@ -259,7 +245,7 @@ class NestWriter:
         """The first vector in which a mask holds, or else what the vectors leave of the row."""
         code, lanes = self.code, self.lanes
         position, low, high = map(code.variable, (start, end, stop))
-        with self._until(position, end) as first:
+        with self.code.until(position, end) as first:
             at = code.intrinsic("smin", first, stop - lanes)
             position.set(first + lanes)
             with code.when(Body(self, rows, at, lanes, {}).holds(wanted), likely=False):
