@@ -21,6 +21,9 @@ from pijit.ops import control, objects
 from pijit.special_funcs import attributes, classes, origins, purity, table
 
 MAX_CALLEES = 4  # variants that may differ in the function that one instruction calls
+# These only check and rearrange arguments. Their recursion is inlined, and their messages are left
+# to CPython.
+_NN_DEFINITIONS = ("pijit.nn.arguments", "pijit.nn.trees")
 _PARTIAL_FIELD = functools.partial.__getattribute__
 
 
@@ -37,7 +40,8 @@ class Callee:
 
 
 def is_definition(scope: dict[str, Any]) -> bool:
-    return str(scope.get("__name__")).startswith("pijit.special_funcs.")
+    name = str(scope.get("__name__"))
+    return name.startswith("pijit.special_funcs.") or name in _NN_DEFINITIONS
 
 
 def _check_may_inline(b: Builder, function: FunctionType) -> None:
@@ -70,7 +74,7 @@ def python_function(b: Builder, callee: Abstract) -> Callee | None:
     if _registered(b, callee) is not MISSING:
         return None
     _check_may_inline(b, example)
-    trusted = is_definition(example.__globals__)
+    trusted = is_definition(example.__globals__) or origins.is_nn(example.__globals__)
 
     def field(name: str) -> Value:
         site = b.site("same function")

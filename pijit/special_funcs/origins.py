@@ -20,6 +20,11 @@ def package_of(scope: dict[str, Any]) -> str:
     return str(scope.get("__name__")).partition(".")[0]
 
 
+def is_nn(scope: dict[str, Any]) -> bool:
+    """`pijit.nn` is inlined like the user's code. Its globals and defaults need no guards."""
+    return str(scope.get("__name__")).startswith("pijit.nn.")
+
+
 def is_forbidden(code: CodeType) -> bool:
     return id(code) in RULINGS and not RULINGS[id(code)][1]
 
@@ -29,6 +34,8 @@ def is_users(code: CodeType, scope: dict[str, Any], home: str | None = None) -> 
     if id(code) in RULINGS:
         return RULINGS[id(code)][1]
     package, module = package_of(scope), f"{scope.get('__name__')}."
+    if is_nn(scope):
+        return True
     if package == "pijit":
         return module == "pijit.api." and "target" in code.co_freevars  # It forwards a call.
     # NumPy's own functions have entries or are typed calls, even for a caller that is part of it.

@@ -13,6 +13,7 @@ from pijit.ir import graph, types
 from pijit.ir.types import OBJECT
 from pijit.ir.values import UNBOUND, Constant, Value
 from pijit.ops import objects
+from pijit.special_funcs import origins
 
 _CONTENTS = natives.CONTENTS
 
@@ -58,7 +59,7 @@ def read_global(
     fallback = scope.get("__builtins__", builtins) if with_builtins else {}
     fallback = fallback if isinstance(fallback, dict) else vars(fallback)
     owner = scope if name in scope or not with_builtins else fallback
-    if b.frame.is_definition and name in owner:
+    if (b.frame.is_definition or origins.is_nn(b.frame.globals)) and name in owner:
         return lift(owner[name])
     if type(scope) is not dict or type(fallback) is not dict:
         raise Decline("its globals are not a plain dict")
