@@ -19,6 +19,7 @@ from pijit.nn.activations import (
     softmax,
     tanh,
 )
+from pijit.nn.convolution import conv2d, depthwise_conv2d, image_patches
 from pijit.nn.layers import bias_add, dense, dropout
 from pijit.nn.losses import (
     binary_cross_entropy,
@@ -30,21 +31,26 @@ from pijit.nn.losses import (
 )
 from pijit.nn.normalisation import batch_norm, l2_normalize, layer_norm
 from pijit.nn.optimisers import adam, momentum, sgd
+from pijit.nn.pooling import avg_pool2d, max_pool2d
 from pijit.nn.trees import zeros_like
 
 linear = dense  # PyTorch's name
 
 __all__ = [
     "adam",
+    "avg_pool2d",
     "batch_norm",
     "bias_add",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "conv2d",
     "cross_entropy",
     "dense",
+    "depthwise_conv2d",
     "dropout",
     "elu",
     "gelu",
+    "image_patches",
     "l2_loss",
     "l2_normalize",
     "layer_norm",
@@ -52,6 +58,7 @@ __all__ = [
     "linear",
     "log_sigmoid",
     "log_softmax",
+    "max_pool2d",
     "momentum",
     "mse_loss",
     "prelu",
