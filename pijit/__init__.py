@@ -90,6 +90,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("pijit")
+        if name in ("nn", "distributed"):
+            return importlib.import_module(f"pijit.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'pijit' has no attribute {name!r}")
         value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)

@@ -157,7 +157,7 @@ def test_generated_code_calls_a_routine():
 
 def test_addresses_stay_out_of_the_text(monkeypatch):
     texts, link = [], toolchain.link
-    monkeypatch.setattr(toolchain, "link", lambda m, e: texts.append(m.text()) or link(m, e))
+    monkeypatch.setattr(toolchain, "link", lambda m, *a: texts.append(m.text()) or link(m, *a))
 
     @routine
     def where() -> int:

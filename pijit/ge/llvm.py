@@ -11,6 +11,7 @@ holds no addresses: what it needs from the process is a symbol that is bound whe
 from __future__ import annotations
 
 import contextlib
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -31,19 +32,23 @@ def vector(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@functools.cache
 def element_of(kind: str) -> str:
     return kind[kind.index("x") + 2 : -1] if kind[0] == "<" else kind
 
 
+@functools.cache
 def lanes_of(kind: str) -> int:
     return int(kind[1 : kind.index(" ")]) if kind[0] == "<" else 1
 
 
+@functools.cache
 def bits_of(kind: str) -> int:
     element = element_of(kind)
     return {"float": 32, "double": 64, "ptr": 64}.get(element) or int(element[1:])
 
 
+@functools.cache
 def mangle(kind: str) -> str:
     """The suffix that names the overload of an intrinsic for this type."""
     element = element_of(kind)
@@ -173,7 +178,9 @@ class Code:
         if isinstance(value, Reg):
             return value
         element = element_of(kind)
-        if element in FLOATS:
+        if element == "i64" and type(value) is int and -(2**63) <= value < 2**63:
+            text = str(value)
+        elif element in FLOATS:
             if element == "float":
                 (value,) = struct.unpack("f", struct.pack("f", value))
             text = "0x" + struct.pack(">d", value).hex().upper()
@@ -277,14 +284,16 @@ class Code:
     def offset(self, pointer: Reg, count: Reg | int, element: str = "i8") -> Reg:
         if isinstance(count, int) and not count:
             return pointer
-        return self.emit("ptr", f"getelementptr {element}, {pointer}, {self.const('i64', count)}")
+        steps = count if isinstance(count, Reg) else f"i64 {count}"
+        return self.emit("ptr", f"getelementptr {element}, {pointer}, {steps}")
 
     def load(self, kind: str, pointer: Reg, offset: Reg | int = 0) -> Reg:
         """Read at a byte offset. A vector need only be aligned like its element."""
         return self.emit(kind, f"load {kind}, {self.offset(pointer, offset)}, {_align(kind)}")
 
     def store(self, value: Reg, pointer: Reg, offset: Reg | int = 0) -> None:
-        self.emit("void", f"store {value}, {self.offset(pointer, offset)}, {_align(value.type)}")
+        at = self.offset(pointer, offset)
+        self.lines.append(f"store {value}, {at}, {_align(value.type)}")
 
     # Calls
 
@@ -383,6 +392,7 @@ class Variable:
         self.code.store(self.code.const(self.type, value), self.address)
 
 
+@functools.cache
 def _align(kind: str) -> str:
     return f"align {min(8, max(1, bits_of(kind) // 8))}"
 

@@ -13,7 +13,9 @@ address must be an `Address`, which is linked as a symbol and so stays out of th
         return load8(text + length - 1) if length else -1
 
 The routines of one module are compiled together when the first is needed, and never unloaded.
-So the routines of two modules may not depend on each other in a circle.
+So the routines of two modules may not depend on each other in a circle. They are not optimised,
+which takes a seventh of the time. One that runs for each item of a user's loop is marked
+`@frequent` instead: it is optimised, on its own, once it is needed.
 """
 
 from __future__ import annotations
@@ -104,13 +106,14 @@ class Routine:
     that the routine leaves set is raised.
     """
 
-    def __init__(self, function: types.FunctionType) -> None:
-        self.function = function
+    def __init__(self, function: types.FunctionType, is_frequent: bool) -> None:
+        self.function, self.is_frequent = function, is_frequent
         self.name = re.sub(r"[^\w.]", "", f"{function.__module__}.{function.__qualname__}")
         self.arity = function.__code__.co_argcount
         self.__doc__ = function.__doc__
         self._address = 0
-        _pending.setdefault(function.__module__, []).append(self)
+        if not is_frequent:
+            _pending.setdefault(function.__module__, []).append(self)
 
     def __repr__(self) -> str:
         return f"<routine {self.name}>"
@@ -120,7 +123,7 @@ class Routine:
         if not self._address:
             with toolchain.exclusive():
                 if not self._address:
-                    _compile(self.function.__module__)
+                    _compile(self)
         return self._address
 
     def __call__(self, *args: Any) -> int:
@@ -149,7 +152,11 @@ class Routine:
 
 
 def routine(function: Any) -> Routine:
-    return Routine(function)
+    return Routine(function, False)
+
+
+def frequent(function: Any) -> Routine:
+    return Routine(function, True)
 
 
 class Intrinsic:
@@ -282,35 +289,56 @@ _BUILTINS = {
 }
 
 
-def _compile(module_name: str) -> None:
-    routines = list(_pending[module_name])
-    first = routines[0].function
-    source = "".join(linecache.getlines(first.__code__.co_filename, first.__globals__))
-    definitions = {}
-    bodies = [ast.parse(source).body]
-    while bodies:
-        for node in bodies.pop():
-            if isinstance(node, ast.FunctionDef) and node.decorator_list:
-                definitions[node.decorator_list[0].lineno] = node
-            bodies.append(getattr(node, "body", []))
-    module = llvm.Module()
-    for each in routines:
-        module.function(each.name, "i64", ["i64"] * each.arity, export=True)
-    for each in routines:
-        definition = definitions[each.function.__code__.co_firstlineno]
-        _Translator(each.function, module.functions[each.name]).run(definition)
-    library = toolchain.link(module, [each.name for each in routines])
+def _compile(wanted: Routine) -> None:
+    waiting = [] if wanted.is_frequent else _pending[wanted.function.__module__]
+    exported = list(waiting) or [wanted]
+    unit = _Unit(exported)
+    while unit.unwritten:
+        each = unit.unwritten.pop()
+        _Translator(each.function, unit.module.functions[each.name], unit).run(_parsed(each))
+    level = toolchain.FULL if wanted.is_frequent else toolchain.NONE
+    library = toolchain.link(unit.module, [each.name for each in exported], level)
     keep_forever(library)
-    for each in routines:
+    for each in exported:
         each._address = library[each.name]
-    del _pending[module_name][: len(routines)]
+    del waiting[: len(exported)]
+
+
+def _parsed(routine: Routine) -> ast.FunctionDef:
+    """Only its own lines are parsed. Blank lines and an `if` keep their numbers and indentation."""
+    code = routine.function.__code__
+    lines = linecache.getlines(code.co_filename, routine.function.__globals__)
+    before, last = code.co_firstlineno - 1, code.co_firstlineno + 1
+    depth = lines[before].index("@")
+    while last < len(lines) and lines[last][: depth + 1].strip() in ("", ")"):
+        last += 1
+    head = "\n" * (before - 1) + ("if 1:\n" if depth else "\n")
+    tree = ast.parse(head + "".join(lines[before:last]))
+    return next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+
+
+class _Unit:
+    """Routines that are compiled together, with private copies of the frequent ones they call."""
+
+    def __init__(self, exported: list[Routine]) -> None:
+        self.module, self.exported, self.unwritten = llvm.Module(), exported, list(exported)
+        for each in exported:
+            self.module.function(each.name, "i64", ["i64"] * each.arity, export=True)
+
+    def call(self, code: Code, callee: Routine, words: list[Reg]) -> Reg:
+        if callee.name not in self.module.functions:
+            if not callee.is_frequent:
+                return code.routine(callee, *words)
+            self.module.function(callee.name, "i64", ["i64"] * callee.arity)
+            self.unwritten.append(callee)
+        return code.call(callee.name, "i64", *words)
 
 
 class _Translator:
     """Writes the body of one routine. Each local is a stack slot, which LLVM promotes."""
 
-    def __init__(self, function: types.FunctionType, code: Code) -> None:
-        self.function, self.code = function, code
+    def __init__(self, function: types.FunctionType, code: Code, unit: _Unit) -> None:
+        self.function, self.code, self.unit = function, code, unit
         self.zero = code.word(0)
         initial = dict(zip(function.__code__.co_varnames, code.params, strict=False))
         self.locals = {
@@ -503,7 +531,7 @@ class _Translator:
             target = self.resolve(args[0])
             if not isinstance(target, Routine):
                 return code.word(code.object(target))
-            if target.name in code.module.functions:
+            if target in self.unit.exported:
                 return code.word(Reg(code, "ptr", f"@{target.name}"))
             return Address(target.address).emit(code)
         words = [self.value(arg) for arg in args]
@@ -512,6 +540,4 @@ class _Translator:
             return callee.emit(code, *words) or self.zero
         if not isinstance(callee, Routine) or callee.arity != len(words):
             self.refuse(node, "does not call a routine with its own number of arguments")
-        if callee.name in code.module.functions:
-            return code.call(callee.name, "i64", *words)
-        return code.routine(callee, *words)
+        return self.unit.call(code, callee, words)

@@ -21,9 +21,9 @@ import numpy as np
 
 from pijit.ge import cache, llvm
 
+NONE, QUICK, FULL = 0, 1, 2  # how hard LLVM works
 # A linker keeps a record of every library that it has ever loaded, so it is retired after this
 # many, and goes away with the last of them.
-QUICK, FULL = 1, 2  # how hard LLVM works
 _LIBRARIES_PER_LINKER = 128
 
 _lock = threading.RLock()
@@ -107,7 +107,7 @@ class _Host:
             # Vectors are emitted explicitly, so looking for more would only cost time.
             tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
             with binding.create_pass_builder(machine, tuning) as builder:
-                passes = builder.getModulePassManager() if level == FULL else self.quick_passes()
+                passes = builder.getModulePassManager() if level == FULL else self.few_passes(level)
                 try:
                     passes.run(parsed, builder)
                 finally:
@@ -116,7 +116,7 @@ class _Host:
                     passes.detach()
             yield parsed
 
-    def quick_passes(self) -> Any:
+    def few_passes(self, level: int) -> Any:
         """Enough for code that is already vectorised, or that mostly makes calls.
 
         NewGVN is left out: on some loops it fails an assertion, which ends the process.
@@ -124,9 +124,10 @@ class _Host:
         passes = self.binding.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_loop_rotate_pass()
-        passes.add_simplify_cfg_pass()
+        if level == QUICK:
+            passes.add_instruction_combine_pass()
+            passes.add_loop_rotate_pass()
+            passes.add_simplify_cfg_pass()
         return passes
 
     def load(self, image: bytes, imports: dict[str, int], exports: Sequence[str]) -> Any:

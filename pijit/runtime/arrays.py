@@ -28,6 +28,7 @@ from pijit.ge.systems import (
     address,
     buffer,
     external,
+    frequent,
     load,
     load8,
     load32,
@@ -160,7 +161,7 @@ def allocate(descr: int, ndim: int, shape: int, strides: int, zeroed: int) -> in
     return array
 
 
-@routine
+@frequent
 def allocate_cached(cache: int, descr: int, ndim: int, shape: int, strides: int) -> int:
     """`allocate`, reusing one of the two arrays that `cache` owns if nobody could tell."""
     newer, older = load(cache), load(cache + WORD)
@@ -177,7 +178,7 @@ def allocate_cached(cache: int, descr: int, ndim: int, shape: int, strides: int)
     return array
 
 
-@routine
+@frequent
 def _is_as_new(array: int, descr: int, ndim: int, shape: int, strides: int) -> int:
     flags = load32(array + ARRAY_FLAGS) & ~(C_CONTIGUOUS | F_CONTIGUOUS)
     if (
@@ -229,7 +230,7 @@ def _append_of_8(code: Code, mask: Reg, first: Reg, place: Reg, lanes: Reg) -> R
     return place + code.intrinsic("ctpop", bits) * WORD
 
 
-@routine
+@frequent
 def _list_lanes() -> None:
     for bits in range(256):
         place = _LANES + bits * 8
@@ -239,7 +240,7 @@ def _list_lanes() -> None:
                 place += 1
 
 
-@routine
+@frequent
 def nonzero(mask: int, length: int) -> int:
     """A new vector of the positions at which a dense mask holds."""
     if not load(_LANES + 255 * 8):
@@ -286,7 +287,7 @@ def same_dtype(descr: int, wanted: int) -> int:
     )
 
 
-@routine
+@frequent
 def fingerprint(slots: int, count: int) -> int:
     """A hash of all that compiled code assumes of the exact `ndarray`s among these objects."""
     state = 0
@@ -310,7 +311,7 @@ def _mix(code: Code, state: Reg, word: Reg) -> Reg:
     return code.intrinsic("fshl", product, product, 29)
 
 
-@routine
+@frequent
 def box_scalar(kind: int, low: int, high: int) -> int:
     """A NumPy number from its bits. Only `complex128` has a `high` word."""
     scalar = PyObject_New(kind)

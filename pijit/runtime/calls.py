@@ -13,6 +13,7 @@ from pijit.ge.systems import (
     Intrinsic,
     address,
     external,
+    frequent,
     load,
     load8,
     load32,
@@ -111,7 +112,7 @@ def _text_words(code: Code, text: Reg, part: Reg) -> Reg:
     return code.binary("lshr", code.binary("lshr", word, half), half)
 
 
-@routine
+@frequent
 def str_hash(text: int) -> int:
     """Equal for equal strings. A short one never needs CPython's slower hash."""
     if not _short_text(text):
@@ -120,7 +121,7 @@ def str_hash(text: int) -> int:
     return (first ^ first >> 29) + _text_words(text, 1) + load(text + layouts.OB_SIZE)
 
 
-@routine
+@frequent
 def str_equal(left: int, right: int) -> int:
     """`right` is an exact str."""
     if left == right:
@@ -134,17 +135,17 @@ def str_equal(left: int, right: int) -> int:
     return PyObject_RichCompareBool(left, right, _EQUAL) == 1
 
 
-@routine
+@frequent
 def bytes_hash(text: int) -> int:
     return PyObject_Hash(text)
 
 
-@routine
+@frequent
 def bytes_equal(left: int, right: int) -> int:
     return PyObject_RichCompareBool(left, right, _EQUAL) == 1
 
 
-@routine
+@frequent
 def dict_value(table: int, key: int) -> int:
     """A borrowed value of a dict, or null with no exception set."""
     found = PyDict_GetItemWithError(table, key)
@@ -153,7 +154,7 @@ def dict_value(table: int, key: int) -> int:
     return found
 
 
-@routine
+@frequent
 def named_value(table: int, name: int) -> int:
     """`dict_value` for an exact str. The first probe settles most interned names."""
     keys, hashed = load(table + instances.DICT_KEYS), load(name + containers.TEXT_HASH)
@@ -171,18 +172,18 @@ def named_value(table: int, name: int) -> int:
     return dict_value(table, name)
 
 
-@routine
+@frequent
 def global_value(name: int, scope: int, builtins: int) -> int:
     return named_value(scope, name) or (builtins and named_value(builtins, name))
 
 
-@routine
+@frequent
 def _managed_dict(owner: int) -> int:
     table = load(owner + instances.MANAGED_DICT)
     return 0 if table & 1 else table
 
 
-@routine
+@frequent
 def slot_in_dict(owner: int, name: int, shared_keys: int, index: int) -> int:
     """Where the dict of an instance keeps an attribute, if that is quick to tell; or `NOWHERE`."""
     table = _managed_dict(owner)
@@ -199,7 +200,7 @@ def slot_in_dict(owner: int, name: int, shared_keys: int, index: int) -> int:
     return NOWHERE
 
 
-@routine
+@frequent
 def own_attribute(owner: int, name: int) -> int:
     """A borrowed attribute that no descriptor computes, or null with no exception set."""
     found = PyObject_GenericGetAttr(owner, name)
@@ -212,7 +213,7 @@ def own_attribute(owner: int, name: int) -> int:
     return found if is_held else 0
 
 
-@routine
+@frequent
 def is_not_shadowed(owner: int, name: int, function: int, is_managed: int) -> int:
     """Whether reading a method through an instance gives the one of its class."""
     if is_managed and _managed_dict(owner):
@@ -246,7 +247,7 @@ def cut_list(items: int, start: int, stop: int) -> int:
     return PyList_SetSlice(items, start, stop, 0)
 
 
-@routine
+@frequent
 def is_plain_key(key: int) -> int:
     """Whether hashing and comparing it is sure to run no Python code, and not to fail."""
     kind = load(key + layouts.OB_TYPE)
@@ -271,7 +272,7 @@ def is_plain_key(key: int) -> int:
     return 1
 
 
-@routine
+@frequent
 def _is_atom(value: int) -> int:
     kind = load(value + layouts.OB_TYPE)
     if kind == address(int) or kind == address(str) or kind == address(float):
@@ -281,7 +282,7 @@ def _is_atom(value: int) -> int:
     return kind == address(bool) or kind == address(bytes) or value == address(None)
 
 
-@routine
+@frequent
 def set_next(keys: int, start: int) -> int:
     """The first slot of a set from `start` on that holds a key, or -1."""
     for position in range(start, load(keys + containers.SET_MASK) + 1):
@@ -291,17 +292,17 @@ def set_next(keys: int, start: int) -> int:
     return -1
 
 
-@routine
+@frequent
 def set_key(keys: int, position: int) -> int:
     return hold(load(load(keys + containers.SET_TABLE) + position * containers.SET_ENTRY))
 
 
-@routine
+@frequent
 def deque_stamp(queue: int) -> int:
     return load(queue + containers.DEQUE_STATE)
 
 
-@routine
+@frequent
 def deque_block(queue: int, block: int, position: int) -> int:
     """The block that holds an item, given the one that holds the item before."""
     if not position:
@@ -311,7 +312,7 @@ def deque_block(queue: int, block: int, position: int) -> int:
     return load(block + containers.BLOCK_RIGHT_LINK)
 
 
-@routine
+@frequent
 def deque_item(queue: int, block: int, position: int) -> int:
     index = (load(queue + containers.DEQUE_LEFT_INDEX) + position) % containers.BLOCK_LENGTH
     return hold(load(block + containers.BLOCK_ITEMS + index * WORD))

@@ -29,9 +29,9 @@ from pijit.ge.systems import (
     address,
     buffer,
     external,
+    frequent,
     int32,
     load,
-    routine,
     static,
     store,
 )
@@ -111,12 +111,12 @@ def record(entry: Any, scope: dict[str, Any], parameters: tuple[str, ...]) -> tu
     return entry, scope, parameters
 
 
-@routine
+@frequent
 def set_state(code: int, state: int) -> None:
     set_extra(code, load(_SLOT) - 1, state)
 
 
-@routine
+@frequent
 def enter() -> None:
     """Have the hook installed until the matching `leave`, unless another tool has one."""
     if not load(_SLOT):
@@ -128,20 +128,20 @@ def enter() -> None:
     _update(PyThreadState_Get())
 
 
-@routine
+@frequent
 def leave() -> None:
     """A pending exception is left as it is."""
     store(_WANTED, load(_WANTED) - 1)
     _update(PyThreadState_Get())
 
 
-@routine
+@frequent
 def is_installed() -> int:
     interpreter = load(PyThreadState_Get() + frames.THREAD_INTERPRETER)
     return get_evaluator(interpreter) == address(_evaluate)
 
 
-@routine
+@frequent
 def _update(thread: int) -> None:
     interpreter = load(thread + frames.THREAD_INTERPRETER)
     present = get_evaluator(interpreter)
@@ -152,7 +152,7 @@ def _update(thread: int) -> None:
         set_evaluator(interpreter, _DEFAULT)
 
 
-@routine
+@frequent
 def _refuel(thread: int, fuel: int) -> int:
     """Returns the fuel that there was."""
     before = load(_FUEL)
@@ -162,7 +162,7 @@ def _refuel(thread: int, fuel: int) -> int:
     return before
 
 
-@routine
+@frequent
 def _state(code: int) -> int:
     found = buffer(8)
     store(found, 0)
@@ -170,7 +170,7 @@ def _state(code: int) -> int:
     return load(found)
 
 
-@routine
+@frequent
 def _evaluate(thread: int, frame: int, throws: int) -> int:
     if int32(throws):
         return evaluate_default(thread, frame, 1)
@@ -185,7 +185,7 @@ def _evaluate(thread: int, frame: int, throws: int) -> int:
     return result
 
 
-@routine
+@frequent
 def _run(thread: int, frame: int) -> int:
     code = load(frame + frames.CODE) & frames.POINTER_MASK
     state = _state(code)
@@ -218,7 +218,7 @@ def _run(thread: int, frame: int) -> int:
     return result
 
 
-@routine
+@frequent
 def _ask(thread: int, policy: int, first: int, second: int) -> int:
     outer = _refuel(thread, 0)
     PyThreadState_EnterTracing(thread)  # Debuggers and profilers are not to see the policy.
@@ -228,7 +228,7 @@ def _ask(thread: int, policy: int, first: int, second: int) -> int:
     return answer
 
 
-@routine
+@frequent
 def _run_library(thread: int, frame: int, code: int, idle: int) -> int:
     """A call from the user's code into a library. One that has long run without calling back
     gets no fuel, and earns another try slowly."""
@@ -245,7 +245,7 @@ def _run_library(thread: int, frame: int, code: int, idle: int) -> int:
     return result
 
 
-@routine
+@frequent
 def _count(thread: int, frame: int, code: int, state: int) -> int:
     if state >= _ONE_CALL:
         set_state(code, state - _ONE_CALL)
@@ -281,7 +281,7 @@ def _count(thread: int, frame: int, code: int, state: int) -> int:
     return result
 
 
-@routine
+@frequent
 def _run_in_stages(thread: int, stages: int) -> int:
     result = hold(address(None))
     while True:
@@ -295,7 +295,7 @@ def _run_in_stages(thread: int, stages: int) -> int:
             return result
 
 
-@routine
+@frequent
 def _run_record(thread: int, frame: int, state: int) -> int:
     if load(frame + frames.GLOBALS) != load(state + TUPLE_ITEMS + WORD):
         return evaluate_default(thread, frame, 0)
@@ -316,18 +316,18 @@ def _run_record(thread: int, frame: int, state: int) -> int:
     return result
 
 
-@routine
+@frequent
 def _function_of(frame: int) -> int:
     return load(frame + frames.FUNCTION) & frames.POINTER_MASK
 
 
-@routine
+@frequent
 def _read_parameters(frame: int, bound: int, count: int) -> None:
     for at in range(0, count * WORD, WORD):
         store(bound + at, load(frame + frames.LOCALS + at) & frames.POINTER_MASK)
 
 
-@routine
+@frequent
 def _discard(thread: int, frame: int) -> None:
     """Dispose of a frame that has not run, and keep any pending exception."""
     if _POPS_DIRECTLY:

@@ -22,11 +22,11 @@ from pijit.ge.systems import (
     buffer,
     call,
     external,
+    frequent,
     int32,
     keep_forever,
     load,
     load32,
-    routine,
     static,
     store,
     store32,
@@ -95,13 +95,13 @@ def python_type(tracked: bool) -> Any:
     return made
 
 
-@routine
+@frequent
 def _fail() -> int:
     PyErr_NoMemory()
     return -1
 
 
-@routine
+@frequent
 def allocate(kind: int, layout: int, size: int) -> int:
     """Memory for an object whose free list is empty. The caller writes the header."""
     if not layout & IS_TRACKED:
@@ -115,7 +115,7 @@ def allocate(kind: int, layout: int, size: int) -> int:
 # Freeing
 
 
-@routine
+@frequent
 def _release_items(first: int, count: int, layout: int) -> None:
     size = references_in(layout) * WORD
     for position in range(count if size else 0):
@@ -128,7 +128,7 @@ def _release_items(first: int, count: int, layout: int) -> None:
                 drop(held)
 
 
-@routine
+@frequent
 def _empty(obj: int) -> None:
     layout = load(obj + LAYOUT)
     if layout & IS_CONTAINER:
@@ -141,7 +141,7 @@ def _empty(obj: int) -> None:
         drop(twin)
 
 
-@routine
+@frequent
 def _traverse(obj: int, visit: int, argument: int) -> int:
     layout, first, count = load(obj + LAYOUT), obj + FIELDS, 1
     if layout & IS_CONTAINER:
@@ -155,7 +155,7 @@ def _traverse(obj: int, visit: int, argument: int) -> int:
     return 0
 
 
-@routine
+@frequent
 def _free(obj: int) -> None:
     layout = load(obj + LAYOUT)
     if layout & IS_CONTAINER and load(obj + BLOCK):
@@ -172,7 +172,7 @@ def _free(obj: int) -> None:
         store(spare, obj)
 
 
-@routine
+@frequent
 def _deallocate(obj: int) -> None:
     """A long chain would overflow the stack, so deep objects wait, linked through their counts."""
     if not (references_in(load(obj + LAYOUT)) | load(obj + TWIN)):
@@ -198,7 +198,7 @@ def _deallocate(obj: int) -> None:
 # Sequences
 
 
-@routine
+@frequent
 def reserve(items: int, before: int, after: int) -> int:
     """Move the items to where there is at least this much room around them."""
     stride, count = stride_of(load(items + LAYOUT)), load(items + COUNT)
@@ -221,7 +221,7 @@ def reserve(items: int, before: int, after: int) -> int:
     return 0
 
 
-@routine
+@frequent
 def cut(items: int, start: int, stop: int) -> None:
     layout, data, count = load(items + LAYOUT), load(items + DATA), load(items + COUNT)
     stride = stride_of(layout)
@@ -230,7 +230,7 @@ def cut(items: int, start: int, stop: int) -> None:
     store(items + COUNT, count - (stop - start))
 
 
-@routine
+@frequent
 def move(items: int, at: int, to: int) -> None:
     stride, data = stride_of(load(items + LAYOUT)), load(items + DATA)
     moving = buffer(stride)
@@ -242,7 +242,7 @@ def move(items: int, at: int, to: int) -> None:
     memcpy(data + to * stride, moving, stride)
 
 
-@routine
+@frequent
 def repeat(items: int, times: int) -> int:
     layout, count = load(items + LAYOUT), load(items + COUNT)
     if times <= 0:
@@ -267,7 +267,7 @@ def repeat(items: int, times: int) -> int:
 # Tables
 
 
-@routine
+@frequent
 def rebuild(table: int) -> int:
     """Close the gaps between the entries, and make room for as many again."""
     layout = load(table + LAYOUT)
@@ -302,7 +302,7 @@ def rebuild(table: int) -> int:
     return 0
 
 
-@routine
+@frequent
 def trim(table: int) -> None:
     """Forget the removed entries at the end. No other key was placed past theirs in the index."""
     layout, index, shift = load(table + LAYOUT), load(table + INDEX), load(table + SHIFT)
@@ -317,7 +317,7 @@ def trim(table: int) -> None:
     store(table + COUNT, count)
 
 
-@routine
+@frequent
 def clear(table: int) -> None:
     _release_items(load(table + DATA), load(table + COUNT), load(table + LAYOUT))
     PyMem_Free(load(table + BLOCK))
@@ -326,7 +326,7 @@ def clear(table: int) -> None:
     store(table + SHIFT, 63)
 
 
-@routine
+@frequent
 def next_entry(table: int, position: int, step: int) -> int:
     layout, count = load(table + LAYOUT), load(table + COUNT)
     hashes = load(table + DATA) + references_in(layout) * WORD
@@ -357,7 +357,7 @@ def _copy_pair(code: Any, target: Any, source: Any) -> None:
     code.store(code.load("<2 x i64>", code.from_word(source, "ptr")), code.from_word(target, "ptr"))
 
 
-@routine
+@frequent
 def _sort(pairs: int, count: int, spare: int, less: int) -> None:
     end = pairs + count * _PAIR
     if count <= _SHORT_RUN:
@@ -384,7 +384,7 @@ def _sort(pairs: int, count: int, spare: int, less: int) -> None:
         memcpy(pairs, left, left_end - left)
 
 
-@routine
+@frequent
 def arrange(data: int, stride: int, keys: int, leading: int, less: int, reverse: int) -> int:
     """A stable sort of the items at `data`. `leading(key)` gives the first word of a pair."""
     count, first, step = load(keys + COUNT), load(keys + DATA), stride_of(load(keys + LAYOUT))

@@ -21,6 +21,7 @@ from pijit.ge.systems import (
     address,
     buffer,
     external,
+    frequent,
     load,
     load32,
     routine,
@@ -150,7 +151,7 @@ def drop(code: Code, obj: Reg) -> None:
     decref(code, code.from_word(obj, "ptr"))
 
 
-@routine
+@frequent
 def release(slots: int, count: int) -> None:
     """Empty `count` slots that own a reference or are null.
 
