@@ -49,6 +49,15 @@ _LAZY = {
     "pijit.insight.explain": "explain",
     "pijit.insight.graphs": "graphs",
     "pijit.insight.verify": "verify",
+    "pijit.onnx.errors": "ExportError LoadError",
+    "pijit.onnx.exporting": "export",
+    "pijit.onnx.loading": "load",
+    "pijit.precision": "mixed_precision",
+    "pijit.sharded": "shard",
+    "pijit.state.assignment": "initialize",
+    "pijit.state.checkpoint": "CheckpointError load_checkpoint save_checkpoint",
+    "pijit.state.listing": "State state_of",
+    "pijit.state.sink": "data_sink",
     "pijit.registry": "ArrayType constexpr forbidden inline_modules register unregister",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
