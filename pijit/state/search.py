@@ -35,6 +35,7 @@ from pijit import api
 from pijit.functional import Transformed
 from pijit.state import places
 from pijit.state.places import ATTRIBUTE, VARIABLE, Place
+from pijit.state.sink import DataSink
 
 _CONTAINERS = {dict: places.DICT, list: places.LIST, tuple: places.TUPLE}
 
@@ -204,6 +205,9 @@ class Search:
             pass
         elif isinstance(value, functools.partial):
             self._partial(place, scope, value)
+        elif isinstance(value, DataSink):
+            self._add(place, scope, (ATTRIBUTE, "steps"), value, "steps", value.steps)
+            self._visit(self._as(place, value.function), scope)
         elif isinstance(value, type):
             self._class(place, scope, value)
         else:
