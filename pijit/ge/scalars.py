@@ -11,7 +11,7 @@ from pijit.ge import flags, maths, toolchain
 from pijit.ge.llvm import Code, Reg, Variable, bits_of, lanes_of, mangle, vector
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.values import Value
-from pijit.ops.elementwise import Dtype, Rule, fenced
+from pijit.ops.elementwise import Dtype, Rule, cast, fenced, where
 from pijit.ops.foreign import Loop
 
 Number = Any  # a register, or a pair of them for a complex number
@@ -126,6 +126,10 @@ def _load_lanes(code: Code, dtype: Dtype, pointer: Reg, lanes: int) -> Number:
     return code.compare("ne", found, 0) if dtype.kind == "b" else found
 
 
+def _is_computed(number: Number) -> bool:
+    return registers(number)[0].text.startswith("%")
+
+
 class Emitter:
     """Scalar code calls the C library, as CPython does. Kernels, which have `lanes`, use ours."""
 
@@ -138,7 +142,18 @@ class Emitter:
 
     def apply(self, rule: Rule, source: Dtype, result: Dtype, operands: Sequence[Number]) -> Number:
         self.result = result
-        return rule.scalar(self, source, *operands)
+        if self.flags is None:
+            return rule.scalar(self, source, *operands)
+        # What LLVM computes at compile time raises no flag. So it must not see a float that is a
+        # constant, or a choice between constants, reach an operation that has no other operand.
+        if source.kind in "fc" and not any(map(_is_computed, operands)):
+            operands = [each(self._opaque, operand) for operand in operands]
+        made = rule.scalar(self, source, *operands)
+        may_be_choice = rule is where or (rule is cast and source.kind not in "fc")
+        return each(self._opaque, made) if may_be_choice and result.kind in "fc" else made
+
+    def _opaque(self, value: Reg) -> Reg:
+        return self.code.intrinsic("arithmetic.fence", value) if value.is_float else value
 
     def signal(self, condition: Reg, flag: int) -> None:
         """Raise a floating-point flag for an integer operation, as NumPy does."""

@@ -119,13 +119,22 @@ def transform(w: Writer, node: Node) -> None:
 def select(w: Writer, node: Node) -> None:
     dtype = node.inputs[0].dtype
 
-    def work(run: _Run) -> None:
+    def work(run: _Run) -> Reg:
+        code, length = run.code, run.lengths[0]
+        has_tie = code.variable(code.const("i1", False))
         with run.each_row() as (row, *results):
-            found = _Selection(run.code, dtype, row).pair(run.lengths[0], run.numbers[0])
-            for value, result in zip(found, results, strict=True):
-                run.code.store(value, result)
+            selection = _Selection(code, dtype, row)
+            low, high = selection.pair(length, run.numbers[0])
+            for value, result in zip((low, high), results, strict=True):
+                code.store(value, result)
+            if node.snapshot is not None:
+                with code.when(code.compare("oeq", low, 0) & code.compare("oeq", high, 0)):
+                    has_tie.set(has_tie.get() | selection.holds(length, -low))
+        return code.word(has_tie.get())
 
-    _for_runs(w, node, _SELECT_COST, work)
+    ties = _for_runs(w, node, _SELECT_COST, work)
+    if node.snapshot is not None:
+        w.check(w.code.compare("eq", ties, 0), node)
 
 
 class _Selection:
@@ -158,6 +167,14 @@ class _Selection:
                     lower.set(value)
                     upper.set(value)
         return lower.get(), upper.get()
+
+    def holds(self, length: Reg, value: Reg) -> Reg:
+        """Whether an element has the bits of `value`."""
+        code = self.code
+        found = code.variable(code.const("i1", False))
+        with code.loop(0, length) as index:
+            found.set(found.get() | code.compare("eq", *map(code.word, (self.get(index), value))))
+        return found.get()
 
     def place(self, length: Reg, rank: Reg) -> None:
         """Leave nothing greater before `rank`, and nothing less after it."""

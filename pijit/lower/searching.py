@@ -4,16 +4,23 @@ The search has no branches and takes the same number of steps for every key, so 
 through it side by side and hide each other's loads. Keys that come in order are looked for only
 in a short window after the last one.
 
-    while length > 1: half = length // 2; base += half if table[base + half - 1] < key; ...
+    while length > 0: half = length // 2; base += length - half if table[base + half] < key; ...
+
+That needs a table that is known to be sorted. Any other, and one that is too long to be worth
+checking, is searched key by key, and at the very entries that NumPy looks at.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from pijit.ge import scalars
-from pijit.ge.llvm import Code, Reg
+from pijit.ge.llvm import Code, Reg, Variable
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
 from pijit.ir.values import Value
@@ -25,6 +32,31 @@ from pijit.ops.elementwise import Dtype
 ABREAST = 8
 WINDOWS = (255, 15, 0)  # entries that the next keys are first looked for among
 _COST = 10  # nanoseconds for each key
+_CHECKED_ENTRIES = 64  # for each key, which take about as long as the key does
+_LINEAR, _NEARBY = 4, 8  # NumPy's interpolation walks a table this short, and first looks this far
+
+
+@functools.cache
+def _numpy_remembers() -> bool:
+    """Whether NumPy bisects from where the last key was. Later versions halve the whole table."""
+    return bool(np.searchsorted([0, 0, 0, 2, 0], 1) == 5)
+
+
+@contextlib.contextmanager
+def _while_positive(code: Code, count: Variable) -> Iterator[Reg]:
+    test, again, done = code.fresh(), code.fresh(), code.fresh()
+    code.jump(test)
+    code.label(test)
+    code.branch(code.compare("sgt", count.get(), 0), again, done)
+    code.label(again)
+    yield count.get()
+    code.repeat(test)
+    code.label(done)
+
+
+def _mask(code: Code, condition: Reg) -> Reg:
+    """All bits or none, in a form that LLVM cannot see through, or it would make a branch."""
+    return code.emit("i64", f'call i64 asm "", "=r,0"({code.resize(condition, "i64", True)})')
 
 
 def _flatten(w: Writer, values: Sequence[Value]) -> list[Reg]:
@@ -76,23 +108,104 @@ class _Table:
     def places(self, keys: Sequence[Reg], first: Reg, length: Reg) -> list[Reg]:
         code = self.code
         bases, left = [code.variable(first) for _ in keys], code.variable(length)
-        test, again, done = code.fresh(), code.fresh(), code.fresh()
-        code.jump(test)
-        code.label(test)
-        code.branch(code.compare("sgt", left.get(), 0), again, done)
-        code.label(again)
-        # The answer lies between `base` and `base + left`, both included.
-        half = left.get() >> 1
-        move = left.get() - half
-        for base, key in zip(bases, keys, strict=True):
-            is_after = self.precedes(self.key(base.get() + half), key)
-            # As arithmetic that LLVM cannot see through, or it would make a branch of it.
-            mask = code.resize(is_after, "i64", signed=True)
-            base.set(base.get() + (move & code.emit("i64", f'call i64 asm "", "=r,0"({mask})')))
-        left.set(half)
-        code.repeat(test)
-        code.label(done)
+        with _while_positive(code, left) as count:
+            # The answer lies between `base` and `base + left`, both included.
+            half = count >> 1
+            for base, key in zip(bases, keys, strict=True):
+                is_after = self.precedes(self.key(base.get() + half), key)
+                base.set(base.get() + ((count - half) & _mask(code, is_after)))
+            left.set(half)
         return [base.get() for base in bases]
+
+    def is_sorted(self) -> Reg:
+        code, kind = self.code, self.dtype.kind
+        falls = code.variable(code.const(f"<{ABREAST} x i1>", False))
+        predicate = {"f": "ugt", "i": "sgt", "u": "ugt"}[kind]
+        with code.loop(0, self.length - 1, ABREAST) as first:
+            is_whole = code.compare("slt", first + ABREAST, self.length)
+            is_whole &= code.compare("eq", self.step, self.dtype.itemsize)
+            with code.when(is_whole):
+                vector = f"<{ABREAST} x {scalars.element(self.dtype)}>"
+                pair = [code.load(vector, self.keys, (first + n) * self.step) for n in (0, 1)]
+                falls.set(falls.get() | code.compare(predicate, *pair))
+            stop = code.intrinsic("smin", first + ABREAST, self.length - 1)
+            with code.loop(code.select(is_whole, stop, first), stop) as index:
+                is_fall = code.compare(predicate, self.key(index), self.key(index + 1))
+                falls.set(falls.get() | code.splat(is_fall, ABREAST))
+        return ~code.any(falls.get())
+
+    # NumPy's own paths through a table
+
+    def bisect(self, key: Reg, first: Reg, stop: Reg) -> Reg:
+        code = self.code
+        base, left = code.variable(first), code.variable(stop - first)
+        with _while_positive(code, left) as count:
+            half = count >> 1
+            mask = _mask(code, self.precedes(self.key(base.get() + half), key))
+            base.set(base.get() + ((half + 1) & mask))
+            left.set((count + mask) >> 1)
+        return base.get()
+
+    def halve(self, key: Reg) -> Reg:
+        code = self.code
+        base, left = code.variable(code.word(0)), code.variable(self.length)
+        with _while_positive(code, left) as count:
+            half = count >> 1
+            move = code.intrinsic("umax", half, 1)
+            mask = _mask(code, self.precedes(self.key(base.get() + half), key))
+            base.set(base.get() + (move & mask))
+            left.set(count - move)
+        return base.get()
+
+    def guessed(self, x: Reg, guess: Reg) -> Reg:
+        """How many points lie at or before `x`, as NumPy finds out from the last key's interval."""
+        code, length = self.code, self.length
+        first, stop = code.variable(code.word(1)), code.variable(length)
+
+        def is_before(index: Reg) -> Reg:
+            within = code.intrinsic("smin", code.intrinsic("smax", index, 0), length - 1)
+            return code.compare("olt", x, self.key(within))
+
+        is_short = code.compare("sle", length, _LINEAR)
+        with code.when(is_short):
+            for index in reversed(range(1, _LINEAR)):
+                found = code.intrinsic("smin", length, index)
+                stop.set(code.select(is_before(found), found, stop.get()))
+            first.set(stop.get())
+        with code.when(~is_short):
+            at = code.intrinsic("smax", code.intrinsic("smin", guess, length - 3), 1)
+            below, above = at - _NEARBY, at + _NEARBY
+            low = code.select(code.compare("sgt", below, 0) & ~is_before(below), below, 0)
+            is_near = code.compare("slt", above, length - 1) & is_before(above)
+            bounds = at + 2, code.select(is_near, above, length)
+            for is_chosen, chosen in (
+                (is_before(at + 2), (at + 2, at + 2)),
+                (is_before(at + 1), (at + 1, at + 1)),
+                (is_before(at), (at, at)),
+                (is_before(at) & is_before(at - 1), (low, at - 1)),
+            ):
+                bounds = (
+                    code.select(is_chosen, chosen[0], bounds[0]),
+                    code.select(is_chosen, chosen[1], bounds[1]),
+                )
+            first.set(bounds[0])
+            stop.set(bounds[1])
+        place = self.bisect(x, first.get(), stop.get())
+        place = code.select(is_before(code.word(0)), 0, place)
+        return code.select(code.compare("ogt", x, self.key(length - 1)), length + 1, place)
+
+    def place(self, key: Reg, last_key: Reg, last: Reg, is_first: Reg) -> Reg:
+        """The place that NumPy gives a key, after it has put `last_key` at `last`."""
+        code = self.code
+        if self.method == "interp":
+            found = self.guessed(key, code.select(is_first, 0, last - 1))
+            return code.select(code.compare("uno", key, key), last, found)
+        if not _numpy_remembers():
+            return self.halve(key)
+        is_later = self.precedes(last_key, key) & ~is_first
+        below = code.intrinsic("smin", last + 1, self.length)
+        stop = code.select(is_later | is_first, self.length, below)
+        return self.bisect(key, code.select(is_later, last, 0), stop)
 
     def result(self, key: Reg, place: Reg) -> Reg:
         return self.interpolate(key, place) if self.method == "interp" else place
@@ -111,9 +224,10 @@ class _Table:
             is_flat = code.compare("uno", other, 0) & code.compare("oeq", y0, y1)
             found = code.select(is_flat, y0, other)
             found = code.select(code.compare("oeq", x, x0), y0, found)
-            found = code.select(code.compare("oeq", x, x1), y1, found)
-            found = code.select(code.compare("olt", x, x0), before_first, found)
-            found = code.select(code.compare("ogt", x, x1), after_last, found)
+            found = code.select(code.compare("eq", after, self.length), y1, found)
+            found = code.select(code.compare("eq", after, 0), before_first, found)
+            is_beyond = code.compare("ogt", x, self.key(self.length - 1))
+            found = code.select(is_beyond, after_last, found)
             result.set(code.select(code.compare("uno", x, 0), x, found))
         return result.get()
 
@@ -122,7 +236,7 @@ class _Table:
 def search(w: Writer, node: Node) -> Any:
     key, *operands = node.inputs
     table = _Table(w.code, operands[0].dtype, node.attrs["method"], _flatten(w, operands))
-    (place,) = table.places([w.one(key)], w.code.word(0), table.length)
+    place = table.place(w.one(key), w.one(key), w.code.word(0), w.code.const("i1", True))
     return table.result(w.one(key), place)
 
 
@@ -145,7 +259,18 @@ def search_each(w: Writer, node: Node) -> None:
             for index, key, place in zip(indices, wanted, places, strict=True):
                 code.store(table.result(key, place), results, index * 8)
 
-    count = w.one(source.size)
-    in_chunks(
-        w, [w.data(target), w.data(source), *_flatten(w, operands)], count, count * _COST, body
-    )
+    code, count, given = w.code, w.one(source.size), _flatten(w, operands)
+    table = _Table(code, source.dtype, node.attrs["method"], given)
+    is_sorted = code.variable(code.const("i1", False))
+    is_short = code.compare("sle", table.length, count * _CHECKED_ENTRIES)
+    with code.when(is_short):
+        is_sorted.set(table.is_sorted())
+    with code.when(is_sorted.get()):
+        in_chunks(w, [w.data(target), w.data(source), *given], count, count * _COST, body)
+    with code.when(~is_sorted.get()):
+        last, last_key = code.variable(code.word(0)), code.variable(code.const(element, 0))
+        with code.loop(0, count) as index:
+            key = code.load(element, w.data(source), index * size)
+            last.set(table.place(key, last_key.get(), last.get(), code.compare("eq", index, 0)))
+            last_key.set(key)
+            code.store(table.result(key, last.get()), w.data(target), index * 8)

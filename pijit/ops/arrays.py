@@ -45,8 +45,8 @@ ASSIGN = Op("assign", reads=MEMORY, writes=MEMORY, kept=True, is_array=True)
 SCATTER = Op("scatter", reads=MEMORY, writes=MEMORY, kept=True, is_array=True)
 
 KERNEL = Op("kernel", reads=MEMORY, writes=MEMORY, kept=True)  # attrs: kernel; made by the engine
-# inputs: two arrays. Exits unless their memory is disjoint. Added by the engine.
-APART = Op("apart", exits=True, kept=True)
+# inputs: two arrays. Exits unless their memory is disjoint.
+APART = Op("apart", exits=True, kept=True, repeatable=True)
 
 _MAKERS = (ALLOCATE, tiny.UNROLLED, linalg.MATMUL, linalg.LINALG)
 

@@ -113,8 +113,26 @@ def _cast_real(e: Any, t: Dtype, x: Any, target: Dtype) -> Any:
         return e.cast("fpext" if element == "double" else "fptrunc", x, element)
     # Like NumPy's C casts, go through the narrowest integer that the hardware converts to.
     through = "i32" if np.can_cast(target, np.int32) else "i64"
-    whole = e.cast("fptoui" if target == np.uint64 else "fptosi", x, through)
-    return e.resize(e.emit(whole.type, f"freeze {whole}"), element)
+    if target == np.uint64 and _converts_to_signed():
+        is_large = e.compare("oge", x, 2.0**63)
+        whole = _truncated(e, "fptosi", x - e.select(is_large, e.const(x.type, 2.0**63), 0), "i64")
+        return whole ^ (e.resize(is_large, "i64") << 63)
+    return e.resize(
+        _truncated(e, "fptoui" if target == np.uint64 else "fptosi", x, through), element
+    )
+
+
+def _truncated(e: Any, instruction: str, x: Any, element: str) -> Any:
+    """Out of range, this is whatever the processor gives."""
+    whole = e.cast(instruction, x, element)
+    return e.emit(whole.type, f"freeze {whole}")
+
+
+@functools.cache
+def _converts_to_signed() -> bool:
+    """Whether NumPy's cast to `uint64` is made of signed conversions, which shows out of range."""
+    with np.errstate(all="ignore"):
+        return np.array([np.nan, np.inf]).astype(np.uint64).tolist() == [2**63, 0]
 
 
 @rule("biufc")

@@ -21,7 +21,8 @@ from pijit.ops.elementwise import Dtype
 # inputs: the array, and for an argsort the array of positions. attrs: axis, function.
 SORT = Op("sort_rows", reads=MEMORY, writes=MEMORY, kept=True)
 # inputs: an array to scramble, two arrays with one element in each row, and a rank. They get the
-# value of that rank and of the next, if any; or NaN if the row has one. attrs: axis.
+# value of that rank and of the next, if any; or NaN if the row has one. attrs: axis. One that has
+# a snapshot exits if both are zeros, in a row that has zeros of both signs.
 SELECT = Op("select_rows", reads=MEMORY, writes=MEMORY, kept=True)
 # inputs: source, target, factor. attrs: axis, loop. It exits instead of warning.
 TRANSFORM = Op("transform_rows", reads=MEMORY, writes=MEMORY, exits=True, kept=True)

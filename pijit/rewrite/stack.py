@@ -36,7 +36,7 @@ _FILLS = (tiny.UNROLLED, linalg.MATMUL, linalg.LINALG)
 _LOCAL_USES = {
     *(*_FILLS, tiny.UNROLLED_UPDATE, tiny.ALL_FINITE, ops.LOAD, ops.STORE, ops.KERNEL),
     *(control.KEEP, random.FILL, rows.SORT, rows.SELECT, rows.TRANSFORM, rows.CORRELATE),
-    *(rows.SEARCH, rows.SEARCH_EACH),
+    *(rows.SEARCH, rows.SEARCH_EACH, ops.APART),
 }
 _CARRIES = (control.JUMP, control.LOOP)
 Live = frozenset[Value]
@@ -184,6 +184,8 @@ class _Placer:
     def region(self, region: Region) -> None:
         nodes: list[Node] = []
         for node in region.nodes:
+            if node.op is ops.APART and self.are_apart(*(array.root for array in node.inputs)):
+                continue
             if node.op in (control.BLOCK, control.LOOP):
                 nodes += self.receive(node)
             if node.op in _CARRIES:
@@ -196,6 +198,9 @@ class _Placer:
                 self.region(node.region)
             nodes.append(node)
         region.nodes = nodes
+
+    def are_apart(self, first: Value, second: Value) -> bool:
+        return first is not second and not self.always.isdisjoint((first, second))
 
     def receive(self, node: Node) -> list[Node]:
         """Memory for what jumps carry here. A value that is always in it needs no carrying."""

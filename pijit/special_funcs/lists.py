@@ -300,7 +300,7 @@ def _are_real(b: Builder, *sequences: Abstract) -> bool:
     return not any(b.parts(each) or natives.family_of(each) for each in sequences)
 
 
-def _derived(b: Builder, function: str, cls: type, source: Value, *others: Value) -> Value:
+def derived(b: Builder, function: str, cls: type, source: Value, *others: Value) -> Value:
     """A new real list or tuple of the items of others."""
     result = b.emit(objects.C_CALL, [source, *others], Object(cls), function=function)
     containers.made_here(b, result)
@@ -318,10 +318,10 @@ def _get_slice(b: Builder, sequence: Abstract, index: Abstract) -> Any:
             return _like(b, parts, parts.items[b.constant(bounds)]) if is_valid else b.exit()
     where = _span(b, sequence, index)
     if is_tuple(b, sequence):
-        return _derived(b, "PyObject_GetItem", tuple, b.box(sequence), b.box(index))
+        return derived(b, "PyObject_GetItem", tuple, b.box(sequence), b.box(index))
     target, source = _new_list(b), b.pack(sequence)
     if _are_real(b, target, source):
-        return _derived(b, "PyObject_GetItem", list, source, b.box(index))
+        return derived(b, "PyObject_GetItem", list, source, b.box(index))
     copy_range(b, target, source, *where)
     return target
 
@@ -368,7 +368,7 @@ def to_tuple(b: Builder, source: Abstract = _NO_ITEMS) -> Any:
         return make_tuple(parts.items)
     if b.class_of(source) is not list:
         return NotImplemented
-    return _derived(b, "PyList_AsTuple", tuple, lent(b, source))
+    return derived(b, "PyList_AsTuple", tuple, lent(b, source))
 
 
 def lent(b: Builder, items: Abstract) -> Value:
@@ -391,7 +391,7 @@ def concatenate(b: Builder, left: Abstract, right: Abstract) -> Any:
     if first and second and len(first.items + second.items) <= MAX_VIRTUAL:
         return _like(b, first, first.items + second.items)
     if are_tuples:
-        return _derived(b, "PySequence_Concat", tuple, b.box(left), b.box(right))
+        return derived(b, "PySequence_Concat", tuple, b.box(left), b.box(right))
     made = make_list(b, left)
     with b.detailed("right"):
         extend(b, b.state.resolve(made), b.state.resolve(right))
@@ -413,9 +413,9 @@ def repeat(b: Builder, left: Abstract, right: Abstract) -> Any:
         return _like(b, parts, parts.items * max(count.value, 0))
     b.require(b.at_least(2**31, count), "fits memory")
     if is_tuple(b, sequence):
-        return _derived(b, "PySequence_Repeat", tuple, b.box(sequence), count)
+        return derived(b, "PySequence_Repeat", tuple, b.box(sequence), count)
     made = b.pack(make_list(b, sequence))
     if not natives.family_of(made):
-        return _derived(b, "PySequence_Repeat", list, made, count)
+        return derived(b, "PySequence_Repeat", list, made, count)
     natives.change(b, ops.REPEAT, [made, count], [SHAPE, ITEM])
     return made

@@ -8,6 +8,7 @@ the layout of a heap can be seen.
 from __future__ import annotations
 
 import bisect
+import contextlib
 import heapq
 import operator
 from typing import Any
@@ -21,6 +22,8 @@ from pijit.ir import families, graph, types
 from pijit.ir.families import ITEM, SHAPE
 from pijit.ir.values import FALSE, NONE, Constant, Value
 from pijit.ops import natives as ops
+from pijit.ops.control import CALL
+from pijit.ops.objects import PY_EXECUTE
 from pijit.special_funcs import iterators, lists, python
 from pijit.special_funcs.comparisons import precedes
 from pijit.special_funcs.containers import MAX_LENGTH
@@ -133,38 +136,80 @@ def _key_of(item: Any, key: Any, items: list[Any]) -> Any:
 
 @entry(_key_of, unions=True)
 def _checked_key(b: Builder, item: Abstract, key: Abstract, items: Abstract) -> Any:
-    """CPython's list is empty while it is sorted, so a key that looks at it is left to CPython."""
-    region, start, facts = b.region, len(b.region.nodes), b.state.reads
-    b.state.reads = {fact: known for fact, known in facts.items() if not _is_about(fact, items)}
+    """CPython's list is empty while it is sorted, so decline a key that might look at it."""
+    region, start = b.region, len(b.region.nodes)
     result = b.tail_call(key, item)
-    family = natives.family_of(items)
-    for node in graph.Region(nodes=region.nodes[start:]).walk():
-        if node.inputs and node.reads:
-            first = node.inputs[0]
-            if first is items or (family is not None and natives.family_of(first) is family):
-                raise Decline("the key of the sort looks at the list")
+    if any(_may_see(node, items) for node in graph.Region(nodes=region.nodes[start:]).walk()):
+        raise Decline("the key of the sort may look at the list")
     return result
 
 
-def _is_about(fact: Any, items: Abstract) -> bool:
-    return isinstance(fact, tuple) and any(part is items for part in fact)
+def _may_see(node: graph.Node, items: Abstract) -> bool:
+    if (family := natives.family_of(items)) is not None:
+        return any(natives.family_of(each) is family for each in node.inputs)
+    if node.op in (PY_EXECUTE, CALL):
+        return True
+    may_be_list = (type(v.type) is types.Object and v.type.cls in (list, None) for v in node.inputs)
+    return graph.conflict(node.reads | node.writes, graph.ITEMS) and any(may_be_list)
 
 
 def _has_flag(b: Builder, reverse: Abstract | None) -> bool:
     return reverse is None or b.type_of(reverse) in (types.BOOL, types.INT)
 
 
-@definition(
-    list.sort,
-    when=lambda b, items, /, key=None, reverse=None: _is_list(b, items) and _has_flag(b, reverse),
-)
-def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
+@entry(list.sort)
+def _sort(
+    b: Builder, items: Abstract, /, *, key: Abstract = NONE, reverse: Abstract = FALSE
+) -> Any:
+    if not (_is_list(b, items) and _has_flag(b, reverse)):
+        return NotImplemented
+    if key == NONE:
+        return b.tail_call(_sort_unseen, items, key, reverse)
+    with contextlib.suppress(Decline), b.attempt():
+        return b.tail_call(_sort_watched, items, key, reverse)
+    return b.tail_call(_sort_emptied, items, key, reverse)
+
+
+def _sort_unseen(items: list[Any], key: Any, reverse: bool) -> None:
     keys = items
     if key is not None:
         keys = []
         for item in _existing(items):
-            keys.append(_key_of(item, key, items))
+            keys.append(key(item))
     arrange(items, keys, bool(reverse))
+
+
+def _sort_watched(items: list[Any], key: Any, reverse: bool) -> None:
+    keys = []
+    for item in _existing(items):
+        keys.append(_key_of(item, key, items))
+    arrange(items, keys, bool(reverse))
+
+
+def _sort_emptied(items: list[Any], key: Any, reverse: bool) -> None:
+    taken = _copy(items)
+    items.clear()
+    try:
+        _sort_unseen(taken, key, reverse)
+        is_modified = len(items) > 0
+    finally:
+        items.clear()
+        items.extend(taken)
+    if is_modified:
+        raise ValueError("list modified during sort")
+
+
+def _copy(items: list[Any]) -> list[Any]:
+    """A copy in the same form, so that no item is unboxed and boxed again."""
+    return items[:]
+
+
+@entry(_copy)
+def _copy_alike(b: Builder, items: Abstract) -> Any:
+    held = b.pack(items)
+    if natives.family_of(held):
+        return NotImplemented
+    return lists.derived(b, "PySequence_List", list, held)
 
 
 @definition(
@@ -175,7 +220,7 @@ def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None
 )
 def sorted_list(source: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
     items = list(any_order(source) if key is None else source)
-    sort(items, key=key, reverse=reverse)
+    _sort_unseen(items, key, reverse)
     return items
 
 

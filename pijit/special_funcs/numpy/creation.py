@@ -24,7 +24,7 @@ from pijit.ops import arrays as ops
 from pijit.ops import elementwise
 from pijit.ops.elementwise import Dtype, Rule
 from pijit.special_funcs import containers, numbers
-from pijit.special_funcs.numpy import indexing, operands, views
+from pijit.special_funcs.numpy import crossing, indexing, operands, views
 from pijit.special_funcs.numpy.operands import INT64, checked_shape
 from pijit.special_funcs.numpy.views import ONE, ZERO, extents_of, on_array, on_elements
 from pijit.special_funcs.table import entry
@@ -401,6 +401,10 @@ def copy_to(b: Builder, dst: ArrayValue, src: Abstract, /, *, where: Abstract = 
     if mask is not None and (mask.dtype.kind != "b" or operands.dtype_of(source) != dst.dtype):
         raise Decline("the mask or the source has another dtype")
     mask = mask and operands.broadcast_to(b, mask, dst.shape)
+    if mask is not None:
+        crossing.keep_apart(b, dst, source)
+    elif dst.type.writeable and crossing.copy_across(b, dst, source):
+        return NONE
     operands.assign(b, dst, operands.cast(b, source, dst.dtype), mask)
     return NONE
 

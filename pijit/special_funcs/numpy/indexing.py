@@ -6,8 +6,9 @@ mask gathers at its nonzero positions, unless what follows can do without (see `
 
 from __future__ import annotations
 
+import functools
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,10 @@ from pijit.ir.symbolic import Sym
 from pijit.ir.types import INT, Scalar
 from pijit.ir.values import NONE, Constant, Value, range_of
 from pijit.ops import arrays as ops
-from pijit.ops.elementwise import Rule
+from pijit.ops import elementwise
+from pijit.ops.elementwise import Dtype, Rule
 from pijit.special_funcs import numbers
-from pijit.special_funcs.numpy import extents, gathers, masks, operands
+from pijit.special_funcs.numpy import crossing, extents, gathers, masks, operands
 from pijit.special_funcs.numpy.views import on_array
 
 _ALL = Parts(kinds.SLICE, None, (NONE,) * 3)
@@ -218,7 +220,8 @@ def set_item(b: Builder, array: ArrayValue, index: Abstract, value: Abstract) ->
     if not chosen.arrays:
         while isinstance(source, ArrayValue) and source.ndim > target.ndim and source.shape[0] == 1:
             source = operands.operand(b, get_item(b, source, Constant(0)))
-        if not _is_same_view(source, target):  # as after `a[1:] += x`
+        is_done = _is_same_view(source, target)  # as after `a[1:] += x`
+        if not is_done and not crossing.copy_across(b, target, b.state.resolve(value)):
             operands.assign(b, target, source)
         return NONE
     (axis, item), *more = chosen.arrays.items()
@@ -241,7 +244,36 @@ def combine_at(b: Builder, rule: Rule, array: ArrayValue, index: Abstract, sourc
         raise Decline("no index is an array")
     target = chosen.view(b, array)
     indices = _positions(b, target, chosen)
-    gathers.scatter(b, target, indices, source, not chosen.adjacent, rule, rule.name)
+    name = rule.name
+    if rule in (elementwise.maximum, elementwise.minimum) and array.dtype.kind == "f":
+        ranks = tuple(index.ndim for index in indices.values())
+        shapes = array.ndim, ranks, getattr(source, "ndim", 0)
+        rule, name = _as_numpy_warns(rule, array.dtype, *shapes)
+    gathers.scatter(b, target, indices, source, not chosen.adjacent, rule, name)
+
+
+@functools.cache
+def _as_numpy_warns(
+    rule: Rule, dtype: Dtype, ndim: int, index_ranks: tuple[int, ...], source_ndim: int
+) -> tuple[Rule, str]:
+    """Some of the loops behind `np.maximum.at` call a NaN invalid, in one operand or in both."""
+    ufunc, name = getattr(np, rule.name), rule.name
+    index = tuple(np.zeros((2,) * rank, np.intp) for rank in index_ranks)
+    watched = []
+    for position, (old, new) in enumerate([(np.nan, 1), (1, np.nan)]):
+        target, source = np.full((2,) * ndim, old, dtype), np.full((2,) * source_ndim, new, dtype)
+        try:
+            with np.errstate(invalid="raise"):
+                ufunc.at(target, index, source)
+        except FloatingPointError as error:
+            watched.append(position)
+            name = str(error).rpartition(" ")[2]
+
+    def combine(e: Any, t: Dtype, *pair: Any) -> Any:
+        e.signal(e.compare("uno", pair[watched[0]], pair[watched[-1]]), elementwise.INVALID)
+        return rule.scalar(e, t, *pair)
+
+    return replace(rule, scalar=combine, flags=elementwise.INVALID) if watched else rule, name
 
 
 def _is_same_view(source: Value, target: ArrayValue) -> bool:

@@ -32,10 +32,12 @@ from pijit.special_funcs.numpy import operands
 from pijit.special_funcs.numpy.pointwise import choose
 from pijit.special_funcs.numpy.views import on_array
 from pijit.special_funcs.table import definition, entry
+from pijit.special_funcs.transforms.seal import is_sealed
 
 _LAST = Constant(-1)
 _INT64 = np.dtype(np.int64)
 _IS_STABLE = {None: False, "quicksort": False, "stable": True, "mergesort": True}
+_NO_TIE = "zeros of both signs do not tie"
 MAX_QUANTILES = 8
 
 
@@ -184,8 +186,9 @@ def _scrambled_rows(array: Any, axis: Any) -> Any:
     """A copy of the array for `_neighbours` to work in, and the length of its rows."""
 
 
-def _neighbours(rows: Any, axis: Any, rank: int, keepdims: bool) -> Any:
-    """The value of a rank in each row, and of the next. The rank has been checked."""
+def _neighbours(rows: Any, axis: Any, rank: int, keepdims: bool, signed: bool) -> Any:
+    """The value of a rank in each row, and of the next. The rank has been checked. If the signs of
+    zeros matter, it is for NumPy to choose between them."""
 
 
 @entry(_scrambled_rows)
@@ -198,13 +201,17 @@ def scrambled_rows(b: Builder, a: ArrayValue, axis: Abstract) -> Any:
 
 @entry(_neighbours)
 def neighbours(
-    b: Builder, rows: ArrayValue, axis: Abstract, rank: Value, keepdims: Abstract
+    b: Builder, rows: ArrayValue, axis: Abstract, rank: Value, keepdims: Abstract, signed: Abstract
 ) -> Any:
     along = 0 if axis == NONE else operands.axis_argument(b, axis, rows.ndim)
     b.in_range(rank, rows.shape[along], "raise")
     shape = [1 if each == along else extent for each, extent in enumerate(rows.shape)]
     pair = [blank(b, shape, rows.dtype, rows.type.order) for _ in range(2)]
     fill(b, ops.SELECT, rows, [rows, *pair, rank], axis=along)
+    if b.constant(signed) and not is_sealed(b):
+        b.rely_on(_NO_TIE)
+        node = b.region.nodes[-1]
+        node.snapshot, node.attrs["site"] = b.snapshot(), b.site(_NO_TIE)
     kept = [each for each in range(rows.ndim) if each != along or b.constant(keepdims)]
     if not kept:
         return make_tuple([b.emit(array_ops.LOAD, [x, 0], Scalar(x.dtype)) for x in pair])
@@ -224,11 +231,12 @@ def _has_ranks(a: Abstract, axis: Abstract, keepdims: Abstract) -> bool:
 )
 def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     rows, count = _scrambled_rows(a, axis)
-    low, high = _neighbours(rows, axis, (count - 1) // 2, keepdims)
+    low, high = _neighbours(rows, axis, (count - 1) // 2, keepdims, False)
     dtype = np.float32 if a.dtype == np.float32 else np.float64
     is_even = count % 2 == 0
     second = choose(is_even, high.astype(dtype), 0)
-    return (low.astype(dtype) + second) / (1 + is_even)
+    # NumPy's mean starts from 0.0, so it does not show which of two zeros was taken.
+    return (0 + low.astype(dtype) + second) / (1 + is_even)
 
 
 def _has_quantiles(
@@ -249,7 +257,7 @@ def _quantile(rows: Any, count: int, axis: Any, keepdims: bool, share: float) ->
         raise ValueError
     position = (count - 1) * share
     rank = math.floor(position)
-    low, high = _neighbours(rows, axis, rank, keepdims)
+    low, high = _neighbours(rows, axis, rank, keepdims, True)
     gap, weight = high - low, position - rank
     # NumPy measures from the nearer neighbour.
     is_high = weight >= 0.5

@@ -1,0 +1,153 @@
+"""Corners where NumPy or CPython does something particular, and faults that the fuzzer found."""
+
+import warnings
+
+import numpy as np
+import pytest
+from support import assert_native, assert_same, check, data
+
+import pijit
+
+
+def messages(function, *args):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function(*args)
+    return [str(each.message) for each in caught]
+
+
+# Vectors that cross
+
+
+def cross(a, row, column):
+    a[:, column] = a[row, :]
+    a[column, ::-1] = a[::-1, row]
+    flat = a.reshape(-1)
+    flat[row : row + 2 * column : 2] = flat[:column]
+    np.copyto(flat[1 : column + 1], flat[: 3 * column : 3])
+
+
+@pytest.mark.parametrize("size", [4, 20])
+def test_a_vector_copied_across_itself_reads_what_it_wrote(size):
+    square = np.arange(size * size * 1.0).reshape(size, size)
+    check(cross, *[(square, row, column) for row in range(4) for column in range(4)])
+    assert_native(cross, square, 1, 2)
+
+
+def test_arguments_that_cross_are_left_to_numpy():
+    def copy(a, row):
+        a[:, 7] = row
+
+    def crossing():
+        square = np.arange(144.0).reshape(12, 12)
+        return square, square[2]
+
+    assert_native(copy, data((12, 12)), data(12))
+    check(copy, (data((12, 12)), data(12)), crossing, level="LAX")
+
+
+# Sorting a list
+
+
+def test_a_list_is_empty_while_its_keys_are_computed():
+    def by_length(items, alias):
+        items.sort(key=lambda item: -item if len(alias) else item)
+
+    def by_repr(items, alias):
+        items.sort(key=lambda item: item if repr(alias) == "[]" else -item)
+
+    def growing(items, alias):
+        items.sort(key=lambda item: alias.append(item) or item)
+
+    def failing(items, alias):
+        items.sort(key=lambda item: alias[item])
+
+    def local(n):
+        items = [k * 7 % 5 for k in range(n)]
+        alias = items if n > 2 else [1]
+        items.sort(key=lambda item: -item if len(alias) else item)
+        return items
+
+    for function in by_length, by_repr, growing, failing:
+        level = "LAX" if function is by_repr else "STRICT"
+        check(function, ([2, 0, 1], [5, 3, 4]), lambda: ([2, 0, 1],) * 2, level=level)
+    check(local, (9,), (2,))
+
+
+# Results that NumPy leaves undefined, but that it does give
+
+
+def test_a_table_that_is_not_sorted():
+    def look_up(table, keys, values):
+        key = keys[0]
+        places = np.searchsorted(table, keys), np.searchsorted(table, keys, side="right")
+        one = np.searchsorted(table, key), np.interp(key, table, values)
+        return places, one, np.interp(keys, table, values)
+
+    rng, calls = np.random.default_rng(0), []
+    for length in [*range(2, 40), 2000] * 3:
+        table, keys = rng.permutation(length) * 1.0, rng.integers(-1, length + 1, 12) / 1.0
+        table = np.sort(table) if len(calls) % 3 == 0 else table
+        keys[5] = np.nan if length % 2 else keys[5] + 0.5
+        calls.append((table, keys, rng.random(length)))
+    check(look_up, *reversed(calls))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_floats_outside_uint64(dtype):
+    edges = np.array([np.nan, np.inf, -np.inf, -1, 1e30, -1e30, 2.0**63, 1.5 * 2.0**63, 3], dtype)
+    check(lambda x: x.astype(np.uint64), (np.tile(edges, 9),), (np.tile(edges[-3:], 9),))
+
+
+def test_zeros_of_both_signs_tie():
+    def middle(x):
+        return np.median(x), np.median(x.reshape(2, -1), axis=1), np.quantile(x, 0.52)
+
+    rng = np.random.default_rng(1)
+    check(middle, (-np.zeros(12),), *[(rng.choice([0.0, -0.0, -0.0], 12),) for _ in range(20)])
+
+
+# Warnings
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda mask: 1 / mask,
+        lambda mask: 2.0 / np.where(mask, 0.0, 1.0),
+        lambda mask: np.sqrt(np.where(mask, -1, 1)),
+        lambda mask: mask + 1 / np.full(len(mask), 0.0),
+        lambda mask: np.full(len(mask), np.nan).astype(np.int64),
+        lambda mask: np.inf * mask,
+    ],
+)
+def test_arithmetic_on_constants_warns(function):
+    mask = data(50) > 0
+    check(function, (mask,), (mask | True,), (mask & False,))
+    assert messages(function, mask)
+
+
+def test_extrema_at_positions_warn_of_nan_where_numpy_does():
+    def extremes(a, positions, values):
+        np.maximum.at(a, positions, values)
+
+    positions, nans = np.arange(12) % 5, np.full(12, np.nan)
+    calls = [(data(12), positions, nans), (nans, positions, data(12)), (nans, positions, 1.0)]
+    check(extremes, *calls, (data(12), positions, data(12)), (data((12, 12)), positions, nans))
+
+
+# Generator functions
+
+
+def test_strict_takes_a_decorated_generator_only_where_it_is_inlined():
+    @pijit.jit(jit_syntax_level="STRICT")
+    def sums(n):
+        for stop in range(n):
+            total = 0
+            for k in range(stop):
+                total += k
+            yield total
+
+    with pytest.raises(pijit.CompileError, match="decorate the function that consumes"):
+        sums(5)
+    assert_same(pijit.jit(lambda n: list(sums(n)), jit_syntax_level="STRICT")(5), [0, 0, 1, 3, 6])
