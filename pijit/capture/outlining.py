@@ -51,7 +51,8 @@ class Outliner(Generating):
         if len(others) > 1 and sum(others) > MAX_COPIED:
             self.session.dirty |= ("is outlined", id(code)) not in memory
             memory.setdefault(("is outlined", id(code)), True)
-        if memory.get(("is outlined", id(code))) and self._is_resumable():
+        is_shared = memory.get(("is outlined", id(code))) and not memory.get("lower precision")
+        if is_shared and self._is_resumable():
             try:
                 with self.attempt():
                     return self._call_function(frame)
@@ -78,7 +79,8 @@ class Outliner(Generating):
         fixed = {name: value for name, value in frame.variables.items() if _decides_code(value)}
         given = {n: self.pack(v) for n, v in frame.variables.items() if n not in fixed}
         identity = (id(frame.code), id(frame.globals), *fixed.items(), *given)
-        identity += (self.is_in_handler(),)
+        precision = getattr(self.session.memory.get("lower precision"), "format", None)
+        identity += (self.is_in_handler(), precision)
         signatures = self.session.memory.setdefault(identity, [])
         wanted = [_without_extents(value.type) for value in given.values()]
         signature = next((s for s in signatures if all(map(types.fits, wanted, s))), None)

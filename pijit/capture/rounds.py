@@ -40,6 +40,7 @@ class Start:
     stack: tuple[Any, ...] = ()
     path: Hashable = ()
     is_call: bool = True
+    interpreter: type[Interpreter] = Interpreter
 
 
 @borrowing_examples()
@@ -81,7 +82,7 @@ def _round(start: Start, hints: list[Hint], session: Session) -> Function:
     main = Function(start.code.co_name, result=types.OBJECT)
     main.body.params = params = [Value(types.OBJECT) for _ in hints]
     frame = Frame(start.code, start.globals, program, start.path, None, PUSH, {}, index=start.index)
-    b = Interpreter(session, main.body, State([frame]))
+    b = start.interpreter(session, main.body, State([frame]))
     b.callees = Callees()
 
     def fill(read: Callable[[int], Abstract], deep: bool) -> None:
