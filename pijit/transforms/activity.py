@@ -154,7 +154,7 @@ class Activity:
                     self._carry(value, node.inputs[0])
             if carriers.updates(node) and self.survey.is_foreign(node.inputs[0]):
                 self._wanted += node.inputs
-        elif has_effect(node):
+        elif has_effect(node) and node.op not in linear.RULES:
             self._wanted += node.inputs
         elif node.op is transforms.CUSTOM:
             given = len(node.inputs) - len(node.results)

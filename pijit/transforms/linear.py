@@ -17,7 +17,7 @@ from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node, Op
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
-from pijit.ops import derivatives, linalg
+from pijit.ops import derivatives, linalg, rounding
 from pijit.ops.derivatives import Formula
 from pijit.ops.elementwise import RULES as SCALAR_RULES
 from pijit.ops.elementwise import SCALAR
@@ -156,6 +156,9 @@ def elementwise(at: At, position: int) -> Linear:
         raise NoDerivative(f"`{at.node.attrs['rule'].name}` has no derivative rule")
     if partial is derivatives.CONJUGATE:
         step = Linear(at.conjugate, at.conjugate)
+    elif partial is rounding.ITSELF:
+        again = functools.partial(pen.apply, at.node.attrs["rule"].name)
+        step = Linear(again, again)
     elif isinstance(partial, Formula) and partial.name == "negative":
         # Outside, the sign leaves the rest of the formula to be shared between operands.
         step = at.scaled(at.evaluate(partial.operands[0])) >> at.scaled(-1)

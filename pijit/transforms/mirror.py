@@ -17,6 +17,7 @@ from pijit.ir.graph import Function, Node, Region
 from pijit.ir.values import Constant, Value
 from pijit.ops import control, objects, transforms
 from pijit.transforms import carriers
+from pijit.transforms import linear
 from pijit.transforms.activity import PASSING, Activity, has_effect, may_vary
 from pijit.transforms.pen import NoDerivative, Pen, like
 from pijit.transforms.section import ADVICE, Section
@@ -148,7 +149,7 @@ class Mirror:
                 self.twins[node.result] = self.pen.view_like(node, base, lambda size: size)
         elif carriers.carries(node):
             self.carry(node)
-        elif has_effect(node) and node.op not in WRITERS:
+        elif has_effect(node) and node.op not in (*WRITERS, *linear.RULES):
             raise no_rule(node)
         elif node.op in WRITERS or any(result in self.active for result in node.results):
             self.compute(node)

@@ -120,6 +120,12 @@ def common_batch(b: Builder, stacks: Sequence[ArrayValue]) -> tuple[tuple[Sym, .
 
 def matrix_product(b: Builder, x: ArrayValue, y: ArrayValue, name: str | None) -> Any:
     """The product of two stacks of matrices of one dtype, whose batch axes broadcast."""
+    if x.dtype.kind == "f" and (lowered := b.session.memory.get("lower precision")):
+        return lowered(b, x, y, functools.partial(_matrix_product, name=name))
+    return _matrix_product(b, x, y, name)
+
+
+def _matrix_product(b: Builder, x: ArrayValue, y: ArrayValue, name: str | None) -> Any:
     b.same_extent(x.shape[-1], y.shape[-2], "raise")
     batch, order = common_batch(b, [x, y])
     order += [len(batch), len(batch) + 1]
