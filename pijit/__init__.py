@@ -52,12 +52,11 @@ _LAZY = {
     "pijit.onnx.errors": "ExportError LoadError",
     "pijit.onnx.exporting": "export",
     "pijit.onnx.loading": "load",
-    "pijit.precision": "mixed_precision",
     "pijit.sharded": "shard",
     "pijit.state.assignment": "initialize",
     "pijit.state.checkpoint": "CheckpointError load_checkpoint save_checkpoint",
     "pijit.state.listing": "State state_of",
-    "pijit.state.sink": "data_sink",
+    "pijit.state.sink": "DataSink data_sink",
     "pijit.registry": "ArrayType constexpr forbidden inline_modules register unregister",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}

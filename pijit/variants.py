@@ -13,6 +13,7 @@ from pijit.fallback.exits import Objects, Unwind
 from pijit.fallback.stubs import user_places
 from pijit.ge import toolchain
 from pijit.guards.feedback import Site
+from pijit.guards.hints import STATIC_EXTENT
 from pijit.ir import types
 from pijit.ir.graph import Graph, Node, Place, Snapshot
 from pijit.lower import effort, layout
@@ -75,7 +76,8 @@ class Variant:
         self.size = sum(1 for _ in graph.walk())
         self.is_light = not any(node.op in (control.LOOP, arrays.KERNEL) for node in graph.walk())
         self.exit_count, self.has_learnt = 0, False
-        hooks = Hooks(self.on_exit, self.observe, self.progress, gate)
+        self.steady: set[Site] = set()  # whose extent has so far been one small number
+        hooks = Hooks(self.on_exit, self.observe, self.progress, gate, self.on_extent)
         lowered = compiler.build_module(graph, hooks)
         self.library = toolchain.link(lowered.module, [ENTRY], effort.level(graph))
         self.address = self.library[ENTRY]
@@ -104,6 +106,18 @@ class Variant:
                 self.progress.calls - 1 if self.has_learnt else self.owner.calls_to_wait(self)
             )
             self.has_learnt = True
+
+    def on_extent(self, site: Site, extent: int) -> None:
+        """The next call gets a new variant, if this one leaves an extent that can be a constant."""
+        site.extents.add(extent)
+        was_waiting = bool(self.steady)
+        if len(site.extents) == 1 and 1 < extent <= STATIC_EXTENT:
+            self.steady.add(site)
+        else:
+            self.steady.discard(site)
+        if not self.progress.operations and bool(self.steady) != was_waiting:
+            self.progress.calls = int(bool(self.steady))
+            self.owner.history.note("a run showed the length of a list" if self.steady else "")
 
     def outdate(self, calls: int) -> None:
         """It goes on for a while, to learn the types that come later too."""

@@ -195,3 +195,13 @@ def test_a_memory_error_reaches_the_handler():
             return "too large"
 
     check(pairs, (data(20),), (data(200_000),))
+
+
+def test_a_mask_of_several_axes_picks_and_stores_in_numpys_order():
+    def exchange(f, mask):
+        picked = f[:, mask]
+        f[:, mask] = picked[::-1]
+        return picked
+
+    calls = [(data((3, *shape)), data(shape) > 5) for shape in ((11, 13), (4, 12, 10), (12, 0))]
+    check(exchange, *calls, (data((3, 11, 13)), data((13, 11)).T > 5))

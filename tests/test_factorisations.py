@@ -132,3 +132,12 @@ def test_a_factorisation_that_is_only_run_for_its_error_is_kept():
 
 def test_qr_of_a_broadcast_stack_is_laid_out_as_numpys():
     check(lambda a: linalg.qr(a), lambda: (np.broadcast_to(random(4, 3), (2, 4, 3)),))
+
+
+def test_a_large_qr_has_numpys_factors():
+    def factors(a):
+        return tuple(np.linalg.qr(a)), tuple(np.linalg.qr(a[::2, 1:]))
+
+    rng = np.random.default_rng(0)
+    shapes = (700, 40), (40, 700), (150, 150), (30, 20)
+    check(factors, *((rng.normal(size=shape),) for shape in shapes), rtol=1e-10)

@@ -17,7 +17,7 @@ from pijit.abstract.joins import Joiner, negated
 from pijit.abstract.state import Delivery
 from pijit.abstract.values import Abstract, Decline, Parts, lift
 from pijit.guards.feedback import Site
-from pijit.guards.hints import DEFINITIONS, MISSING, Hint
+from pijit.guards.hints import DEFINITIONS, MAX_TUPLE, MISSING, Hint
 from pijit.ir import arrays, graph, types
 from pijit.ir.symbolic import Index, Sym
 from pijit.ir.types import BOOL, INT, Object, Scalar
@@ -126,6 +126,9 @@ class Builder(Joiner):
         if settled and _is_definition(example, is_argument=value.node is None):
             self.guard_identity(value, example, site)
             return Constant(example)
+        if settled and value.node and value.node.op is objects.GET_GLOBAL and _are_names(example):
+            self.guard_identity(value, example, site)
+            return lift(example)
         assert hint.type is not None
         kind = site.broaden(hint.type) if guard else hint.type
         if site.failures > 2 * types.MAX_UNION:
@@ -222,6 +225,11 @@ class _Jitted(type):
 
 class JITTED(metaclass=_Jitted):
     """What `jit` returns. Its type is made by the runtime, which capture does not import."""
+
+
+def _are_names(example: Any) -> bool:
+    is_short = type(example) is tuple and 0 < len(example) <= MAX_TUPLE
+    return is_short and all(type(item) is str for item in example)
 
 
 def _is_definition(example: Any, is_argument: bool) -> bool:

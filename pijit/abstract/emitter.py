@@ -22,7 +22,7 @@ from pijit.ir.graph import Effects, Node, Op, Region, Snapshot
 from pijit.ir.symbolic import Index, Sym
 from pijit.ir.types import Type
 from pijit.ir.values import Constant, Value
-from pijit.ops import control, objects
+from pijit.ops import control, objects, tiny
 
 NOTHING_CAUGHT = "nothing is caught"
 MAX_NODES = 200_000  # emitted while capturing one function, discarded attempts included
@@ -48,6 +48,7 @@ class Session:
     memory: dict[Hashable, Any] = field(default_factory=dict)
     dirty: bool = False
     emitted: int = 0
+    bulk: int = 0  # how many of the nodes work on arrays that are not tiny
 
     def hint_for(self, example: Any) -> Hint:
         if id(example) not in self.hints:
@@ -126,6 +127,8 @@ class Emitter:
         values = [r if isinstance(r, Value) else arrays.fresh(r) for r in results]
         operands = [Sym.of(i).plain() if isinstance(i, Sym | int) else i for i in inputs]
         node = Node(op, operands, values, self.frame.place, **attrs)
+        if op.is_array and not all(map(tiny.is_tiny, (*operands, *values))):
+            self.session.bulk += 1
         if op.exits:
             node.snapshot = self.snapshot()
         self.region.nodes.append(node)

@@ -31,6 +31,8 @@ from pijit.ops import control, objects
 from pijit.special_funcs import iterators
 
 UNROLL_NODES = 4000  # a loop that has grown this large is not unrolled further
+HEAVY_PASS = 400  # nodes
+ARRAY_WEIGHT = 12  # what an operation on a large array adds to that count
 MAX_PHASES = 24  # copies of one loop
 PHASE_NODES = 6000  # for all the copies in a loop and in what it inlines
 
@@ -41,7 +43,9 @@ class _Loop:
     assigned: frozenset[str]
     cost: int
     budget: int  # the count of nodes at which unrolling stops
+    bulk: int  # the count of operations on large arrays at its start
     copies: int = 0
+    passes: int = 0  # that were unrolled by choice
     is_peeled: bool = False
 
 
@@ -73,7 +77,7 @@ class Looper(Walker):
         inside = [i for start in header.loop for i in instrs[start : blocks[start].stop]]
         assigned = frozenset(instr.arg for instr in inside if instr.op == "store_local")
         cost = sum(8 if instr.op == "call" else 1 for instr in inside)
-        loop = _Loop(header, assigned, cost, self.session.emitted + UNROLL_NODES)
+        loop = _Loop(header, assigned, cost, self.session.emitted + UNROLL_NODES, self.session.bulk)
         # Nested generators multiply their phases, so the outermost loop sets one budget.
         is_outermost = self.phase_limit is None and bool(phase_of(self.state))
         too_many = "has too many phases", self.frame.path, header.start
@@ -113,7 +117,8 @@ class Looper(Walker):
             return False
         iterator = self.frame.stack[-1]
         if self.session.emitted < loop.budget and iterators.unrolls(self, iterator, loop.cost):
-            return True
+            if not self._is_too_heavy(loop, *iterators.remaining(self, iterator)):
+                return True
         generator = self.parts(iterator, GENERATOR)
         is_only_one = isinstance(iterator, Ref) and iterator.site not in self.renewed
         if generator is None or not is_only_one or not phases.is_passing(generator.static):
@@ -121,6 +126,19 @@ class Looper(Walker):
                 return False
         loop.copies, loop.is_peeled = loop.copies + 1, True
         return loop.copies < MAX_PHASES and self.may_copy()
+
+    def _is_too_heavy(self, loop: _Loop, left: int | None, is_held: bool) -> bool:
+        """Whether nothing requires unrolling, and the passes turn out to inline too much for it."""
+        heavy = "is heavy", self.frame.path, loop.header.start
+        if is_held or not left:
+            return False
+        if loop.passes and heavy not in self.session.memory:
+            nodes = self.session.emitted - loop.budget + UNROLL_NODES
+            each = (nodes + ARRAY_WEIGHT * (self.session.bulk - loop.bulk)) / loop.passes
+            if each > HEAVY_PASS and left > 1:
+                self.session.memory[heavy] = self.session.dirty = True
+        loop.passes += 1
+        return heavy in self.session.memory
 
     def _repeat(self, loop: _Loop, around: list[_Copy], after: Label) -> None:
         header, phase, copies = loop.header, phase_of(self.state), loop.copies + 1

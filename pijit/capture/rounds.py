@@ -20,7 +20,7 @@ from pijit.ir import types
 from pijit.ir.graph import Function, Graph
 from pijit.ir.values import UNBOUND, Constant, Value
 from pijit.ops import control, objects
-from pijit.special_funcs import iterators
+from pijit.special_funcs import iterators, rosters
 
 MAX_ROUNDS = 16
 
@@ -46,9 +46,16 @@ class Start:
 @borrowing_examples()
 def capture(start: Start, args: Sequence[Any], feedback: Feedback, quiet: bool = True) -> Graph:
     """The graph for calls with arguments like `args`. Raises `Unsupported` if there is none."""
-    session = Session(feedback)
-    session.memory["quiet"] = quiet  # whether floating-point errors can only warn, as of now
-    session.memory["home"] = str(start.globals.get("__name__")).partition(".")[0]
+    facts: dict[Hashable, Any] = {
+        "quiet": quiet,  # whether floating-point errors can only warn, as of now
+        "home": str(start.globals.get("__name__")).partition(".")[0],
+    }
+    while (graph := _settled(start, args, Session(feedback, memory=dict(facts)))) is None:
+        facts[rosters.WANTED] = True  # All that was learnt without them would be too general.
+    return graph
+
+
+def _settled(start: Start, args: Sequence[Any], session: Session) -> Graph | None:
     hints = [
         session.hint_for(arg) if type(arg) not in types.SCALARS else Hint.of(arg) for arg in args
     ]
@@ -59,6 +66,8 @@ def capture(start: Start, args: Sequence[Any], feedback: Feedback, quiet: bool =
         except Decline as error:
             raise Unsupported(str(error)) from None
         graph = Graph(_reachable(main))
+        if rosters.are_missed(graph, session):
+            return None
         if not session.dirty and not _starts_distrusting(graph, session):
             return graph
     raise Unsupported("its types do not settle")

@@ -80,7 +80,9 @@ class Nesting:
         if not 0 < copies <= MAX_UNROLLED:
             return False
         fills_vectors = copies == 8 and all(self.step(a, axis) in (0, 1) for a in self.accesses)
-        if copies > 4 and (fills_vectors or copies * len(self.expressions) > UNROLL_SIZE):
+        # Rolled up, the loop would gather its vectors again for each row.
+        size = UNROLL_SIZE * (2 if self._scattering(axis) > 1 else 1)
+        if copies > 4 and (fills_vectors or copies * len(self.expressions) > size):
             return False
         # The copies of the body take turns for whole vectors, which changes the order of terms.
         for statement in (each for each in self.statements if each.in_order):

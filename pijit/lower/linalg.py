@@ -27,7 +27,7 @@ from pijit.ir.symbolic import Sym
 from pijit.lower.unrolled import operands_of
 from pijit.lower.writer import Writer, adapter
 from pijit.ops import elementwise, linalg
-from pijit.runtime import calls
+from pijit.runtime import calls, householder
 
 _FUNCTIONS, _LOOP_DATA = 32, 40  # offsets in a `PyUFuncObject`
 _GUFUNCS = {name: f"{name}_lo" for name in ("cholesky", "eigh", "eigvalsh")}
@@ -129,10 +129,17 @@ def _orthogonalise(operands: Sequence[Strided]) -> None:
     """NumPy's QR takes two loops, of which the first overwrites its operand."""
     matrix, q, reflectors, scales = operands
     code = matrix.data.code
-    with code.loop(0, matrix.shape[0]) as row, code.loop(0, matrix.shape[1]) as column:
-        _copy(matrix.at(row).at(column), reflectors.at(row).at(column))
-    _call_loop(_umath_linalg.qr_r_raw, [reflectors, scales])
-    _call_loop(_umath_linalg.qr_reduced, [reflectors, scales, q])
+    done = code.word(0)
+    is_narrow = any(isinstance(n, int) and n < householder.LEAST_RANK for n in matrix.shape)
+    if householder.IS_AVAILABLE and matrix.dtype == np.float64 and not is_narrow:
+        given = *matrix.shape, matrix.data, *matrix.strides, q.data, reflectors.data
+        done = code.routine(householder.factorise, *given)
+        flags.clear(code)  # NumPy reports nothing but a failure, and this routine has none.
+    with code.when(code.compare("eq", done, 0)):
+        with code.loop(0, matrix.shape[0]) as row, code.loop(0, matrix.shape[1]) as column:
+            _copy(matrix.at(row).at(column), reflectors.at(row).at(column))
+        _call_loop(_umath_linalg.qr_r_raw, [reflectors, scales])
+        _call_loop(_umath_linalg.qr_reduced, [reflectors, scales, q])
 
 
 def _by_lapack(routine: str, operands: Sequence[Strided]) -> Reg:

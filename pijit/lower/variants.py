@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -45,12 +46,14 @@ class Progress(ctypes.Structure):
 @dataclass(frozen=True)
 class Hooks:
     """`on_exit(number, words, culprit, pending, is_last)` is called for each function that exits,
-    and `observer(site, value)` for objects whose type is wanted."""
+    `observer(site, value)` for objects whose type is wanted, and `on_extent(site, extent)` for
+    counted sizes."""
 
     on_exit: Any
     observer: Any
     progress: Progress
     gate: Gate | None = None
+    on_extent: Any = print
 
 
 def lower(graph: Graph, hooks: Hooks) -> Shared:
@@ -68,7 +71,8 @@ def lower(graph: Graph, hooks: Hooks) -> Shared:
                 function,
             )
         )
-    _write_main(unit, main, hooks, any(node.op is objects.OBSERVE for node in graph.walk()))
+    learns = any(node.op in (objects.OBSERVE, objects.NOTE_EXTENT) for node in graph.walk())
+    _write_main(unit, main, hooks, learns)
     if effort.is_long_glue(graph, len(unit.module.functions[ENTRY].lines)):
         unit.module.functions[ENTRY].skip_optimising()
     for writer in writers:
@@ -97,6 +101,19 @@ def is_current(w: Writer, node: Node) -> Reg:
     return _count_down(w, "operations", w.shared["weights"].get(node, 1))
 
 
+@adapter(objects.NOTE_EXTENT)
+def note_extent(w: Writer, node: Node) -> None:
+    """Tell of the first extent, and of the first that differs from it. Long ones are all alike."""
+    code, cell = w.code, ctypes.c_int64(-1)
+    place = Reg(code, "ptr", w.unit.module.symbol(ctypes.addressof(cell), cell))
+    extent = code.intrinsic("smin", w.one(node.inputs[0]), node.attrs["most"] + 1)
+    last = code.load("i64", place)
+    with code.when(code.compare("ne", last, extent) & code.compare("ne", last, -2), likely=False):
+        code.store(code.select(code.compare("eq", last, -1), extent, -2), place)
+        tell = functools.partial(w.shared["hooks"].on_extent, node.attrs["site"])
+        w.or_fail(code.routine(calls.call_with_word, code.object(tell), extent))
+
+
 @adapter(RUN_PLAIN)
 def run_plain(w: Writer, node: Node) -> None:
     _count_run(w)
@@ -119,6 +136,7 @@ def _weights(function: Function) -> dict[Node, int]:
 
 def _begin(w: Writer, hooks: Hooks) -> None:
     w.shared["progress"], w.shared["weights"] = hooks.progress, _weights(w.function)
+    w.shared["hooks"] = hooks
     w.shared["budget"] = w.code.variable(w.code.const("i64", control.POLL_BUDGET))
     w.shared["headers"] = w.code.variable(w.code.const("i1", True))
 

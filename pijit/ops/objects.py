@@ -40,6 +40,7 @@ PY_EXECUTE = Op("py_execute", reads=EVERYTHING, writes=EVERYTHING, kept=True)
 # The same for code that changes nothing: if it raises, CPython runs it again from the snapshot.
 PURE_CALL = Op("pure_call", reads=EVERYTHING, exits=True, kept=True)
 REBUILD = Op("rebuild")  # a virtual value as a Python object; attrs: recipe, level, reason
+NOTE_EXTENT = Op("note_extent", kept=True)  # records an int that was counted; attrs: site, most
 OBSERVE = Op("observe", kept=True)  # records what kind of object arrives; attrs: site
 IS_CURRENT = Op("is_current", reads=EVERYTHING)  # no observation has outdated this code yet
 HEADERS_KEPT = Op("headers_kept", reads=EVERYTHING)  # no PyExecute has reshaped an array in use

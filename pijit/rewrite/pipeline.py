@@ -8,6 +8,7 @@ from pijit import transforms
 from pijit.ir.graph import Graph
 from pijit.rewrite.checks import drop_anchors, thin_polls
 from pijit.rewrite.dead_code import remove_dead_code
+from pijit.rewrite.extents import drop_idle_notes
 from pijit.rewrite.finite import merge_finite_checks
 from pijit.rewrite.hoisting import hoist
 from pijit.rewrite.keys import admit_keys
@@ -38,6 +39,7 @@ BEFORE_TRANSFORMS: list[tuple[str, Pass]] = [
     ("transform", transforms.transform),
 ]
 FUSED_PASSES: list[tuple[str, Pass]] = [
+    ("drop_notes", drop_idle_notes),  # asks what loops the kernels have
     ("allocate", allocate_outputs),  # only now, since a node that fills an array looks pure
     ("stack", place_on_stack),  # last, since no node may move past a copy
 ]

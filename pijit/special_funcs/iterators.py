@@ -55,14 +55,14 @@ Starter = Callable[[Builder, Abstract], Parts | None]
 _starters: list[tuple[Accepts, Starter]] = []
 
 
-def iterable(accepts: Accepts) -> Callable[[Starter], Starter]:
+def iterable(accepts: Accepts, is_first: bool = False) -> Callable[[Starter], Starter]:
     """Make the values that `accepts` takes native iterables, ahead of the kinds in this module.
 
     `accepts` emits nothing. The function gives the iterator's first state, or None to pass.
     """
 
     def register(start: Starter) -> Starter:
-        _starters.append((accepts, start))
+        _starters.insert(0 if is_first else len(_starters), (accepts, start))
         return start
 
     return register

@@ -161,7 +161,7 @@ def _check_stamp(b: Builder, queue: Value, stamp: Value) -> None:
 TABLE_WALK, DEQUE_WALK = _TableWalk(), _DequeWalk()
 
 
-def _viewed(b: Builder, iterable: Abstract) -> tuple[Abstract, str] | None:
+def viewed(b: Builder, iterable: Abstract) -> tuple[Abstract, str] | None:
     if b.class_of(iterable) in DICTS:
         return iterable, "keys"
     parts = b.parts(iterable, DICT_VIEW)
@@ -172,10 +172,10 @@ def _walk(b: Builder, table: Abstract, mode: str = "keys") -> Parts:
     return Parts(TABLE_WALK, (mode, 1), (table, _ZERO, _ZERO, b.call(len, table)))
 
 
-@iterators.iterable(lambda b, iterable: _viewed(b, iterable) is not None)
+@iterators.iterable(lambda b, iterable: viewed(b, iterable) is not None)
 def walk_dict(b: Builder, iterable: Abstract) -> Parts | None:
-    viewed = _viewed(b, iterable)
-    return viewed and _walk(b, *viewed)
+    found = viewed(b, iterable)
+    return found and _walk(b, *found)
 
 
 @iterators.iterable(lambda b, iterable: b.class_of(iterable) in (set, frozenset))
@@ -206,9 +206,9 @@ def walk_backwards(b: Builder, iterable: Abstract) -> Any:
     if b.class_of(iterable) is collections.deque and natives.family_of(iterable):
         last = _next(b.call(len, iterable), -1)
         return b.new(_BACKWARDS, None, [iterable, last, _stamp(b, iterable)])  # type: ignore[arg-type]
-    if (viewed := _viewed(b, iterable)) is None:
+    if (found := viewed(b, iterable)) is None:
         return NotImplemented
-    table, mode = b.pack(viewed[0]), viewed[1]
+    table, mode = b.pack(found[0]), found[1]
     if not natives.family_of(table):
         return NotImplemented
     items = [table, Constant(containers.MAX_LENGTH), _ZERO, b.call(len, table)]

@@ -4,6 +4,9 @@ That makes `np.eye(self.states)` and `y[:n]` tiny arrays. After one call with an
 sizes of the function are run-time values.
 
     np.zeros(2 * n)    ->    check n == 3;  allocate f64[6]
+
+A size that is counted, such as the length of a list to be stacked, becomes a constant too once a
+call has shown it to be small and always the same.
 """
 
 from __future__ import annotations
@@ -13,7 +16,8 @@ from pijit.guards.hints import STATIC_EXTENT
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import BOOL, INT
 from pijit.ir.values import Constant, Value
-from pijit.ops import control, elementwise
+from pijit.ops import control, elementwise, objects
+from pijit.special_funcs.table import entry
 
 
 def _example(atom: Value) -> Value:
@@ -37,3 +41,21 @@ def pinned(b: Builder, size: Sym) -> Sym:
         b.emit(control.CHECK, [equal], site=site, guard=True)
         b.state.equal = b.state.equal.assume(atom, _example(atom))
     return constant
+
+
+def usual(size: int) -> int:
+    """In a definition: a size that was counted."""
+    return size
+
+
+@entry(usual)
+def _usual(b: Builder, size: Value) -> Value:
+    site = b.site("usual extent")
+    if isinstance(size, Constant) or site.failures or b.state.checkpoint is None:
+        return size
+    if not site.extents:
+        b.node(objects.NOTE_EXTENT, [size], site=site, most=STATIC_EXTENT)
+    elif len(site.extents) == 1 and 1 < (extent := min(site.extents)) <= STATIC_EXTENT:
+        b.same_extent(size, extent, site.name)
+        return Constant(extent)
+    return size

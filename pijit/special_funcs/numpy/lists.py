@@ -25,6 +25,7 @@ from pijit.ir.values import NONE, Constant, Value
 from pijit.special_funcs import containers
 from pijit.special_funcs.numpy import operands
 from pijit.special_funcs.numpy.definitions import require
+from pijit.special_funcs.numpy.extents import usual
 from pijit.special_funcs.table import definition, entry
 
 
@@ -143,7 +144,7 @@ def from_rows(items: Any, dtype: Any) -> Any:
     require(len(items) > 0)
     first = np.asarray(items[0], dtype)
     alike(first, first, None)
-    out = np.empty((len(items), *first.shape), first.dtype)
+    out = np.empty((usual(len(items)), *first.shape), first.dtype)
     for position in range(len(out)):
         row = np.asarray(items[position], dtype)
         alike(first, row, None)
@@ -200,7 +201,7 @@ def _join(items: Any, prepare: Any, axis: int) -> Any:
         piece = prepare(items[position], axis)
         alike(first, piece, axis)
         length += piece.shape[axis]
-    out = blank_like(first, axis, length)
+    out = blank_like(first, axis, usual(length))
     start = 0
     for position in range(len(items)):
         piece = prepare(items[position], axis)

@@ -21,6 +21,7 @@ from pijit.ir.graph import Node
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
 from pijit.ops import control
+from pijit.ops import elementwise as rules
 from pijit.special_funcs.numpy import operands, views
 from pijit.special_funcs.numpy.views import on_elements
 
@@ -35,8 +36,18 @@ def spread(b: Builder, array: ArrayValue, axis: int, mask: ArrayValue) -> ArrayV
 
 
 def positions(b: Builder, array: ArrayValue, axis: int, mask: ArrayValue) -> list[ArrayValue]:
+    """Nobody sees how these vectors lie in memory, so a dense mask is searched as one row."""
     spread(b, array, axis, mask)
-    return _nonzero(b, mask)
+    in_c_order = mask.type.is_dense and list(mask.type.order) == sorted(mask.type.order)
+    if mask.ndim == 1 or not in_c_order:
+        return _nonzero(b, mask)
+    (rest,), found = _nonzero(b, views.flat(b, mask)), []
+    for extent in reversed(mask.shape[1:]):
+        outer = operands.on_indices(b, rules.floor_divide, rest, extent.maximum(1))
+        taken = operands.on_indices(b, rules.multiply, outer, extent)
+        found.append(operands.on_indices(b, rules.subtract, rest, taken))
+        rest = outer
+    return [rest, *reversed(found)]
 
 
 def _nonzero(b: Builder, mask: ArrayValue) -> list[ArrayValue]:
