@@ -7,7 +7,7 @@ identity, so an object that two variables refer to is made once.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pijit.ir.graph import Place
@@ -47,3 +47,30 @@ class FrameRecipe:
     kept: list[Any]  # the stack that the exception handler expects
     path: Any  # names the frame's sites in the feedback
     handling: Any = None  # makes the `Handling` of its innermost handler that is under way
+
+
+class Renumbered:
+    """Copies of recipes, in which each position is replaced by another recipe."""
+
+    def __init__(self, replacements: list[Any]) -> None:
+        self.replacements = replacements
+        self.copies: dict[Made, Made] = {}
+
+    def recipe(self, recipe: Any) -> Any:
+        if isinstance(recipe, int):
+            return self.replacements[recipe]
+        if not isinstance(recipe, Made):
+            return recipe
+        if recipe not in self.copies:
+            twin = self.copies[recipe] = replace(recipe)
+            twin.items = [self.recipe(item) for item in recipe.items]
+        return self.copies[recipe]
+
+    def frame(self, frame: Any) -> Any:
+        return replace(
+            frame,
+            variables={name: self.recipe(each) for name, each in frame.variables.items()},
+            stack=[self.recipe(each) for each in frame.stack],
+            kept=[self.recipe(each) for each in frame.kept],
+            handling=self.recipe(frame.handling),
+        )

@@ -1,0 +1,33 @@
+"""`shard`, as a pass that turns a program on whole arrays into the program of one rank.
+
+It runs after the transforms, so a gradient is split like any other code. `planning` gives each
+array a layout, `emission` writes the code for this rank's parts with the communication that they
+need, and `agreement` makes sure that all ranks take the same way through it. An array that no rule
+covers stays whole, and is gathered from its parts.
+
+    y = (x[1:] - x[:-1]).sum()   ->   halo exchange;  p = (the same, on a part).sum();  all-reduce p
+"""
+
+from __future__ import annotations
+
+from pijit.ir.graph import Graph
+from pijit.ops import collectives
+from pijit.sharding import derivatives
+from pijit.sharding.sections import Section, replace_sections, widen
+
+__all__ = ["derivatives", "is_needed", "partition", "widen"]
+
+
+def is_needed(graph: Graph) -> bool:
+    return any(node.op is collectives.ENTER for node in graph.walk())
+
+
+def partition(graph: Graph) -> None:
+    from pijit.sharding.emission import emit  # Most programs never need these modules.
+    from pijit.sharding.planning import Plan
+
+    def rewritten(section: Section) -> list:  # type: ignore[type-arg]
+        return emit(Plan(section))
+
+    for function in graph.functions:
+        replace_sections(function, rewritten)
