@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
-from pijit import config
+from pijit import builds, config
 from pijit.ir.levels import Level
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -43,10 +44,30 @@ def jit(function: Any = None, /, **options: Any) -> Any:
         elif isinstance(function, type | property):
             message += "; put it directly above each `def`"
         raise TypeError(message)
-    return function if config.switch("PIJIT_DISABLE") else _decorate(function, level)
+    if config.switch("PIJIT_DISABLE") or not builds.is_known():
+        return function
+    return _decorate(function, level)
+
+
+@contextlib.contextmanager
+def enable() -> Iterator[None]:
+    """Compile the user's functions that become hot inside this block, with no decorator."""
+    if config.switch("PIJIT_DISABLE") or not builds.is_known():
+        yield
+        return
+    from pijit import hot  # noqa: F401  (It gives the frame hook its policy.)
+    from pijit.runtime import hook
+
+    hook.enter()
+    try:
+        yield
+    finally:
+        hook.leave()
 
 
 def _decorate(function: Any, level: Level | None) -> Any:
+    if not builds.is_known():  # A pickle may arrive in any process.
+        return function
     # LLVM is loaded only once it is needed. `hot` gives the frame hook its policy.
     from pijit import hot  # noqa: F401
     from pijit.dispatch import Dispatcher
@@ -86,6 +107,8 @@ def forwarder(target: Any) -> Any:
 
 def entry_of(function: Any) -> Any:
     """The native entry behind something that `jit` has returned, or None."""
+    if builds.trouble():
+        return None
     from pijit.runtime.entry import Entry
 
     if isinstance(function, MethodType):

@@ -19,9 +19,12 @@ from typing import Any
 
 import numpy as np
 
+from pijit import builds
+
 Function = Callable[..., Any]
 Position = int | tuple[int, ...] | list[int]
 CHECKPOINT_PASSES = 256
+LOWER_PRECISIONS = ("float16", "bfloat16", "float32")
 MAX_ORDER = 10  # The graph grows by over a half with each order.
 
 
@@ -37,6 +40,7 @@ class Plan:
     in_axes: Any = 0
     out_axes: Any = 0
     order: int = 0
+    dtype: str = ""
     inner: Plan | None = None
 
     def __str__(self) -> str:
@@ -108,6 +112,8 @@ class Transformed:
 
     @functools.cached_property
     def _runner(self) -> Any:
+        if reason := builds.trouble():
+            raise TransformError(f"{self.plan} needs the compiler, which cannot run here: {reason}")
         from pijit.transformed import runner_for  # LLVM is loaded only once it is needed.
 
         return runner_for(self.plan, self.function)
@@ -218,6 +224,20 @@ def jet(fn: Function, primals: Any, series: Any) -> tuple[Any, Any]:
 def derivative(fn: Function, primals: Any, order: int) -> tuple[Any, Any]:
     """`fn(*primals)` and its derivative of one order, as all inputs grow at the same rate."""
     return Transformed(make_plan("derivative", order=order), fn)(primals)
+
+
+def mixed_precision(
+    fn: Function, dtype: Any = "float16", *, with_status: bool = False
+) -> Transformed:
+    """`fn` with its matrix products and convolutions in float16, bfloat16 or float32.
+
+    All else keeps its precision, and every value its dtype. With `with_status`, the result is
+    `(what fn returns, whether a product was infinite or NaN)`.
+    """
+    name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
+    if name not in LOWER_PRECISIONS:
+        raise ValueError(f"dtype must be one of {', '.join(LOWER_PRECISIONS)}, not {dtype!r}")
+    return Transformed(make_plan("mixed_precision", dtype=name, has_aux=with_status), fn)
 
 
 def stop_gradient(value: Any) -> Any:

@@ -10,18 +10,18 @@ loop run with a countdown in each loop, so one long call is compiled while it ru
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
-from pijit import compiler, config
+from pijit import compiler
 from pijit.abstract.values import Unsupported
+from pijit.api import enable as enable
 from pijit.capture import Start
 from pijit.capture.calls import program_of
 from pijit.cpython import NULL, Suspended, frames, is_resume_code, prepare_resume
@@ -55,19 +55,6 @@ _ARITHMETIC = re.compile(r"a0 ([-*/<>^&]|\*\*|//)=? a1")  # Text and lists have 
 
 # By the id of the code, oldest first. A code object's state may point to the record inside.
 dispatchers: dict[int, HotDispatcher] = {}
-
-
-@contextlib.contextmanager
-def enable() -> Iterator[None]:
-    """Compile the user's functions that become hot inside this block, with no decorator."""
-    if config.switch("PIJIT_DISABLE"):
-        yield
-        return
-    hook.enter()
-    try:
-        yield
-    finally:
-        hook.leave()
 
 
 def _is_comprehension(code: CodeType) -> bool:

@@ -1,13 +1,12 @@
 """Decoding, liveness and the placement of blocks."""
 
 import importlib
-import sys
 from pathlib import Path
 from types import CodeType
 
 import pytest
 
-from pijit.cpython import Instr, Undecodable, check_version, decode
+from pijit.cpython import Instr, Undecodable, decode
 from pijit.cpython.concrete import read, write
 from pijit.cpython.flow import structure
 
@@ -130,10 +129,3 @@ def test_only_plain_functions_and_generators_decode(source):
     for code in module, module.co_consts[0]:
         with pytest.raises(Undecodable):
             decode(code)
-
-
-def test_other_versions_are_refused(monkeypatch):
-    check_version()
-    with monkeypatch.context() as patch, pytest.raises(ImportError, match="3.15"):
-        patch.setattr(sys, "version_info", (3, 15, 0))
-        check_version()

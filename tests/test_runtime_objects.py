@@ -69,13 +69,6 @@ class Thing:
     pass
 
 
-def test_a_wrong_offset_is_named(monkeypatch):
-    layouts.verify()
-    monkeypatch.setattr(layouts, "FUNCTION_CODE", layouts.FUNCTION_GLOBALS)
-    with pytest.raises(RuntimeError, match="expects: FUNCTION_CODE$"):
-        layouts.verify()
-
-
 def test_counts_go_up_and_down_to_deallocation():
     thing = Thing()
     alive, place, before = weakref.ref(thing), id(thing), sys.getrefcount(thing)

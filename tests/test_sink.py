@@ -69,6 +69,7 @@ def test_it_matches_a_loop_over_the_epochs_and_runs_no_step_in_python(source, wr
     endless = itertools.chain.from_iterable(itertools.repeat(dataset))
     for _ in range(3):
         assert_same(sink(), [twin.step(*batch) for batch in itertools.islice(endless, 5)][-1])
+    assert len(sink._loop._on_miss.__self__.history.compiles) <= 2  # One for each length of batch.
     assert sink.steps == 15 and python_steps(sink) == 0 and python_steps(lambda: twin(model.w, 1))
 
 

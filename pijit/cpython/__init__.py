@@ -14,7 +14,6 @@ from pijit.cpython.iterators import unwrap_iterator
 from pijit.cpython.program import Program
 from pijit.cpython.resume import is_resume_code, prepare_resume, resume, resume_started
 from pijit.cpython.suspended import NULL, Suspended
-from pijit.cpython.version import check_version
 
 __all__ = [
     "ADVANCES",
@@ -25,7 +24,6 @@ __all__ = [
     "Program",
     "Suspended",
     "Undecodable",
-    "check_version",
     "decode",
     "is_resume_code",
     "prepare_resume",

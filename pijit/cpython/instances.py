@@ -31,6 +31,8 @@ KEYS_LOG2_SIZE, KEYS_LOG2_INDEX_BYTES, KEYS_KIND, KEYS_COUNT, KEYS_INDICES = 8, 
 KEYS_OF_TEXT = 1  # The kind whose entries are a string and a value.
 TEXT_ENTRY = 16
 
+SLOT_MEMBER, MEMBER_OFFSET = 40, 16  # In the descriptor of a slot, and in what that points to.
+
 
 @dataclass(frozen=True)
 class SharedKeys:
@@ -43,8 +45,7 @@ def _word(address: int) -> int:
 
 
 def slot_offset(slot: MemberDescriptorType) -> int:
-    member, offset = 40, 16
-    return _word(_word(id(slot) + member) + offset)
+    return _word(_word(id(slot) + SLOT_MEMBER) + MEMBER_OFFSET)
 
 
 @functools.cache

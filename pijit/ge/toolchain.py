@@ -1,7 +1,8 @@
 """From a module of IR text to machine code in this process: optimise, emit, cache, link.
 
-Code is made for the host's CPU, with exact floating point. An object file holds no addresses, so
-its text is a complete key for the disk cache. The code lives exactly as long as its `Library`.
+Code is made for the host's CPU, or for `PIJIT_CPU`, with exact floating point. An object file holds
+no addresses, so its text is a complete key for the disk cache. The code lives exactly as long as
+its `Library`.
 
     library = link(module, ["twice"])
     ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(library["twice"])(21.0)
@@ -25,6 +26,12 @@ NONE, QUICK, FULL = 0, 1, 2  # how hard LLVM works
 # A linker keeps a record of every library that it has ever loaded, so it is retired after this
 # many, and goes away with the last of them.
 _LIBRARIES_PER_LINKER = 128
+# What a host must have for each level. LLVM knows all that the names imply.
+_LEVELS = {
+    "x86-64": ("sse2",),
+    "x86-64-v2": ("sse4.2", "popcnt"),
+    "x86-64-v3": ("avx2", "fma", "bmi2"),
+}
 
 _lock = threading.RLock()
 # What `fork` waits for, in order. A child would otherwise inherit a lock that nobody releases.
@@ -79,11 +86,22 @@ class _Host:
         self.triple = binding.get_process_triple()
         self.cpu = binding.get_host_cpu_name()
         self.features = binding.get_host_cpu_features()
+        if chosen := os.environ.get("PIJIT_CPU", "").strip():
+            self._restrict(chosen)
         versions = (llvmlite.__version__, binding.llvm_version_info)
         self.identity = f"{versions} {self.triple} {self.cpu} {self.features.flatten()}"
         self._machines: dict[int, Any] = {}
         self._linker: Any = None
         self._linked = 0
+
+    def _restrict(self, level: str) -> None:
+        """Use no more than one of the standard levels of x86-64, all of which the host has."""
+        levels = [name for name, needs in _LEVELS.items() if all(map(self.features.get, needs))]
+        if level not in levels:
+            listed = ", ".join(levels) or "unset"
+            raise ValueError(f"PIJIT_CPU must be {listed} on this machine, not {level!r}")
+        self.cpu = level
+        self.features = self.binding.FeatureMap(dict.fromkeys(_LEVELS[level], True))
 
     def machine(self, level: int) -> Any:
         if level not in self._machines:

@@ -35,28 +35,32 @@ def _pulled_steps(function: Any, sink: DataSink, feed: _Feed, count: int) -> Any
         sink.steps += 1
         result = function(*feed.batch)
         count -= 1
-        if count == 0 or not _pull(feed):
+        if count == 0:
+            return result
+        _pull(feed)
+        if feed.has_ended:
             return result
 
 
-def _pull(feed: _Feed) -> bool:
-    return bool(feed.advance())
+def _pull(feed: _Feed) -> None:
+    feed.advance()
 
 
 class _Feed:
-    """The batch is an attribute so that capture sees its types before the first step."""
+    """Its results are attributes, so that capture sees their types before the first step."""
 
     def __init__(self, dataset: Iterable[Any]) -> None:
-        self.dataset, self.batch = dataset, ()
-        self.batches: Iterator[Any] = iter(dataset)
+        self.dataset, self.has_ended = dataset, False
+        self.batch: tuple[Any, ...] = ()
+        self.batches: Iterator[Any] = iter(())
 
-    def advance(self) -> bool:
+    def advance(self) -> None:
         batch: Any = next(self.batches, _END)
-        if batch is _END and self.batches is not self.dataset:
+        if batch is _END:
             self.batches = iter(self.dataset)
             batch = next(self.batches, _END)
-        self.batch = tuple(batch) if isinstance(batch, tuple | list) else (batch,)  # type: ignore[assignment]
-        return batch is not _END
+        self.has_ended = batch is _END
+        self.batch = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
 
 
 @functools.lru_cache(maxsize=32)
@@ -88,17 +92,17 @@ class DataSink:
         while isinstance(function, functools.partial):
             function = function.func
         key = getattr(function, "__code__", type(function))
-        is_listed = type(dataset) in (list, tuple) and all(
+        self._is_listed = is_listed = type(dataset) in (list, tuple) and all(
             type(batch) is tuple or not isinstance(batch, tuple | list) for batch in dataset
         )
-        self._is_listed = is_listed
         loop = _listed_steps if is_listed else _pulled_steps
         self._loop = _compiled(loop, key, str(getattr(function, "__module__", "")), level)
 
     def __call__(self) -> Any:
         if self._is_listed and self._dataset:
             return self._loop(self._plain, self, self._dataset, self.sink_size)
-        if self._is_listed or not self._feed.advance():
+        self._feed.advance()
+        if self._feed.has_ended:
             raise StopIteration(f"the data set has no more batches, after {self.steps} steps")
         return self._loop(self._plain, self, self._feed, self.sink_size)
 
@@ -114,6 +118,8 @@ def data_sink(fn: Callable[..., Any], dataset: Iterable[Any], sink_size: int = 1
     """
     if isinstance(fn, type) or not callable(fn):
         raise TypeError(f"data_sink() takes a function and then a data set, not {fn!r}")
+    if not isinstance(dataset, Iterable) and not hasattr(dataset, "__getitem__"):
+        raise TypeError(f"the data set, of type {type(dataset).__name__}, is not iterable")
     if isinstance(sink_size, bool) or not hasattr(sink_size, "__index__"):
         raise TypeError(f"sink_size is a number of steps, not {sink_size!r}")
     if sink_size < 1:
