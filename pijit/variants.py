@@ -7,7 +7,7 @@ import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from pijit import compiler
+from pijit import compiler, config
 from pijit.fallback import exits
 from pijit.fallback.exits import Objects, Unwind
 from pijit.fallback.stubs import user_places
@@ -19,11 +19,15 @@ from pijit.ir.graph import Graph, Node, Place, Snapshot
 from pijit.lower import effort, layout
 from pijit.lower.variants import ENTRY, Gate, Hooks, Progress
 from pijit.ops import arrays, control, objects
+from pijit.runtime import checking
 
 if TYPE_CHECKING:
     from pijit.dispatch import Dispatcher
 
 PATIENCE = 10_000  # Python operations that a loop runs on after the last new type, before it exits
+
+if config.switch("PIJIT_CHECK"):
+    checking.start()
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ class Variant:
         self.steady: set[Site] = set()  # whose extent has so far been one small number
         hooks = Hooks(self.on_exit, self.observe, self.progress, gate, self.on_extent)
         lowered = compiler.build_module(graph, hooks)
+        if checking.is_on():
+            checking.instrument(lowered.module)
         self.library = toolchain.link(lowered.module, [ENTRY], effort.level(graph))
         self.address = self.library[ENTRY]
         kinds: dict[Snapshot, list[types.Type]] = {}

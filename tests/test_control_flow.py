@@ -4,7 +4,6 @@ import sys
 
 import numpy as np
 import pytest
-from flow_fuzzer import compare
 from language_support import check_native
 from support import check, graph_text
 
@@ -153,8 +152,3 @@ def test_copies_of_a_large_callee_do_not_multiply():
     exec("\n".join(lines), scope)
     check(scope["level6"], (1.5,))
     assert graph_text(scope["level6"], 1.5).count("\n") < 3000
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_random_control_flow(seed):
-    compare(seed)

@@ -46,6 +46,29 @@ def test_arguments_that_cross_are_left_to_numpy():
     check(copy, (data((12, 12)), data(12)), crossing, level="LAX")
 
 
+# The identity of views
+
+
+def test_a_view_is_one_object():
+    def choose(a, flag, big):
+        view, twin = a[1:], a[1:]
+        chosen, seen = view if flag else twin, []
+        best = last = a[0]
+        for row in a:
+            last, before = row, last
+            if row[0] > best[0]:
+                best = row
+                seen.append(row)
+        big *= big  # It may exit here.
+        found = [view, twin, chosen, best, last, before, *seen]
+        return [[x is y for x in found] for y in found], found
+
+    compiled = pijit.jit(choose, jit_syntax_level="STRICT")
+    for args in (True, 3), (False, 3), (True, 2**62):
+        (got, views), (wanted, _) = (f(data((12, 12)), *args) for f in (compiled, choose))
+        assert got == wanted == [[x is y for x in views] for y in views]
+
+
 # Sorting a list
 
 
@@ -125,6 +148,20 @@ def test_arithmetic_on_constants_warns(function):
     mask = data(50) > 0
     check(function, (mask,), (mask | True,), (mask & False,))
     assert messages(function, mask)
+
+
+def test_an_exit_does_not_repeat_a_warning():
+    def steps(x, out, big, count):
+        for _ in range(count):
+            out[:] = 7 // x
+            valid = int((np.sqrt(x) > 4).sum())
+            big *= big + valid
+        return big
+
+    for big in 1, 2**12, 2**20, 2**40:  # It exits in each pass in turn.
+        args = data(50, int), data(50), big, 3
+        got, wanted = (sorted(m[:7] for m in messages(f, *args)) for f in (pijit.jit(steps), steps))
+        assert got == wanted == ["divide "] * 3 + ["invalid"] * 3
 
 
 def test_extrema_at_positions_warn_of_nan_where_numpy_does():

@@ -5,7 +5,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import random_array_programs
 from support import BIG, assert_same, check, data, graph_text
 
 import pijit
@@ -209,8 +208,3 @@ def test_a_reduction_over_few_rows_needs_no_more_memory_than_its_result():
         assert tracemalloc.get_traced_memory()[1] < 1.1 * x[0].nbytes
     finally:
         tracemalloc.stop()
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_random_programs(seed):
-    random_array_programs.compare(seed)

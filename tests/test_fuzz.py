@@ -1,24 +1,74 @@
-"""A quick slice of the fuzzer."""
+"""A quick slice of the fuzzer, and the checking mode that it relies on."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from fuzz import compare
-from fuzz.programs import generate
-
-from pijit.ge import threads
 
 
-@pytest.fixture(autouse=True)
-def same_threads():
-    before = threads.count()
-    yield
-    threads.set_count(before)
+def python(*args, **environment):
+    """The fuzzer and the checking mode both change their process for good."""
+    return subprocess.run(
+        [sys.executable, *args],
+        cwd=Path(__file__).parent,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
 
 
-@pytest.mark.parametrize("seed", [*range(12), 103])
-def test_a_generated_program_agrees_with_eager(seed):
-    compare.compare(generate(seed), seed)
+def test_generated_programs_agree_with_eager_and_a_run_can_go_on(tmp_path):
+    record = tmp_path / "record"
+    for count in 8, 96:
+        done = python("-m", "fuzz", f"--count={count}", f"--record={record}", "--no-shrink")
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert len(record.read_text().splitlines()) == 96
+    assert int(re.search(r"(\d+) programs natively", done.stdout)[1]) > 48
+    for feature in "sweeps", "work in chunks", "loops in vectors", "PyExecute", "forced exits":
+        assert feature in done.stdout
 
 
-@pytest.mark.parametrize("seed", range(12, 20))
-def test_cpython_can_carry_on_from_every_check(seed):
-    compare.compare_exits(generate(seed), seed)
+FIND_AND_SHRINK = """
+from fuzz import judge, planted, processes, shrinking
+
+fault = next(each for each in planted.FAULTS if each.name == "in_element")
+processes.warm_up()
+verdict = planted.search(fault)
+fault.plant()
+source, conditions = judge.generate(verdict.label, fault.family)[1:]
+small, _, again = shrinking.shrink(source, conditions, verdict)
+assert again.kind == verdict.kind and len(small) < len(source) / 2, small
+"""
+
+
+def test_a_planted_fault_is_found_and_shrunk():
+    done = python("-c", FIND_AND_SHRINK)
+    assert done.returncode == 0, done.stderr
+
+
+BAD_ACCESS = """
+import numpy as np
+import pijit
+
+total = pijit.jit(lambda x: x.sum())
+x = np.ones(100)
+assert total(x) == 100
+print("fine", flush=True)
+{}
+"""
+
+
+@pytest.mark.parametrize(
+    "mistake, report",
+    [
+        ("total(np.lib.stride_tricks.as_strided(x, (101,)))", "no block"),
+        ("y = x[:]; x.resize(5000, refcheck=False); total(y)", "freed memory"),
+    ],
+)
+def test_the_checking_mode_stops_at_a_bad_read(mistake, report):
+    done = python("-c", BAD_ACCESS.format(mistake), PIJIT_CHECK="1")
+    assert done.stdout == "fine\n" and done.returncode != 0
+    assert re.search(rf"pijit: a read of \d+ bytes at \w+, which is in {report}", done.stderr)

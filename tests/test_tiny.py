@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 import pytest
 from support import assert_same, check, data, graph_text
-from tiny_programs import Program, sharing
 
 import pijit
 
@@ -71,18 +70,6 @@ def test_rows_of_every_dtype_and_layout(dtype):
         return c, c.sum(axis=0), c.T.sum(axis=0), a.ravel()[:13] * b.ravel()[2:15], a == c
 
     check(mix, (data((5, 5)).astype(int).astype(dtype), (data((5, 5)) % 3).astype(dtype)))
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_aliases_survive_jumps_escapes_and_exits(seed):
-    program = Program(seed)
-    function = program.function()
-    compiled = pijit.jit(function)
-    for stop in 9, 2:
-        mine, its = program.arguments(stop), program.arguments(stop)
-        got, want = [*compiled(*mine), *mine[:3]], [*function(*its), *its[:3]]
-        assert_same(got, want)
-        assert sharing(got) == sharing(want), program.source
 
 
 def test_an_exit_rebuilds_views_of_one_array():

@@ -72,7 +72,15 @@ def callable_for(template: str, count: int, place: Place, with_callers: bool) ->
     return function
 
 
-def warner(operations: Sequence[tuple[int, str, Place]]) -> Callable[[int], None]:
+def heeded(flags: int) -> int:
+    """Those of the flags that `np.errstate` does not ignore just now."""
+    modes: Any = np.geterr()
+    return sum(flag & flags for flag, (mode, _) in _ERRORS.items() if modes[mode] != "ignore")
+
+
+def warner(
+    operations: Sequence[tuple[int, str, Place]], select: Callable[[int], int] = heeded
+) -> Callable[[int], None]:
     """What a kernel calls with its flags. Each operation gives the flags that it can raise."""
 
     @functools.cache
@@ -85,9 +93,9 @@ def warner(operations: Sequence[tuple[int, str, Place]]) -> Callable[[int], None
         return functools.partial(at_place, warnings.warn, message, RuntimeWarning)
 
     def warn(flags: int) -> None:
-        modes: Any = np.geterr()
-        for flag, (mode, _) in _ERRORS.items():
-            if flag & flags and modes[mode] != "ignore":
+        selected = select(flags)
+        for flag in _ERRORS:
+            if flag & selected:
                 warning(flag)()
 
     return warn

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from pijit.fallback import stubs
 from pijit.ge import launch, scalars
 from pijit.ge.llvm import Reg
 from pijit.ir.arrays import ArrayValue
@@ -16,12 +15,12 @@ from pijit.ir.graph import Node
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import DENSE, Array
 from pijit.ir.values import Value
-from pijit.lower import boxing
+from pijit.lower import boxing, layout
 from pijit.lower.layout import OWNER
 from pijit.lower.objects import call_python
 from pijit.lower.writer import Parts, Writer, adapter
 from pijit.ops import arrays as ops
-from pijit.runtime import arrays, calls, objects
+from pijit.runtime import arrays, objects, views
 
 STACK_SCRATCH = 4096
 _BYTES = Array(np.dtype(np.uint8), (None,), (0,), (DENSE,))
@@ -37,7 +36,23 @@ def _address(w: Writer, array: ArrayValue, index: list[Value]) -> Reg:
 
 
 def _view(w: Writer, node: Node, data: Reg) -> Parts:
-    return [w.env[node.inputs[0]][OWNER], data, w.code.const("i1", False)]
+    number = _next_number(w) if node.attrs.get("numbered") else w.code.word(layout.UNNUMBERED)
+    return [w.env[node.inputs[0]][OWNER], data, number]
+
+
+def _next_number(w: Writer) -> Reg:
+    code = w.code
+    if "view numbers" not in w.shared:
+        lines, code.lines = code.lines, code.head
+        shared = code.from_word(views.NEXT_NUMBERS.emit(code), "ptr")
+        first = code.emit(
+            "i64", f"atomicrmw add {shared}, i64 {views.NUMBERS_FOR_A_CALL} monotonic"
+        )
+        w.shared["view numbers"] = code.variable(first + layout.WHOLE)
+        code.lines = lines
+    number: Reg = w.shared["view numbers"].get() + 1
+    w.shared["view numbers"].set(number)
+    return number
 
 
 adapter(ops.VIEW)(lambda w, node: _view(w, node, _address(w, node.inputs[0], node.inputs[1:])))
@@ -80,7 +95,7 @@ def allocate(w: Writer, node: Node) -> Any:
         [w.one(size) for size in array.shape + array.strides],
         node.attrs.get("zeroed", False),
     )
-    return [made, w.code.load("ptr", made, arrays.ARRAY_DATA), w.code.const("i1", True)]
+    return [made, w.code.load("ptr", made, arrays.ARRAY_DATA), w.code.word(layout.WHOLE)]
 
 
 @adapter(ops.NONZERO)
@@ -170,8 +185,4 @@ def kernel(w: Writer, node: Node) -> None:
     if node.snapshot is not None:
         w.check(code.compare("eq", flags, 0), node)
     elif launch.watched_flags(fused):
-        warn = stubs.warner(
-            [(*each.attrs["warns"], each.place) for each in fused.sources if "warns" in each.attrs]
-        )
-        with code.when(code.compare("ne", flags, 0), likely=False):
-            w.or_fail(code.routine(calls.call_with_word, code.object(warn), flags))
+        w.warnings.warn(node, flags)

@@ -16,11 +16,11 @@ from pijit.ir.graph import Node
 from pijit.ir.types import ANY, DENSE, Array, Native, Scalar, Tuple, Type, Union, Unit
 from pijit.ir.values import UNBOUND, Value
 from pijit.lower import layout
-from pijit.lower.layout import DATA, EXTENTS, OWNER, WHOLE
+from pijit.lower.layout import DATA, EXTENTS, NUMBER, OWNER, WHOLE
 from pijit.lower.packing import plans_of
 from pijit.lower.writer import Parts, Writer, adapter
 from pijit.ops import objects as ops
-from pijit.runtime import arrays, exports, objects
+from pijit.runtime import arrays, exports, objects, views
 
 Require = Callable[[Reg], None]
 _WARNS_ON_WRITE = 0x80000000
@@ -54,7 +54,7 @@ def box(w: Writer, kind: Type, parts: Parts) -> Reg:
             code.store(code.const("i64", -1), made, 24)  # its hash is not known yet
         return made
     if not isinstance(kind, Union | Array) or (
-        isinstance(kind, Array) and parts[WHOLE].text == "true"
+        isinstance(kind, Array) and parts[NUMBER].text == str(WHOLE)
     ):
         return w.new_reference(parts[0])[0]
     result = code.variable(code.const("ptr", 0))
@@ -65,17 +65,12 @@ def box(w: Writer, kind: Type, parts: Parts) -> Reg:
                     box(w, member, [parts[position] for position in layout.positions(kind, member)])
                 )
         return result.get()
-    with code.when(parts[WHOLE]):
+    is_whole = code.compare("eq", parts[NUMBER], WHOLE)
+    with code.when(is_whole):
         result.set(w.new_reference(parts[OWNER])[0])
-    with code.when(~parts[WHOLE]):
-        described = describe(w, kind, parts[EXTENTS:])
-        result.set(
-            w.or_fail(
-                code.routine(
-                    arrays.view, parts[OWNER], parts[DATA], *described, kind.writeable, result="ptr"
-                )
-            )
-        )
+    with code.when(~is_whole):
+        given = parts[OWNER], parts[DATA], *describe(w, kind, parts[EXTENTS:]), kind.writeable
+        result.set(w.or_fail(code.routine(views.numbered, parts[NUMBER], *given, result="ptr")))
     return result.get()
 
 
@@ -254,7 +249,7 @@ def _unbox_array(w: Writer, kind: Array, obj: Reg, require: Require, value: Valu
     return [
         obj,
         code.load("ptr", obj, arrays.ARRAY_DATA),
-        code.const("i1", True),
+        code.word(WHOLE),
         *extents,
         *(stride >> shift for stride in strides),
     ]

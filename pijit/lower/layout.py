@@ -1,6 +1,6 @@
 """How a value of each type lies in registers, and how an exit reads it back from words.
 
-An array is its owner, its data, whether the owner is the array itself, then extents and strides.
+An array is its owner, its data, a number that tells which object it is, then extents and strides.
 A union is a tag, then slots that its members share. References that are not in use are null.
 """
 
@@ -18,10 +18,12 @@ from pijit.ge import scalars
 from pijit.ir import types
 from pijit.ir.types import Array, Native, Scalar, Tuple, Type, Union, Unit
 from pijit.ir.values import UNBOUND
-from pijit.runtime import arrays
+from pijit.runtime import views
 
 REFERENCE = "ref"  # a `ptr` that counts
-OWNER, DATA, WHOLE, EXTENTS = range(4)
+OWNER, DATA, NUMBER, EXTENTS = range(4)
+# Numbers: of a view that is boxed at most once, and of the owner itself. See `rewrite.identity`.
+UNNUMBERED, WHOLE = range(2)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -31,7 +33,7 @@ def slots(kind: Type) -> tuple[str, ...]:
     if kind == types.WIDE:
         return ("i64", "i1")
     if isinstance(kind, Array):
-        return (REFERENCE, "ptr", "i1", *["i64"] * (2 * len(kind.shape)))
+        return (REFERENCE, "ptr", "i64", *["i64"] * (2 * len(kind.shape)))
     if isinstance(kind, Tuple):
         return tuple(slot for item in kind.items for slot in slots(item))
     if isinstance(kind, Union):
@@ -91,14 +93,13 @@ def _value(kind: Type, words: list[int]) -> Any:
         from pijit.lower import packing  # It is built on this module.
 
         return packing.export(kind.family, words[0])
-    if isinstance(kind, Array) and not words[WHOLE]:
+    if isinstance(kind, Array) and words[NUMBER] != WHOLE:
         ndim = len(kind.shape)
         sizes = words[EXTENTS : EXTENTS + ndim] + [
             step * kind.dtype.itemsize for step in words[EXTENTS + ndim :]
         ]
         packed = (ctypes.c_int64 * (2 * ndim + 1))(*sizes)
         at = ctypes.addressof(packed)
-        return arrays.view.object(
-            words[OWNER], words[DATA], kind.dtype, ndim, at, at + 8 * ndim, kind.writeable
-        )
+        described = kind.dtype, ndim, at, at + 8 * ndim, kind.writeable
+        return views.numbered.object(words[NUMBER], words[OWNER], words[DATA], *described)
     return ctypes.cast(words[OWNER], ctypes.py_object).value

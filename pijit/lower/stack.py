@@ -10,7 +10,7 @@ from pijit.ge.llvm import Reg
 from pijit.ge.tiles import Tile
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
-from pijit.lower.layout import DATA, OWNER, WHOLE
+from pijit.lower.layout import DATA, NUMBER, OWNER, WHOLE
 from pijit.lower.unrolled import tile_of
 from pijit.lower.writer import ADAPTERS, Writer, adapter
 from pijit.ops import arrays as ops
@@ -25,7 +25,7 @@ def _is_on_stack(w: Writer, array: ArrayValue) -> Reg:
 def stack(w: Writer, node: Node) -> Any:
     code, array = w.code, node.result
     data = code.alloca("i8", tiny.byte_count(array))
-    parts = [code.object(None), data, code.const("i1", True)]
+    parts = [code.object(None), data, code.word(WHOLE)]
     # LLVM may assume anything of memory that was never written, so `np.empty` is zeroed too.
     if "zeroed" in node.attrs:
         w.define(array, parts)
@@ -48,7 +48,7 @@ def move(w: Writer, node: Node) -> None:
     for source, partner, result in zip(sources, partners, node.results, strict=True):
         parts = w.env[source]
         data = code.select(_is_on_stack(w, source), w.data(partner), parts[DATA])
-        w.define(result, [parts[OWNER], data, parts[WHOLE]])
+        w.define(result, [parts[OWNER], data, parts[NUMBER]])
 
 
 @adapter(tiny.TO_HEAP)

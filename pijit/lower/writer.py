@@ -21,6 +21,7 @@ from pijit.ir.types import INT, WIDE, Object, Scalar, Tuple, Type, Union, Unit, 
 from pijit.ir.values import Constant, Value
 from pijit.lower import effort, layout
 from pijit.lower.layout import DATA, EXTENTS, REFERENCE
+from pijit.lower.postponing import Postponing
 from pijit.rewrite.ownership import owns
 from pijit.runtime import calls, objects
 
@@ -64,6 +65,7 @@ class Writer:
         self.loop_depth = 0
         self.hot, self.is_hot = effort.hot_nodes(function), True
         self.shared: dict[str, Any] = {}  # what adapters make once for the function
+        self.warnings = Postponing(self, function)
 
     # Values
 
@@ -263,6 +265,7 @@ class Writer:
             left = code.routine(
                 calls.leave, handler, given[0], self.words, *given[1:], is_main, result="ptr"
             )
+            self.warnings.at_exit(given[0])
             code.jump(self.arrive("left", [left]))
         if self.meet("fail") is not None:
             code.jump(self.arrive("left", [code.routine(objects.take_exception, result="ptr")]))
@@ -293,6 +296,8 @@ class Writer:
     def region(self, region: Region) -> None:
         for node in region.nodes:
             self.is_hot = node in self.hot
+            if node in self.warnings.due:
+                self.warnings.give()
             made = ADAPTERS[node.op](self, node)
             if made is not None:
                 self.define(node.result, scalars.registers(made))

@@ -19,6 +19,7 @@ from pijit.ir.graph import MEMORY, NOTHING, Graph, Node, Region
 from pijit.ir.types import Array, Tuple, Type, Union, holds_references
 from pijit.ir.values import Constant, Value
 from pijit.ops import control, natives, objects
+from pijit.rewrite.identity import number_views
 
 Live = dict[Value, None]  # a set that keeps its order, so that the code is the same every time
 
@@ -41,6 +42,7 @@ _KEEPERS = {
 
 
 def insert_releases(graph: Graph) -> None:
+    number_views(graph)  # It changes what exits hold.
     for function in graph.functions:
         for node in function.body.walk():
             for value in node.defined():

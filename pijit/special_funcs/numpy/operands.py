@@ -318,6 +318,8 @@ def may_warn(b: Builder, node: Node, flags: int, name: str) -> None:
     quiet = only_warns(b)  # The guard goes in front, where it does not split a kernel.
     nodes.append(node)
     node.attrs["warns"] = (flags, name)
+    for result in node.results:
+        result.epoch = b.state.checkpoint  # An exit from which would repeat the warning.
     if not quiet:
         b.rely_on("no floating-point error")
         node.snapshot, node.attrs["site"] = b.snapshot(), b.site("no floating-point error")

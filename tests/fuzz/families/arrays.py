@@ -1,66 +1,55 @@
-"""Seeded random array programs, to compare with NumPy. To hunt further than the tests do:
-
-    python tests/random_array_programs.py FIRST_SEED COUNT
+"""Whole-array operations of any rank, dtype and layout.
 
 A program is run while it is written, so every line is valid. Values stay small whole numbers, on
 which the order of a sum makes no difference; what rounds is only returned.
 """
 
-import functools
 import math
-import random
 import re
-import sys
-import traceback
 import warnings
-from unittest import mock
 
 import numpy as np
-from support import assert_same, outcome
 
-import pijit
-from pijit.ge import launch
+from fuzz.prelude import array
 
 DTYPES = ["f8"] * 5 + ["f4", "f4", "i8", "i8", "i4", "i2", "u1", "?", "c16"]
 EXTENTS = [0, 1, 1, 2, 3, 3, 4, 6, 9, 11, 13, 16, 17, 17, 33, 40, 70]
-LONG = [300, 1025, 5003, 40_001]
-
-
-def array(seed, shape, dtype, layout, special):
-    rng = np.random.default_rng(seed)
-    order, steps = layout
-    memory = [shape[axis] * abs(steps[axis]) for axis in order]
-    values = rng.integers(-6, 7, memory)
-    whole = (np.abs(values) % 3 if dtype in "?u1" else values).astype(dtype)
-    if dtype == "c16":
-        whole += 1j * rng.integers(-3, 4, memory)
-    if special and dtype[0] == "f":
-        whole[rng.random(memory) < 0.03] = special
-    return whole.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
+LONG = [130, 300, 1025, 5003]
 
 
 class Program:
-    def __init__(self, seed):
-        self.random = r = random.Random(seed)
+    def __init__(self, random):
+        self.random = r = random
         shape = [r.choice(EXTENTS[r.random() < 0.9 :]) for _ in range(r.choice([1, 1, 2, 2, 2, 3]))]
         if r.random() < 0.3:
             shape[r.randrange(len(shape))] = r.choice(LONG[: 5 - len(shape)])
-        if len(shape) > 1 and r.random() < 0.15 and shape[0] < 400:
+        if len(shape) > 1 and r.random() < 0.25 and shape[0] < 100:
             shape[1] = shape[0]
         self.recipes = [self.recipe(shape, n) for n in range(r.randint(1, 3))]
-        self.overlaps = r.choice([None] * 6 + [slice(None), slice(None, None, -1)])
-        self.names = [f"a{n}" for n in range(len(self.arguments()) - 1)]
+        self.overlap = r.choice([None] * 6 + ["a0[:]", "a0[::-1]"])
+        self.names = [f"a{n}" for n in range(len(self.recipes) + bool(self.overlap))]
         self.parameters = ", ".join([*self.names, "k"])
-        self.scope = dict(zip([*self.names, "k"], self.arguments(), strict=True), np=np)
+        self.scope = {"np": np, "array": array, "inf": math.inf, "nan": math.nan}
+        exec("\n".join(self.arguments()), self.scope)
         self.lines, self.results = [], []
-        for _ in range(r.randint(2, 9)):
+
+    def write(self):
+        r = self.random
+        for _ in range(r.randint(2, 7)):
             next((True for _ in range(20) if self.step()), None)
         kept = [name for name in self.names[len(self.recipes) :] if r.random() < 0.3]
-        returned = ", ".join(dict.fromkeys([*self.results, *kept, self.names[-1]]))
+        rounded = [f"Rounded({name})" for name in self.results]
+        returned = ", ".join(dict.fromkeys([*rounded, *kept, self.names[-1]]))
         if r.random() < 0.15 and self.lines:
             self.lines = ["for _ in range(k - 1):", *(f"    {line}" for line in self.lines)]
-        body = "".join(f"    {line}\n" for line in self.lines)
-        self.source = f"def program({self.parameters}):\n{body}    return {returned}\n"
+        smaller = self.arguments(lambda extent: extent if extent < 10 else 10 + extent % 13)
+        functions = {
+            f"run({self.parameters})": [*self.lines, f"return {returned}"],
+            "call0()": [*self.arguments(), f"return {self.parameters}"],
+            "call1()": [*smaller, f"return {self.parameters}"],
+        }
+        written = (f"def {head}:\n    " + "\n    ".join(body) for head, body in functions.items())
+        return "\n".join(["from math import inf, nan", *written, ""])
 
     def recipe(self, shape, position):
         r = self.random
@@ -71,12 +60,13 @@ class Program:
             r.shuffle(order)
         if r.random() < 0.25:
             steps = [r.choice([1, 1, -1, 2, -3]) for _ in shape]
-        special = r.choice([None] * 6 + [np.nan, np.inf])
-        return r.getrandbits(32), shape, r.choice(DTYPES), (order, steps), special
+        special = r.choice([None] * 6 + [math.nan, math.inf])
+        return r.randrange(1000), shape, r.choice(DTYPES), order, steps, special
 
-    def arguments(self, resize=lambda extent: extent):
-        arrays = [array(seed, [*map(resize, shape)], *rest) for seed, shape, *rest in self.recipes]
-        return (*arrays, *([arrays[0][self.overlaps]] if self.overlaps else []), 2)
+    def arguments(self, resize=int):
+        made = [f"array{seed, [*map(resize, shape)], *rest}" for seed, shape, *rest in self.recipes]
+        made += [self.overlap] * bool(self.overlap)
+        return [*(f"a{n} = {text}" for n, text in enumerate(made)), "k = 2"]
 
     def pick(self):
         recent = self.random.random() < 0.5
@@ -135,8 +125,10 @@ class Program:
                 f"np.lib.stride_tricks.sliding_window_view({x}, {r.choice([3, 14])}, {axis})",
             ],
             "reduction": [
-                f"{x}.{r.choice('sum sum max min any all argmax argmin'.split())}({axes}, {keep})",
-                f"{x} {op} {x}.{r.choice(['sum', 'max'])}({axis}, keepdims=True)",
+                f"{x}.{r.choice('sum sum any all argmax argmin'.split())}({axes}, {keep})",
+                # Which of two zeros is the greater depends on the order, and `+ 0` hides that.
+                f"{x}.{r.choice(['max', 'min'])}({axes}, {keep}) + 0",
+                f"{x} {op} {x}.{r.choice(['sum', 'max'])}({axis}, keepdims=True) + 0",
                 f"np.sign({x}).{r.choice(['prod', 'cumprod'])}({axis})", f"{x}.cumsum({axis})",
                 f"np.maximum.accumulate({x}, {axis})", f"np.count_nonzero({x}, {axes})",
                 f"({x} * 2)[{y}.real > 0].sum()", f"np.nansum({x}, {axes})",
@@ -163,15 +155,27 @@ class Program:
                 f"{x}[0] = {y}[-1] {op} {z}[0]",
                 f"np.{r.choice(['add', 'subtract'])}.at({x}, {self.positions(x, 0)}, {y}[0])",
             ],
+            "product": [
+                f"{x} @ {y}", f"{x} @ {y}.T", f"{x}.T @ {x}", f"np.dot({x}, {y})",
+                f"np.einsum('...i,...i->...', {x}, {y})", f"np.einsum('ij,kj->ik', {x}, {y})",
+                f"np.outer({x}[:3], {y}[:5])", f"np.convolve({x}, {y}[:4], 'same')",
+            ],
+            "order": [
+                f"np.sort({x} + 0, {axis})", f"np.argsort({x}, {axis}, kind='stable')",
+                f"np.searchsorted({x}.ravel(), {y})", f"np.median({x}, {axis}) * 2",
+                f"np.unique({x} + 0)", f"np.nonzero({x})[0]", f"np.bincount(abs({x}))",
+            ],
             "result": [
                 f"{x}.{r.choice(['mean', 'var', 'std'])}({axes}, {keep})", f"{x} / {y}",
                 f"np.exp({x} / 4096).sum({axes})", f"np.nanmean({x}, {axes})", f"np.sqrt({x})",
                 f"np.linalg.norm({x}, axis={axis})",
             ],
         }  # fmt: skip
-        (kind,) = r.choices(list(kinds), [5, 4, 4, 4, 4, 1])
+        (kind,) = r.choices(list(kinds), [5, 4, 4, 4, 4, 1.5, 1, 1])
         text = r.choice(kinds[kind])
         line = text if kind == "store" else f"{new} = {text}"
+        if kind == "product":
+            line = f"{new} = ({text}) + 0"
         if not self.run(line, x if kind == "store" else new, kind):
             return False
         self.lines.append(line)
@@ -188,7 +192,7 @@ class Program:
             self.scope[each].shape
             for each in re.findall(r"\b[at]\d+", line.split("=", kind != "store")[-1])
         ]
-        crosses = shapes if "> 0) *" in line else set(shapes)
+        crosses = shapes if "> 0) *" in line or kind == "product" else set(shapes)
         if math.prod(map(math.prod, crosses)) > 20_000_000:
             return False
         before = self.scope[name].copy() if kind == "store" else None
@@ -203,7 +207,7 @@ class Program:
                     finite = np.abs(value[np.isfinite(value)].astype(complex))
             is_exact = kind == "result" or finite.sum() < 2**21 and finite.max(initial=0) < 2000
             is_numpy = isinstance(self.scope[name], np.ndarray | np.generic)
-            if is_exact and is_numpy and value.size < 500_000 and value.dtype != np.float16:
+            if is_exact and is_numpy and value.size < 15_000 and value.dtype != np.float16:
                 return True
         except (ValueError, TypeError, IndexError, ArithmeticError, MemoryError, Warning):
             pass
@@ -213,42 +217,6 @@ class Program:
             self.scope[name] = before
         return False
 
-    def function(self):
-        scope = {"np": np, "__name__": "programs"}
-        exec(compile(self.source, "<program>", "exec"), scope)
-        return scope["program"]
 
-
-def compare(seed):
-    """Check one program. Odd seeds cut even small arrays into many chunks and tiles."""
-    sizes = {"GRAIN": 1 << 10, "TILE_BYTES": 1 << 9} if seed % 2 else {"GRAIN": launch.GRAIN}
-    with mock.patch.multiple(launch, **sizes):
-        _compare(seed)
-
-
-def _compare(seed):
-    program = Program(seed)
-    function = program.function()
-    compiled = pijit.jit(function)
-    try:
-        with np.errstate(all="raise" if seed % 7 == 0 else None):
-            wanted = outcome(function, program.arguments)
-            for _ in range(2):
-                got = outcome(compiled, program.arguments)
-                assert_same(got, wanted, rtol=1e-4)
-            smaller = functools.partial(program.arguments, lambda n: n if n < 10 else 2 + n % 13)
-            assert_same(outcome(compiled, smaller), outcome(function, smaller), rtol=1e-4)
-    except Exception as error:
-        shapes = [(a.shape, a.dtype.str, a.strides) for a in program.arguments()[:-1]]
-        error.add_note(f"seed {seed}, with {shapes}:\n{program.source}")
-        raise
-
-
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    for each in range(first, first + count):
-        print(each, end="\r", file=sys.stderr)
-        try:
-            compare(each)
-        except Exception:
-            print("".join(traceback.format_exc(-2)), flush=True)
+def write(random):
+    return Program(random).write()
