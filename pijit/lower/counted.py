@@ -12,7 +12,9 @@ from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym
 from pijit.ir.values import Value
 from pijit.lower.writer import Writer
+from pijit.runtime import objects
 
+FAILED, INTERRUPTED = 1, 2
 Span = tuple[Reg, Reg]  # the lowest address, and the one past the highest
 
 
@@ -28,7 +30,24 @@ def passes_left(w: Writer, loop: Counted, atom: Callable[[Value], Reg]) -> Reg:
 
 def is_first_pass(w: Writer, loop: Counted) -> Reg:
     param = next(iter(loop.steps))
-    return w.code.compare("eq", w.one(param), w.one(loop.first(param)))
+    first = w.shared.get("firsts", {}).get(param) or w.one(loop.first(param))
+    return w.code.compare("eq", w.one(param), first)
+
+
+def answer_signals(w: Writer) -> Reg:
+    """Zero, or why the passes that are being made have to stop."""
+    if "answer signals" in w.shared:
+        status: Reg = w.shared["answer signals"]()
+        return status
+    return w.code.word(w.code.compare("ne", w.code.routine(objects.poll), 0)) * INTERRUPTED
+
+
+def stop_if_asked(w: Writer, loop: Counted, status: Reg) -> None:
+    """The loop's own poll raises what a signal handler has left."""
+    if "answer signals" in w.shared:
+        w.unless(w.code.compare("eq", status, 0), "stop", [status])
+    elif loop.poll is not None:
+        w.check_call(w.code.compare("ult", status, INTERRUPTED), loop.poll)
 
 
 def span_of(w: Writer, array: ArrayValue) -> Span:

@@ -15,7 +15,15 @@ from pijit.ge.passes.parallel import ThreadPlan
 from pijit.ir.graph import Node, Region
 from pijit.ir.values import Value
 from pijit.lower.control import POLL_BUDGET
-from pijit.lower.counted import are_apart, is_first_pass, passes_left, span_of
+from pijit.lower.counted import (
+    FAILED,
+    INTERRUPTED,
+    are_apart,
+    is_first_pass,
+    passes_left,
+    span_of,
+    stop_if_asked,
+)
 from pijit.lower.writer import Parts, Writer, adapter
 from pijit.ops import control, linalg
 from pijit.ops.loops import PARALLEL_PASSES, VECTOR_PASSES
@@ -28,7 +36,6 @@ FACTORISATION_WORK = 100
 MAX_CHUNKS = 64
 # Only the calling thread can answer signals, so another gives up on a pass that seems endless.
 MAX_POLLS = 1 << 15
-FAILED, INTERRUPTED = 1, 2
 _STOP, _COUNT, _CHUNKS, _CAPTURED = range(4)  # the words of the context
 
 
@@ -47,6 +54,8 @@ def parallel_passes(w: Writer, node: Node) -> None:
             ready &= code.compare("sgt", code.routine(threads.workers), 1)
             for pair in plan.apart:
                 ready &= are_apart(w, *(span_of(w, array) for array in pair))
+            for gap in plan.distinct:
+                ready &= code.compare("ne", w.one(gap), 0)
             if plan.may_warn:
                 ready &= code.routine(fpstate.quiet, result="i1")
             with code.when(ready):
@@ -60,9 +69,7 @@ def parallel_passes(w: Writer, node: Node) -> None:
                 code.call("free", "void", spare)
     for param, step in loop.steps.items():
         w.define(param, [w.one(param) + done.get() * step])
-    # The loop's own poll raises what a signal handler has left.
-    for poll in (each for each in loop.node.body.nodes if each.op is control.POLL):
-        w.check_call(code.compare("ult", status.get(), INTERRUPTED), poll)
+    stop_if_asked(w, loop, status.get())
 
 
 def _capped(code: Code, passes: Reg, work: Reg) -> Reg:
@@ -168,6 +175,10 @@ class _ChunkWriter(Writer):
         starts = {param: self.one(param) for param in loop.steps}
         self.budget, self.polls = code.variable(code.word(POLL_BUDGET)), code.variable(code.word(0))
         position = code.variable(first)
+        self.shared["firsts"] = {p: at + first * loop.steps[p] for p, at in starts.items()}
+        self.shared["answer signals"] = self.answer_signals
+        leader, step = next(iter(loop.steps.items()))
+        self.is_over = lambda: code.compare("eq", self.one(leader), starts[leader] + last * step)
         self.go_on()
         header = self.arrive("header", [])
         code.jump(header)
@@ -200,20 +211,23 @@ class _ChunkWriter(Writer):
                 self.poll(node.attrs["weight"])
             elif node not in self.loop.tests and node.op not in (PARALLEL_PASSES, control.RELEASE):
                 super().region(Region(nodes=[node]))
+            if node.op is VECTOR_PASSES and region is self.loop.node.body:
+                self.unless(~self.is_over(), "stop", [self.code.word(0)], likely=None)
 
     def poll(self, weight: int) -> None:
         code, left = self.code, self.budget.get() - weight
         self.budget.set(left)
         with code.when(code.compare("slt", left, 0), likely=False):
             self.budget.set(POLL_BUDGET)
-            self.go_on()
-            self.polls.set(self.polls.get() + code.word(code.compare("ne", self.worker, 0)))
-            self.unless(
-                code.compare("slt", self.polls.get(), MAX_POLLS), "stop", [code.word(FAILED)]
-            )
-            with code.when(code.compare("eq", self.worker, 0)):
-                self.unless(
-                    code.compare("eq", code.routine(objects.poll), 0),
-                    "stop",
-                    [code.word(INTERRUPTED)],
-                )
+            status = self.answer_signals()
+            self.unless(code.compare("eq", status, 0), "stop", [status])
+
+    def answer_signals(self) -> Reg:
+        code = self.code
+        self.polls.set(self.polls.get() + code.word(code.compare("ne", self.worker, 0)))
+        stop = code.emit("i64", f"load atomic i64, {code.params[0]} monotonic, align 8")
+        gives_up = code.compare("ne", stop, 0) | code.compare("sge", self.polls.get(), MAX_POLLS)
+        status = code.variable(code.word(gives_up) * FAILED)
+        with code.when(code.compare("eq", self.worker, 0) & ~gives_up):
+            status.set(code.word(code.compare("ne", code.routine(objects.poll), 0)) * INTERRUPTED)
+        return status.get()

@@ -1,231 +1,288 @@
-"""Writes the vector form of a user's loop. See `ge.passes.vectors` for the plan."""
+"""Writes the vector form of a user's loop. See `ge.passes.steps` for the plan.
+
+It makes whole vectors of passes until one fails a check. That one leaves no trace, and the loop
+itself goes on for a while, which doubles with each failure in a row.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
 
-from pijit.ge import scalars, toolchain
-from pijit.ge.llvm import Reg, Variable, vector
-from pijit.ge.passes.vectors import SERIAL, UNIFORM, WIDE, Access, Step, VectorPlan
+from pijit.ge import scalars, vectors
+from pijit.ge.llvm import Reg, Variable, lanes_of, vector
+from pijit.ge.passes import steps
+from pijit.ge.passes.steps import UNIFORM, WIDE, Step, VectorPlan, dtype_of
+from pijit.ge.scalars import Number
 from pijit.ir.graph import Node
-from pijit.ir.symbolic import Derived, Sym
-from pijit.ir.types import Scalar, Union
-from pijit.ir.values import TRUE, Constant, Value
-from pijit.lower.control import is_finite
-from pijit.lower.counted import Span, are_apart, is_first_pass, passes_left, span_of
+from pijit.ir.types import Union
+from pijit.ir.values import TRUE, Value
+from pijit.lower.control import POLL_BUDGET, is_finite
+from pijit.lower.counted import answer_signals, is_first_pass, passes_left, stop_if_asked
+from pijit.lower.lane_memory import LaneMemory
 from pijit.lower.writer import ADAPTERS, Writer, adapter
 from pijit.ops import arrays, control, elementwise
 from pijit.ops.loops import VECTOR_PASSES
 
-TRIES = 4  # times that the vector form may give up in one run of the loop
 LONGEST_RUN = 4096  # vectors, after which the loop itself gets a turn, to answer signals
+LONGEST_WAIT = 1023  # passes
+Getter = Callable[[Value], Number]
 
 
 @adapter(VECTOR_PASSES)
 def vector_passes(w: Writer, node: Node) -> None:
-    _VectorWriter(w, node.attrs["plan"]).write()
+    _VectorWriter(w, node.attrs["plan"]).write_form()
 
 
-class _VectorWriter:
+class _VectorWriter(LaneMemory):
     def __init__(self, w: Writer, plan: VectorPlan) -> None:
-        self.w, self.code, self.plan, self.loop = w, w.code, plan, plan.loop
-        kinds = [step.result.type for step in plan.steps if step.kind == WIDE and step.result]
-        sizes = [kind.dtype.itemsize for kind in kinds if isinstance(kind, Scalar)]
-        sizes += [step.what.dtype.itemsize for step in plan.stores]
-        registers = 2 if len(plan.steps) < 16 and not plan.carried else 1
-        self.lanes = min(registers * toolchain.vector_bytes() // max(sizes, default=8), 16)
-        self.known: dict[Value, Reg] = {}  # scalars if uniform, else vectors
-        self.serial: list[dict[Value, Reg]] = [{} for _ in range(self.lanes)]
-        self.unpacked: dict[Value, list[Reg]] = {}
+        super().__init__(w, plan)
+        self.starts = {param: w.one(param) for param in self.loop.steps}
+        self.status = self.code.variable(self.code.word(0))
+        self.suspects: dict[str, Variable] = {}  # sums of what has to be finite, by type
+        self.state: dict[Value, list[Variable]] = {}
 
-    def write(self) -> None:
+    def lasting(self) -> Reg:
+        """A word that starts at zero, and keeps its value from one run of the loop to the next."""
+        word = self.code.alloca("i64")
+        self.code.head.append(f"store i64 0, {word}")
+        return word
+
+    def write_form(self) -> None:
         w, code, loop = self.w, self.code, self.loop
-        self.starts = {param: w.one(param) for param in loop.steps}
-        self.tries = code.alloca("i64")
-        code.head.append(f"store i64 {TRIES}, {self.tries}")
-        tries = code.select(is_first_pass(w, loop), TRIES, code.load("i64", self.tries))
-        code.store(tries, self.tries)
-        ready = code.compare("sgt", tries, 0)
-        self.state, first = {}, {param: w.parts(param) for param in self.plan.carried}
+        leader, step = next(iter(loop.steps.items()))
+        self.next_try, self.wait = self.lasting(), self.lasting()
+        is_due = code.compare("eq", self.starts[leader], code.load("i64", self.next_try))
+        is_due |= is_first_pass(w, loop)
+        is_steady, first = code.const("i1", True), {p: w.parts(p) for p in self.plan.carried}
         for param, (steady, _) in self.plan.carried.items():
             if isinstance(param.type, Union):
-                ready &= code.compare("eq", first[param][0], param.type.members.index(steady.type))
-            self.state[param] = code.variable(w.convert(first[param], param.type, steady.type)[0])
+                is_steady &= code.compare("eq", first[param][0], param.type.members.index(steady))
+            self.state[param] = [code.variable(part) for part in first[param]]
         done = code.variable(code.word(0))
-        with code.when(ready):
-            self.run(done, tries)
+        with code.when(is_due):
+            pause = code.variable(code.word(1))
+            with code.when(is_steady):
+                pause.set(self.run(done))
+            code.store(self.starts[leader] + (done.get() + pause.get()) * step, self.next_try)
         for param, step in loop.steps.items():
             w.define(param, [self.starts[param] + done.get() * step])
-        for param, (steady, _) in self.plan.carried.items():
-            updated = w.convert([self.state[param].get()], steady.type, param.type)
-            pairs = zip(updated, first[param], strict=True)
-            w.define(param, [code.select(ready, *pair) for pair in pairs])
+        for param, parts in self.state.items():
+            w.define(param, [part.get() for part in parts])
+        if any(each.op is control.POLL for each in self.plan.walk()):
+            stop_if_asked(w, loop, self.status.get())
 
-    def run(self, done: Variable, tries: Reg) -> None:
-        """As many whole vectors as are left, or until one fails."""
-        w, code, loop = self.w, self.code, self.loop
+    def run(self, done: Variable) -> Reg:
+        """As many vectors as are left, or until one fails. Returns how long to wait after that."""
+        w, code, loop, plan, lanes = self.w, self.code, self.loop, self.plan, self.lanes
         left = passes_left(w, loop, w.one)
-        # A thread has a share of the loop, and makes the last pass of it without vectors.
         if loop.node in (shares := w.shared.get("shares", {})):
-            left = code.intrinsic("smin", left, shares[loop.node] - 1)
-        longest = LONGEST_RUN * self.lanes
-        self.count = code.intrinsic("smin", left, longest) & -self.lanes
-        with code.loop(0, self.count, self.lanes) as position:
-            self.counters = {p: at + position * loop.steps[p] for p, at in self.starts.items()}
-            self.body()
-            done.set(position + self.lanes)
-        still = code.select(code.compare("sgt", left, longest), tries, 0)
-        code.jump(w.arrive((self, "ends"), [still]))
-        if w.meet(self) is not None:
-            fewer = tries - 1
-            code.jump(w.arrive((self, "ends"), [fewer]))
-        code.store(w.meet((self, "ends"))[0], self.tries)  # type: ignore[index]
+            left = code.intrinsic("smin", left, shares[loop.node])
+        count = code.intrinsic("smin", left, (16 if plan.is_nest else LONGEST_RUN) * lanes)
+        # The last vector overlaps the one before, where that is cheaper than a remainder.
+        overlaps = not plan.serial and (plan.is_nest or not plan.rereads)
+        enough = code.compare("sge", count, lanes)
+        count = code.select(enough, count, 0) if overlaps else count & -lanes
+        self.budget = code.variable(code.word(POLL_BUDGET))
+        for param, (steady, cell) in plan.carried.items():
+            parts = w.convert(w.parts(param), param.type, steady)
+            self.write(cell, parts[0] if len(parts) == 1 else tuple(parts))
+        self.require(self.are_roots_apart())
+        with code.until(done, count) as position:
+            first = code.intrinsic("smin", position, count - lanes) if overlaps else position
+            if overlaps and plan.rereads:
+                stale = code.splat(position - first, lanes)
+                self.fresh = code.compare("sge", vectors.counting(code, lanes), stale)
+            self.counters = {p: at + first * loop.steps[p] for p, at in self.starts.items()}
+            self.one_vector()
+            done.set(first + lanes)
+        code.store(code.word(0), self.wait)
+        is_cut = code.compare("sge", left - done.get(), lanes)
+        code.jump(w.arrive((self, "ends"), [code.select(is_cut, code.word(1), -1)]))
+        w.meet(self)
+        self.undo_journalled()
+        wait = code.select(code.compare("eq", done.get(), 0), code.load("i64", self.wait), 0)
+        wait = code.intrinsic("smin", wait * 2 + 1, LONGEST_WAIT)
+        code.store(wait, self.wait)
+        code.jump(w.arrive((self, "ends"), [wait]))
+        (pause,) = w.meet((self, "ends")) or ()
+        if self.entry_bytes:
+            code.call("free", "void", self.journal.get())
+        return pause
 
-    def require(self, holds: Reg) -> None:
-        self.w.unless(~self.code.any(~holds), self, [])
-
-    # Values
-
-    def lane(self, value: Value, lane: int) -> Reg:
-        if isinstance(value, Sym | Derived):
-            return scalars.polynomial(self.code, Sym.of(value), lambda atom: self.lane(atom, lane))
-        if value in self.counters:
-            return self.counters[value] + lane * self.loop.steps[value]
-        kind = self.plan.kinds.get(value)
-        if kind == SERIAL:
-            return self.serial[lane][value]
-        if kind == WIDE:
-            if value not in self.unpacked:
-                self.unpacked[value] = self.code.unpack(self.known[value])
-            return self.unpacked[value][lane]
-        return self.w.one(value) if kind is None else self.known[value]
-
-    def whole(self, value: Value) -> Reg:
-        if isinstance(value, Constant):
-            return scalars.constant(self.code, value.type.dtype, value.value, self.lanes)  # type: ignore[attr-defined]
-        kind = self.plan.kind(value)
-        if kind == UNIFORM:
-            return self.code.splat(self.lane(value, 0), self.lanes)
-        if value in self.known:
-            return self.known[value]
-        if kind == SERIAL:
-            return self.code.pack([self.lane(value, lane) for lane in range(self.lanes)])
-        if value in self.counters:
-            moves = self.code.pack(
-                [self.code.word(n * self.loop.steps[value]) for n in range(self.lanes)]
-            )
-            return self.code.splat(self.counters[value], self.lanes) + moves
-        return scalars.polynomial(self.code, Sym.of(value), self.whole, self.lanes)
-
-    # Steps
-
-    def body(self) -> None:
+    def one_vector(self) -> None:
         code, plan = self.code, self.plan
-        fine = code.const(vector("i1", self.lanes), True)
-        for step in (step for step in plan.steps if step.kind != SERIAL):
-            wide = step.kind == WIDE
-            if isinstance(step.what, Node):
-                self.uniform_node(step)
-            elif step.op is arrays.LOAD:
-                self.known[step.result] = self.load(step.what, wide)  # type: ignore[index]
-            else:
-                result = self.evaluate(step, self.whole if wide else lambda v: self.lane(v, 0))
-                if step.result is not None:
-                    self.known[step.result] = result
-                elif step.op is control.FINITE and wide:
-                    fine &= result
-                else:
-                    self.require(result)
-        serial_fine = code.const("i1", True)
-        state = {param: variable.get() for param, variable in self.state.items()}
-        for lane in range(self.lanes):
-            self.serial[lane] |= {plan.carried[param][0]: value for param, value in state.items()}
-            for step in (step for step in plan.steps if step.kind == SERIAL):
-                result = self.evaluate(step, functools.partial(self.lane, lane=lane))
-                if step.result is None:
-                    serial_fine &= result
-                else:
-                    self.serial[lane][step.result] = result
-            state = {param: self.lane(plan.carried[param][1], lane) for param in state}
-        for pair in plan.hazards:
-            serial_fine &= self.is_safe(*pair)
-        self.require(~code.any(~fine) & serial_fine)
-        for step in plan.stores:
-            self.store(step)
-        for param, value in state.items():
-            self.state[param].set(value)
-
-    def uniform_node(self, step: Step) -> None:
-        w = self.w
-        check, w.check = w.check, lambda holds, *_: self.require(holds)  # type: ignore[method-assign, assignment]
-        try:
-            made = ADAPTERS[step.op](w, step.what)
-        finally:
-            w.check = check  # type: ignore[method-assign]
-        if step.result is not None:
-            self.known[step.result] = scalars.registers(made)[0]
-
-    def evaluate(self, step: Step, get: Callable[[Value], Reg]) -> Reg:
-        """The result of a step, or whether its check holds."""
-        code, operands = self.code, [get(value) for value in step.inputs]
-        if step.op is elementwise.SCALAR:
-            source, result = (each.type.dtype for each in (step.inputs[0], step.result))  # type: ignore[union-attr]
-            return self.w.emitter.apply(step.what, source, result, operands)
-        if step.op is control.IN_RANGE:
-            return code.compare("ult", operands[0], code.intrinsic("smax", operands[1], 0))
-        holds = operands[0]
-        if step.op is control.FINITE:
-            holds = is_finite(code, holds)
-        return holds if step.mask == TRUE else holds | ~get(step.mask)
-
-    # Memory
-
-    def address(self, access: Access, lane: int) -> Reg:
-        element = f"[{access.dtype.itemsize} x i8]"
-        return self.code.offset(self.w.data(access.root), self.lane(access.offset, lane), element)
-
-    def load(self, access: Access, wide: bool) -> Reg:
-        code, dtype = self.code, access.dtype
-        if not wide or access.slope != 1:
-            return code.pack(
-                [
-                    scalars.load(code, dtype, self.address(access, n))
-                    for n in range(self.lanes if wide else 1)
-                ]
+        self.used.set(0)
+        self.is_silent = code.variable(code.const(vector("i1", self.lanes), True))
+        for step in (step for step in plan.walk() if step.op is control.FINITE):
+            is_wide = step.kind == WIDE
+            zero = scalars.constant(
+                code, dtype_of(step.inputs[0]), -0.0, self.lanes if is_wide else 1
             )
-        loaded = code.load(
-            vector(scalars.stored_element(dtype), self.lanes), self.address(access, 0)
-        )
-        return code.compare("ne", loaded, 0) if dtype.kind == "b" else loaded
+            part = scalars.registers(zero)[0]
+            self.suspects[part.type] = code.variable(part)
+        self.steps(plan.steps)
+        for (store, other), order in plan.hazards.items():
+            self.require_safe(store, other, order)
+        self.require(self.all_is_well())
+        if plan.serial:
+            self.serial_steps()
+        for cell in plan.elements.values():
+            self.commit(cell)
+        for param, (steady, cell) in plan.carried.items():
+            parts = self.w.convert(scalars.registers(self.read(cell)), steady, param.type)
+            for variable, part in zip(self.state[param], parts, strict=True):
+                variable.set(part)
 
-    def store(self, step: Step) -> None:
-        code, access, value = self.code, step.what, self.whole(step.inputs[0])
-        if step.mask != TRUE:
-            value = code.select(self.whole(step.mask), value, self.load(access, True))
-        parts = [value] if access.slope == 1 else code.unpack(value)
-        for lane, part in enumerate(parts):
-            scalars.store(code, access.dtype, part, self.address(access, lane))
+    def all_is_well(self) -> Reg:
+        """Whether the checks that could wait have held so far."""
+        code = self.code
+        holds = ~code.any(~self.is_silent.get())
+        for suspect in self.suspects.values():
+            total = suspect.get()
+            while (count := lanes_of(total.type)) > self.lanes // 2 >= 4:
+                halves = range(count // 2), range(count // 2, count)
+                total = code.shuffle(total, total, halves[0]) + code.shuffle(
+                    total, total, halves[1]
+                )
+            holds &= ~code.any(~is_finite(code, total))
+        return holds
 
-    def is_safe(self, first: Access, second: Access) -> Reg:
-        """Whether no pass of a vector touches what another pass of it writes."""
-        code, counters = self.code, self.counters
-        self.counters = self.starts  # The answer holds for the whole run, so LLVM hoists it.
-        spans = self.span(first), self.span(second)
-        safe = are_apart(self.w, *spans)
-        if first.slope is not None and first.slope == second.slope and first.dtype == second.dtype:
-            size, wraps = first.dtype.itemsize, code.const("i1", False)
-            gap = code.intrinsic("abs", spans[0][0] - spans[1][0], wraps)
-            step = code.intrinsic("abs", self.lane(first.slope * size, 0), wraps)
-            between = code.compare("sge", gap, size) & code.compare("sle", gap + size, step)
-            safe |= code.compare("sge", gap, step * self.lanes) | between
-        self.counters = counters
-        return safe
+    def suspect(self, number: Number, mask: Reg | None) -> None:
+        """A sum is finite only if its terms are. If it overflows, the loop itself finds nothing."""
+        for part in scalars.registers(number):
+            total = self.suspects[part.type]
+            total.set(total.get() + (part if mask is None else self.code.select(mask, part, 0)))
 
-    def span(self, access: Access) -> Span:
-        if access.slope is None:
-            return span_of(self.w, access.root)
-        code, size = self.code, access.dtype.itemsize
-        start = code.word(self.address(access, 0))
-        end = start + self.lane(access.slope * size, 0) * (self.count - 1)
-        return code.intrinsic("smin", start, end), code.intrinsic("smax", start, end) + size
+    # Uniform and wide steps
+
+    def steps(self, body: list[Step]) -> None:
+        for step in body:
+            get: Getter = self.whole if step.kind == WIDE else functools.partial(self.lane, lane=0)
+            mask = None if step.mask == TRUE else get(step.mask)
+            if (made := self.step(step, get, mask)) is not None:
+                assert step.result is not None
+                self.known[step.result] = made
+
+    def step(self, step: Step, get: Getter, mask: Reg | None) -> Number:
+        code, op, inputs = self.code, step.op, step.inputs
+        if op is arrays.LOAD:
+            return self.load(step.what)
+        if op in (elementwise.SCALAR, steps.READ, steps.WRITE, control.FINITE):
+            return self.compute(step, get, mask)
+        if op is arrays.STORE:
+            self.store_journalled(step.what, get(inputs[1]), mask)
+        elif op is control.IF:
+            inner = list(steps.walk(step.body))
+            made = dict.fromkeys(each.result for each in inner if each.result is not None)
+            with self.skippable(self.in_any_lane(inputs[0]), self.needed_later(made, set(inner))):
+                self.steps(step.body)
+        elif op is control.LOOP:
+            header, after = code.fresh(), code.fresh()
+            code.jump(header)
+            code.label(header)
+            self.steps(step.body)
+            with code.when(self.in_any_lane(inputs[0])):
+                code.repeat(header)
+                code.label(after)
+        elif op is control.POLL:
+            self.poll(step.what.attrs["weight"])
+        elif op is steps.INSIDE:
+            self.require(self.is_inside(step.what))
+        elif isinstance(step.what, Node):
+            made_parts = scalars.registers(ADAPTERS[op](self.w, step.what))
+            return made_parts[0] if len(made_parts) == 1 else tuple(made_parts)
+        else:
+            self.check(step, get, mask)
+        return None
+
+    def needed_later(self, made: dict[Value, None], inner: set[Step]) -> list[Value]:
+        used = {part for step in self.plan.walk() if step not in inner for part in step.operands()}
+        return [value for value in made if value in used]
+
+    def in_any_lane(self, condition: Value) -> Reg:
+        if self.plan.kind(condition) == UNIFORM:
+            return self.lane(condition, 0)
+        holds = self.whole(condition)
+        return self.code.any(holds if self.fresh is None else holds & self.fresh)
+
+    def compute(self, step: Step, get: Getter, mask: Reg | None) -> Number:
+        operands = [get(value) for value in step.inputs]
+        if step.op is steps.READ:
+            return self.read(step.what)
+        if step.op is steps.WRITE:
+            self.write(step.what, operands[0], mask)
+        elif step.op is control.FINITE:
+            self.suspect(operands[0], mask)
+        else:
+            assert step.result is not None
+            return self.apply(step.what, dtype_of(step.result), dtype_of(step.inputs[0]), *operands)
+        return None
+
+    def holds(self, step: Step, get: Getter) -> Reg:
+        code, (first, *rest) = self.code, [get(value) for value in step.inputs]
+        if step.op is control.IN_RANGE:
+            return code.compare("ult", first, code.intrinsic("smax", rest[0], 0))
+        if step.op is steps.ORDERED:
+            return code.compare("sge", first, rest[0])
+        if step.op is control.SPAN_IN_RANGE:
+            high, length, *ranges = rest
+            first = code.compare("sge", first, 0) & code.compare("slt", high, length)
+            for low, last in zip(ranges[::2], ranges[1::2], strict=True):
+                first |= code.compare("sgt", low, last)
+        return first
+
+    def check(self, step: Step, get: Getter, mask: Reg | None) -> None:
+        def in_all_lanes() -> Reg:
+            holds = self.holds(step, get)
+            return holds if mask is None else holds | ~mask
+
+        is_range = step.op in (control.IN_RANGE, steps.ORDERED) and step.kind == WIDE
+        if is_range and all(self.plan.slope(value) is not None for value in step.inputs):
+            first, last = (
+                self.holds(step, functools.partial(self.lane, lane=n)) for n in (0, self.lanes - 1)
+            )
+            with self.code.when(~(first & last), likely=False):
+                self.require(first & last if mask is None else in_all_lanes())
+        elif step.op is steps.SILENT and step.kind == WIDE:
+            self.is_silent.set(self.is_silent.get() & in_all_lanes())
+        else:
+            self.require(in_all_lanes())
+
+    def poll(self, weight: int) -> None:
+        code, left = self.code, self.budget.get() - weight
+        self.budget.set(left)
+        with code.when(code.compare("slt", left, 0), likely=False):
+            self.budget.set(POLL_BUDGET)
+            self.require(self.all_is_well())  # What should have raised may never end.
+            self.status.set(answer_signals(self.w))
+            self.require(code.compare("eq", self.status.get(), 0))
+
+    # Serial steps
+
+    def serial_steps(self) -> None:
+        """Without a branch. Once a check has failed, no address can be trusted."""
+        code = self.code
+        is_safe = is_silent = code.const("i1", True)
+        for lane in range(self.lanes):
+            get = functools.partial(self.lane, lane=lane)
+            for step in self.plan.serial:
+                mask = None if step.mask == TRUE else get(step.mask)
+                if step.op in (arrays.LOAD, arrays.STORE):
+                    place = self.place_in_lane(step.what, lane, is_safe & (mask or True))
+                    if step.result is None:
+                        self.store_ordered(step.what, place, get(step.inputs[1]))
+                    else:
+                        self.serial[lane][step.result] = scalars.load(code, step.what.dtype, place)
+                elif step.op in (elementwise.SCALAR, steps.READ, steps.WRITE, control.FINITE):
+                    if (made := self.compute(step, get, mask)) is not None and step.result:
+                        self.serial[lane][step.result] = made
+                else:
+                    holds = self.holds(step, get) if mask is None else self.holds(step, get) | ~mask
+                    if step.op is steps.SILENT:
+                        is_silent &= holds
+                    else:
+                        is_safe &= holds
+        with code.when(~(is_safe & is_silent & self.all_is_well()), likely=False):
+            self.undo_ordered()
+            self.require(code.const("i1", False))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from pijit.ge.passes import costs
 from pijit.ge.passes.counted import recognise
+from pijit.ge.passes.own_maths import use_own_maths
 from pijit.ge.passes.parallel import plan_threads
 from pijit.ge.passes.recurrences import carry_stores
-from pijit.ge.passes.vectors import plan_vectors
+from pijit.ge.passes.steps import VectorPlan
+from pijit.ge.passes.vectors import flatten
 from pijit.ir.graph import Graph, Node, Region
 from pijit.ops import control
 from pijit.ops.loops import PARALLEL_PASSES, VECTOR_PASSES
@@ -13,17 +16,45 @@ from pijit.ops.loops import PARALLEL_PASSES, VECTOR_PASSES
 
 def widen_loops(graph: Graph) -> None:
     for function in graph.functions:
-        _visit(function.body, may_thread=True)
+        loops = [node for node in function.body.walk() if node.op is control.LOOP]
+        if not loops:
+            continue
+        _carry(function.body)
+        plans = _plan_vectors(loops)
+        for plan in plans.values():
+            use_own_maths(plan)
+        _install(function.body, plans, may_thread=True)
 
 
-def _visit(region: Region, may_thread: bool) -> None:
+def _carry(region: Region) -> None:
     for node in [node for node in region.nodes if node.region is not None]:
-        loop = recognise(node) if node.op is control.LOOP else None
-        if loop and (before := carry_stores(loop)):
-            region.nodes[-1:-1] = before  # A loop ends its region.
-            loop = None
-        threads = plan_threads(loop) if loop and may_thread else None
-        vectors = plan_vectors(loop) if loop else None
-        _visit(node.body, may_thread and threads is None)
-        plans = (PARALLEL_PASSES, threads), (VECTOR_PASSES, vectors)
-        node.body.nodes[:0] = [Node(op, place=node.place, plan=plan) for op, plan in plans if plan]
+        if node.op is control.LOOP and (loop := recognise(node)):
+            region.nodes[-1:-1] = carry_stores(loop)  # A loop ends its region.
+        _carry(node.body)
+
+
+def _plan_vectors(loops: list[Node]) -> dict[Node, VectorPlan]:
+    """From the inside out. A loop has vectors only if that beats having them in those inside it."""
+    plans: dict[Node, VectorPlan] = {}
+    shares: dict[Node, float] = {}
+    for node in reversed(loops):
+        if (loop := recognise(node)) is None or costs.is_well_served(loop, plans):
+            continue
+        if (plan := flatten(loop)) is None:
+            continue
+        costs.choose_lanes(plan)
+        if (share := costs.savings(plan, shares)) is not None:
+            for inner in loop.inside:
+                plans.pop(inner, None)
+                shares.pop(inner, None)
+            plans[node], shares[node] = plan, share
+    return plans
+
+
+def _install(region: Region, plans: dict[Node, VectorPlan], may_thread: bool) -> None:
+    for node in [node for node in region.nodes if node.region is not None]:
+        loop = recognise(node) if node.op is control.LOOP and may_thread else None
+        threads = plan_threads(loop) if loop else None
+        _install(node.body, plans, may_thread and threads is None)
+        forms = (PARALLEL_PASSES, threads), (VECTOR_PASSES, plans.get(node))
+        node.body.nodes[:0] = [Node(op, place=node.place, plan=plan) for op, plan in forms if plan]

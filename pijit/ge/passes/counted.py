@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
@@ -26,6 +27,19 @@ class Counted:
 
     def first(self, param: Value) -> Value:
         return self.node.inputs[self.node.body.params.index(param)]
+
+    @property
+    def poll(self) -> Node | None:
+        return next((node for node in self.node.body.nodes if node.op is control.POLL), None)
+
+    def counters(self) -> list[Any]:
+        """The values that stand for its stepping parameters, with their limits."""
+        nodes = self.node.body.nodes
+        return [n.result for n in nodes if n.op is control.COUNTER and n.inputs[0] in self.steps]
+
+    def most_passes(self) -> int:
+        lengths = ((each.span[1] - each.span[0]).bounds[1] + 1 for each in self.counters())
+        return min(lengths, default=2**62)
 
     def uncounted(self, value: Value) -> Sym:
         """`value` in terms of the loop's parameters, in place of the counters that bound them."""

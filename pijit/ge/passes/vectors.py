@@ -1,319 +1,194 @@
-"""Plans how an innermost loop makes a vector's worth of passes at once.
+"""Flattens the control flow of a loop, with the loops inside it, into steps for all lanes at once.
 
-Its body is flattened: both arms of a branch are computed, under masks. A value is *uniform* if it
-is the same in all passes, *serial* if it depends on the pass before, and *wide* otherwise. Serial
-values are computed lane by lane, in order, so a running sum keeps every bit. Nothing is stored
-until all checks have passed in all lanes; if one fails, the loop itself makes those passes.
+A jump notes its path and its values, and they are chosen from where paths meet. An inner loop that
+lanes leave at different times goes on until the last has left, and each keeps the values that it
+left with. An attempt starts from hopeful guesses, and is made again while it learns better.
+
+    while x < 4: x *= y    ->    do: x' = x * y;  kept = where(x', kept, on);  on &= x' < 4
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+import contextlib
+from collections import defaultdict
+from collections.abc import Hashable
 
-from pijit.ge.aliases import may_alias
-from pijit.ge.passes.counted import Counted, offset_of
+from pijit.ge.passes import steps
+from pijit.ge.passes.counted import Counted, recognise
+from pijit.ge.passes.operations import TAG, Bundle, Operations, parts_of
+from pijit.ge.passes.pruning import prune
+from pijit.ge.passes.steps import SERIAL, UNIFORM, WIDE, Cell, Path, Step, Unsuited, VectorPlan
 from pijit.ir import types
-from pijit.ir.arrays import ArrayValue
-from pijit.ir.graph import Node, Op, Region
-from pijit.ir.symbolic import Sym, substitute
-from pijit.ir.types import Scalar
-from pijit.ir.values import FALSE, TRUE, Constant, Value
-from pijit.ops import arrays, control
-from pijit.ops import elementwise as rules
+from pijit.ir.graph import Node, Region
+from pijit.ir.types import BOOL, Scalar
+from pijit.ir.values import FALSE, TRUE, Value
+from pijit.ops import control
 
-UNIFORM, WIDE, SERIAL = range(3)
-MAX_STEPS = 400
+MAX_NODES = 400
 SHORTEST = 8  # passes
-_SKIPPED = (control.POLL, control.KEEP, control.RELEASE)
-_UNIFORM_CHECKS = (control.SAME_EXTENT, control.SPAN_IN_RANGE)
 
 
-class _Unsuited(Exception):
-    pass
-
-
-@dataclass(eq=False)
-class Access:
-    root: ArrayValue
-    dtype: Any
-    offset: Sym
-    slope: Sym | None  # None: it follows loaded values
-    writes: bool
-
-    def is_same(self, other: Access) -> bool:
-        return self.root is other.root and self.dtype == other.dtype and self.offset == other.offset
-
-
-@dataclass(eq=False)
-class Step:
-    op: Op
-    inputs: list[Value]
-    result: Value | None = None
-    what: Any = None  # a rule, an access, or the node of a uniform value or check
-    mask: Value = TRUE
-    kind: int = UNIFORM
-
-
-@dataclass(eq=False)
-class VectorPlan:
-    loop: Counted
-    steps: list[Step] = field(default_factory=list)
-    kinds: dict[Value, int] = field(default_factory=dict)
-    # For each serial parameter: what stands for it, with its steady type, and its next value.
-    carried: dict[Value, tuple[Value, Value]] = field(default_factory=dict)
-    stores: list[Step] = field(default_factory=list)
-    hazards: list[tuple[Access, Access]] = field(default_factory=list)
-
-    def kind(self, value: Value) -> int:
-        return max((self.kinds.get(part, UNIFORM) for part in value.placed()), default=UNIFORM)
-
-
-def plan_vectors(loop: Counted) -> VectorPlan | None:
-    counters = [
-        n.result.span
-        for n in loop.node.body.nodes
-        if n.op is control.COUNTER and n.inputs[0] in loop.steps
-    ]
-    if (
-        any((last - first).bounds[1] < SHORTEST for first, last in counters)
-        or len(loop.inside) > MAX_STEPS
-    ):
+def flatten(loop: Counted) -> VectorPlan | None:
+    if loop.most_passes() < SHORTEST or len(loop.inside) > MAX_NODES:
         return None
+    if any(node.op is control.POLL for node in loop.inside) and loop.poll is None:
+        return None
+    lessons: set[Hashable] = set()
     try:
-        plan = _Flattener(loop).run()
-    except _Unsuited:
+        while True:
+            attempt = _Flattener(loop, lessons)
+            before = len(lessons)
+            attempt.run()
+            if len(lessons) == before:
+                prune(attempt)
+                return attempt.plan
+    except Unsuited:
         return None
-    return plan if _pays(plan) else None
 
 
-def _pays(plan: VectorPlan) -> bool:
-    gain = loss = 0
-    for step in plan.steps + plan.stores:
-        if step.kind == SERIAL:
-            loss += step.op is rules.SCALAR
-        elif step.kind == WIDE and isinstance(step.what, Access):
-            contiguous = step.what.slope == 1
-            gain, loss = gain + contiguous, loss + (not contiguous)
-        elif step.kind == WIDE and step.op is rules.SCALAR:
-            source, result = (each.type.dtype for each in (step.inputs[0], step.result))  # type: ignore[union-attr]
-            by_lane = source.kind != "f" and (
-                step.what.cost > 4 or step.what.name == "mul_overflows"
-            )
-            if by_lane or (step.what.cost > 10 and not isinstance(step.inputs[-1], Constant)):
-                loss += 2
-            elif step.what is not rules.cast or source != result:
-                gain += min(step.what.cost, 6)
-    return gain >= 2 * loss + (6 if plan.carried else 2)
-
-
-class _Flattener:
-    def __init__(self, loop: Counted) -> None:
-        self.loop, self.plan = loop, VectorPlan(loop)
-        self.alias: dict[Value, Value] = {}
-        self.edges: dict[Node, list[tuple[Value, list[Value]]]] = {}
-        self.accesses: list[Access] = []
-        self.from_floats: set[Value] = set()
-
-    def run(self) -> VectorPlan:
+class _Flattener(Operations):
+    def run(self) -> None:
         loop, plan = self.loop, self.plan
-        plan.kinds = dict.fromkeys(loop.steps, WIDE)
-        serial = [param for param in loop.node.body.params if param not in loop.steps]
-        for param in serial:
+        self.edges: dict[Node, list[tuple[Path, list[Bundle]]]] = defaultdict(list)
+        for param in (param for param in loop.node.body.params if param not in loop.steps):
             # A sum that starts as `0.0` or `0` settles on the type that was joined last.
-            self.alias[param] = Value(self.real(types.members(param.type)[-1]))
-            plan.kinds[self.alias[param]] = SERIAL
-        self.region(loop.node.body, TRUE)
-        for param in serial:
-            following = self.joined(loop.node, loop.node.body.params.index(param))
-            if following.type != self.alias[param].type:
-                raise _Unsuited
-            plan.carried[param] = self.alias[param], following
-        for position, first in enumerate(self.accesses):
-            for second in self.accesses[:position]:
-                self.note_hazard(first, second)
-        return plan
+            parts_of(param.type)
+            steady = [kind for kind in types.members(param.type) if isinstance(kind, Scalar)][-1]
+            plan.carried[param] = steady, Cell(steady.dtype, SERIAL)
+            self.bundles[param] = self.tagged(steady, self.read(plan.carried[param][1]))
+        self.region(loop.node.body)
+        for param, following in zip(loop.node.body.params, self.joined(loop.node), strict=True):
+            if param in plan.carried:
+                steady, cell = plan.carried[param]
+                if (stays := self.has_tag(following, steady)) == FALSE:
+                    raise Unsuited
+                self.check(steps.SILENT, stays)
+                self.write(cell, following[cell.dtype])
+        self.elements.note_hazards()
 
-    def real(self, kind: types.Type) -> Scalar:
-        if (
-            not isinstance(kind, Scalar)
-            or kind.kind == "c"
-            or kind.dtype not in types.NATIVE_DTYPES.values()
-        ):
-            raise _Unsuited
-        return kind
-
-    def value(self, value: Value) -> Value:
-        return substitute(value, lambda atom: self.alias.get(atom, atom))
-
-    def add(
-        self,
-        op: Op,
-        inputs: list[Value],
-        result: Value | None = None,
-        what: Any = None,
-        mask: Value = TRUE,
-    ) -> Any:
-        kind = max(self.plan.kind(each) for each in (*inputs, mask))
-        self.plan.steps.append(Step(op, inputs, result, what, mask, kind))
-        if result is not None:
-            self.plan.kinds[result] = kind
-        return result
-
-    def compute(self, rule: rules.Rule, *inputs: Value) -> Value:
-        return self.add(rules.SCALAR, list(inputs), Value(inputs[0].type), rule)
-
-    def both(self, mask: Value, condition: Value) -> Value:
-        return condition if mask == TRUE else self.compute(rules.bitwise_and, mask, condition)
-
-    def select(self, mask: Value, chosen: Value, other: Value) -> Value:
-        if chosen.type != other.type:
-            raise _Unsuited
-        self.real(chosen.type)
-        return (
-            chosen
-            if mask == TRUE or chosen == other
-            else self.compute(rules.where, chosen, other, mask)
-        )
-
-    def joined(self, target: Node, position: int) -> Value:
-        if not self.edges.get(target):
-            raise _Unsuited
+    def joined(self, target: Node) -> list[Bundle]:
+        """The values that arrive at a block or a loop, whose own path is the present one."""
+        if not self.edges[target]:
+            raise Unsuited
         (_, last), *earlier = reversed(self.edges[target])
-        result = last[position]
-        for mask, values in earlier:
-            result = self.select(mask, values[position], result)
-        return result
+        results = [dict(bundle) for bundle in last]
+        for path, bundles in earlier:
+            for result, bundle in zip(results, bundles, strict=True):
+                for part, value in bundle.items():
+                    if result.setdefault(part, value) != value:
+                        mask = self.all_of(path[len(self.path) :])
+                        result[part] = self.select(mask, value, result[part])
+        return results
 
-    def region(self, region: Region, mask: Value) -> None:
-        for node in region.nodes:
-            inputs = [self.value(each) for each in node.inputs]
-            if node in self.loop.tests or node.op in _SKIPPED or node.op.is_view:
-                continue
-            if node.op is control.IF and isinstance(inputs[0], Constant):
-                if inputs[0].value:
-                    return self.region(node.body, mask)
-            elif node.op is control.IF:
-                if self.plan.kind(inputs[0]) == SERIAL:
-                    raise _Unsuited
-                self.region(node.body, self.both(mask, inputs[0]))
-                mask = self.both(mask, self.compute(rules.invert, inputs[0]))
-            elif node.op is control.BLOCK:
-                mask = self.block(node, mask)
-            elif node.op is control.EXIT or self.loop.leaves(node):
-                self.add(control.CHECK, [FALSE], mask=mask)
-            elif node.op is control.JUMP:
-                self.edges.setdefault(node.attrs["target"], []).append((mask, inputs))
-            else:
-                self.operation(node, inputs, mask)
-        return None
+    def narrow(self, stack: contextlib.ExitStack, condition: Value) -> None:
+        """Until the stack closes, record for the lanes in which a condition holds."""
+        if self.plan.kind(condition) == UNIFORM:
+            stack.enter_context(self.inside(control.IF, condition))
+        stack.callback(setattr, self, "path", self.path)
+        self.path += (condition,)
 
-    def block(self, node: Node, mask: Value) -> Value:
-        others = sum(len(edges) for edges in self.edges.values())
-        inner = {each for each in node.body.walk() if each.region is not None} | {node}
-        self.region(node.body, mask)
-        for position, phi in enumerate(node.results):
-            self.alias[phi] = self.joined(node, position)
-        if not self.edges.get(node):
-            raise _Unsuited
-        if sum(len(edges) for target, edges in self.edges.items() if target not in inner) > others:
-            (mask, _), *more = self.edges[node]
-            for other, _ in more:
-                mask = self.compute(rules.bitwise_or, mask, other)
-        for target in inner:
-            self.edges.pop(target, None)
-        return mask
+    def region(self, region: Region) -> None:
+        with contextlib.ExitStack() as stack:
+            for node in region.nodes:
+                if node in self.loop.tests:
+                    continue
+                going_on = self.node(node)
+                if going_on == FALSE:
+                    return
+                if going_on != TRUE:
+                    self.narrow(stack, going_on)
 
-    def operation(self, node: Node, inputs: list[Value], mask: Value) -> None:
-        op = node.op
-        if node.attrs.get("rule") is rules.where and isinstance(inputs[2], Constant):
-            self.alias[node.result] = inputs[0 if inputs[2].value else 1]
-        elif op is rules.SCALAR:
-            given = [self.real(each.type) for each in (*inputs, node.result)]
-            if any(kind.kind == "f" for kind in given) or (
-                given[0].kind == "b" and self.from_floats.issuperset(inputs)
-            ):
-                self.from_floats.add(node.result)
-            self.add(op, inputs, node.result, node.attrs["rule"])
-        elif op in (arrays.LOAD, arrays.STORE):
-            self.access(node, inputs, mask)
-        elif op is control.COUNTER and (
-            inputs[0] in self.loop.steps
-            and mask == TRUE
-            or inputs[0].node
-            and inputs[0].node.op is rules.SCALAR
-        ):
-            self.alias[node.result] = inputs[0]
-        elif op is control.HAS_TAG and isinstance(inputs[0].type, Scalar):
-            self.alias[node.result] = Constant(inputs[0].type == node.attrs["member"])
-        elif op is control.NARROW and isinstance(inputs[0].type, Scalar):
-            holds = inputs[0].type == self.real(node.result.type)
-            self.alias[node.result] = inputs[0] if holds else Constant(node.result.type.cls(0))
-        elif op is control.FINITE or (
-            op is control.CHECK
-            and inputs[0] in self.from_floats
-            and node.attrs["site"].name == "raise"
-        ):
-            self.add(op, inputs, mask=mask)
-        elif op in (control.CHECK, control.IN_RANGE):
-            # Later addresses may rest on it, so it has to hold in the lanes that are off too.
-            self.add(op, inputs)
-        elif (
-            op in _UNIFORM_CHECKS or op in (control.HAS_TAG, control.NARROW, control.ITEM)
-        ) and all(map(self.loop.is_invariant, node.inputs)):
-            if node.results:
-                self.real(node.result.type)
-            self.add(op, inputs, node.results[0] if node.results else None, node)
+    def node(self, node: Node) -> Value:
+        """Returns the condition under which the next node is reached."""
+        if node.op is control.IF:
+            condition = self.visible(self.number(node.inputs[0]))
+            if condition != FALSE:
+                with contextlib.ExitStack() as stack:
+                    if condition != TRUE:
+                        self.narrow(stack, condition)
+                    self.region(node.body)
+            return self.negate(condition)
+        if node.op is control.BLOCK:
+            return self.block(node)
+        if node.op is control.LOOP:
+            self.inner_loop(node)
+        elif node.op is control.EXIT or self.loop.leaves(node):
+            self.check(control.CHECK, FALSE)
+        elif node.op is control.JUMP:
+            self.edges[node.attrs["target"]].append((self.path, [*map(self.bundle, node.inputs)]))
         else:
-            raise _Unsuited
+            self.operation(node)
+        return TRUE
 
-    def access(self, node: Node, inputs: list[Value], mask: Value) -> None:
-        array, writes = node.inputs[0], node.op is arrays.STORE
-        offset = Sym.of(self.value(offset_of(array, node.inputs[1 + writes :])))
-        self.real(Scalar(array.dtype))
-        follows_data = any(
-            self.plan.kinds.get(part) for part in offset.placed() if part not in self.loop.steps
-        )
-        access = Access(
-            array.root,
-            array.dtype,
-            offset,
-            None if follows_data else self.loop.slope(offset),
-            writes,
-        )
-        if (
-            array.root in self.loop.local
-            or self.plan.kind(offset) == SERIAL
-            or (writes and access.slope in (None, 0))
-        ):
-            raise _Unsuited
-        self.accesses.append(access)
-        if writes:
-            self.plan.stores.append(Step(node.op, [inputs[1]], None, access, mask, WIDE))
-            return
-        value = self.add(node.op, [offset], Value(node.result.type), access)
-        for store in (store for store in self.plan.stores if store.what.is_same(access)):
-            value = self.select(store.mask, store.inputs[0], value)
-        self.alias[node.result] = value
+    def block(self, node: Node) -> Value:
+        before = sum(map(len, self.edges.values()))
+        self.region(node.body)
+        if not self.edges[node]:
+            return FALSE
+        self.bundles.update(zip(node.results, self.joined(node), strict=True))
+        paths = [path[len(self.path) :] for path, _ in self.edges.pop(node)]
+        return self.any_of(paths) if sum(map(len, self.edges.values())) > before else TRUE
 
-    def note_hazard(self, first: Access, second: Access) -> None:
-        if (
-            not (first.writes or second.writes)
-            or not may_alias(first.root, second.root)
-            or first.is_same(second)
-        ):
-            return
-        if first.root is second.root:
-            gap, slope = (first.offset - second.offset).number, first.slope and first.slope.number
-            if (
-                first.slope is None
-                or second.slope is None
-                or (gap and slope and gap % slope == 0 and abs(gap // slope) < 32)
-            ):
-                raise _Unsuited
-        if not any(
-            first.is_same(a) and second.is_same(b)
-            for pair in self.plan.hazards
-            for a, b in (pair, pair[::-1])
-        ):
-            self.plan.hazards.append((first, second))
+    def inner_loop(self, node: Node) -> None:
+        if SERIAL in map(self.plan.kind, self.path):
+            raise Unsuited
+        with contextlib.ExitStack() as stack:
+            if (mask := self.mask()) != TRUE:
+                stack.enter_context(self.inside(control.IF, mask))
+            is_counted = recognise(node) is not None
+            firsts = zip(node.body.params, map(self.bundle, node.inputs), strict=True)
+            cells = [self.start(param, first, is_counted) for param, first in firsts]
+            if node not in self.lessons:
+                with self.inside(control.LOOP) as step:
+                    step.what, step.inputs = node, [self.one_pass(node, cells)]
+                return
+            self.is_trusted, lanes_on = False, Cell(BOOL.dtype, WIDE)
+            self.write(lanes_on, mask)
+            with self.inside(control.LOOP) as step:
+                is_on = self.read(lanes_on)
+                self.path += (is_on,)
+                again = self.all_of((is_on, self.one_pass(node, cells)))
+                self.path = self.path[:-1]
+                self.write(lanes_on, again)
+                step.what, step.inputs = node, [again]
+            self.freeze(step, is_on)
+
+    def start(self, param: Value, first: Bundle, is_counted: bool) -> dict[Hashable, Cell]:
+        cells = {}
+        for part, dtype in parts_of(param.type).items():
+            value = first.get(part, steps.zero(dtype))
+            is_wide = (param, part) in self.lessons or (is_counted and dtype.kind in "fc")
+            cells[part] = Cell(dtype, max(self.plan.kind(self.visible(value)), WIDE * is_wide))
+            if cells[part].kind == SERIAL:
+                raise Unsuited
+            self.write(cells[part], value)
+        return cells
+
+    def one_pass(self, node: Node, cells: list[dict[Hashable, Cell]]) -> Value:
+        """Returns the condition for another pass."""
+        before = {target: len(edges) for target, edges in self.edges.items()}
+        for param, parts in zip(node.body.params, cells, strict=True):
+            known = self.tagged(param.type) if TAG not in parts else {}
+            self.bundles[param] = known | {part: self.read(cell) for part, cell in parts.items()}
+        self.region(node.body)
+        following = zip(node.body.params, cells, self.joined(node), strict=True)
+        for param, parts, bundle in following:
+            for part, cell in ((part, cell) for part, cell in parts.items() if part in bundle):
+                if self.plan.kind(self.visible(bundle[part])) > cell.kind:
+                    self.lessons.add((param, part))
+                self.write(cell, bundle[part])
+        for target, edges in self.edges.items():
+            for path, _ in edges[before.get(target, 0) :]:
+                if any(self.plan.kind(self.visible(each)) for each in path[len(self.path) :]):
+                    self.lessons.add(node)
+        return self.any_of([path[len(self.path) :] for path, _ in self.edges.pop(node)])
+
+    def freeze(self, loop: Step, is_on: Value) -> None:
+        """After the loop, each lane sees the values of its own last pass."""
+        made = [step.result for step in steps.walk(loop.body) if step.result is not None]
+        for value in (value for value in made if value not in self.renamed):
+            cell = Cell(steps.dtype_of(value), WIDE)
+            start = Step(steps.WRITE, [steps.zero(cell.dtype)], None, cell, kind=WIDE)
+            self.steps.insert(self.steps.index(loop), start)
+            loop.body.append(Step(steps.WRITE, [value], None, cell, is_on, WIDE))
+            self.renamed[value] = self.read(cell)

@@ -1,0 +1,155 @@
+"""Estimates what one pass of a loop costs with and without vectors, in simple instructions.
+
+The estimate only chooses among forms that give the same results.
+"""
+
+from __future__ import annotations
+
+from pijit.ge import toolchain, vectors
+from pijit.ge.maths import NAMES
+from pijit.ge.passes import steps
+from pijit.ge.passes.counted import Counted, recognise
+from pijit.ge.passes.steps import SERIAL, UNIFORM, WIDE, Step, VectorPlan, dtype_of
+from pijit.ir.graph import Node
+from pijit.ir.values import TRUE, Constant
+from pijit.ops import arrays, control
+from pijit.ops import elementwise as rules
+
+UNKNOWN_PASSES = 32
+CHAIN = 10  # the least that a pass takes if it waits for a float from the one before
+LOOP_START = 15
+VECTOR_START = 40
+MISPREDICTION = 3  # on average, for a choice that depends on data
+MARGIN = 0.85
+MAX_LANES = 16
+_FREE = (steps.READ, steps.WRITE, steps.INSIDE, steps.ORDERED)
+
+
+def has_vector_maths(rule: rules.Rule, result: object) -> bool:
+    """NumPy's transcendental functions may round differently, but Python's and `**` may not."""
+    return rule.name in NAMES - {"power"} and not getattr(result, "python", True)
+
+
+def choose_lanes(plan: VectorPlan) -> None:
+    wide = [step for step in plan.walk() if step.kind == WIDE and step.op not in _FREE]
+    dtypes = [dtype_of(step.result) for step in wide if step.result]
+    dtypes += [cell.dtype for cell in plan.elements.values()]
+    size = max((dtype.itemsize >> (dtype.kind == "c") for dtype in dtypes), default=8)
+    waits = plan.is_nest or any(getattr(step.what, "cost", 0) > 20 for step in wide)
+    is_short = len(wide) < 60 and plan.is_nest or len(wide) < 24
+    registers = 2 if is_short and (waits or not plan.serial) else 1
+    most = 8 if plan.serial else MAX_LANES
+    plan.lanes = min(registers * toolchain.vector_bytes() // size, most)
+    while plan.lanes > plan.loop.most_passes():
+        plan.lanes //= 2
+
+
+def is_well_served(loop: Counted, plans: dict[Node, VectorPlan]) -> bool:
+    """Whether the innermost loops inside it already run along memory, with nothing serial."""
+    inner = [node for node in loop.inside if node.op is control.LOOP]
+    last = [node for node in inner if not any(n.op is control.LOOP for n in node.body.walk())]
+    for plan in map(plans.get, last):
+        if plan is None or plan.serial or plan.loop.most_passes() < UNKNOWN_PASSES:
+            return False
+        loads = [step.what for step in plan.walk() if step.op is arrays.LOAD]
+        if any(access.slope not in (0, 1) for access in (*loads, *plan.elements)):
+            return False
+    return bool(last)
+
+
+def passes(node: Node) -> int:
+    loop = recognise(node)
+    return UNKNOWN_PASSES if loop is None else min(loop.most_passes(), UNKNOWN_PASSES)
+
+
+def savings(plan: VectorPlan, inner: dict[Node, float]) -> float | None:
+    """The share of its time that the loop takes in vectors, if that is a clear gain. `inner` has
+    the shares of the loops inside it, which this form would replace."""
+    everything = plan.steps + plan.serial
+    stores = len(plan.elements)
+    chain = CHAIN if _waits(plan.serial) else 0
+    plain, best = (
+        max(_scalar(everything, shares) + 2 * stores + 2, chain) for shares in ({}, inner)
+    )
+    vector = _vector(plan, everything) + 4 + len(plan.hazards)
+    vector += sum(_memory(plan, cell.home) for cell in plan.elements.values())
+    cost = max(vector / plan.lanes, chain) + VECTOR_START / max(passes(plan.loop.node), 1) / 2
+    return cost / plain if cost < MARGIN * best else None
+
+
+def _waits(body: list[Step]) -> bool:
+    return any(step.op is steps.READ and step.what.dtype.kind in "fc" for step in steps.walk(body))
+
+
+def _weight(step: Step) -> float:
+    if step.op is not rules.SCALAR:
+        return 0 if step.op in _FREE else 2 if step.op in (control.FINITE, arrays.STORE) else 1
+    cost: int = step.what.cost * (1 + 2 * (dtype_of(step.inputs[0]).kind == "c"))
+    if step.what.name == "power" and _is_simple_power(step):
+        return 10
+    return cost if cost < 6 else 2 * cost
+
+
+def _is_simple_power(step: Step) -> bool:
+    exponent = step.inputs[1]
+    is_simple = isinstance(exponent, Constant) and exponent.value in (0.5, *range(2, 9))
+    return is_simple and dtype_of(exponent).itemsize == 8
+
+
+def _scalar(body: list[Step], shares: dict[Node, float]) -> float:
+    total = 0.0
+    for step in body:
+        inside = _scalar(step.body, shares)
+        if step.op is control.LOOP:
+            each = max(inside, CHAIN * _waits(step.body)) * shares.get(step.what, 1)
+            total += LOOP_START + passes(step.what) * each
+        else:
+            is_choice = step.op in (steps.WRITE, arrays.STORE) and step.mask != TRUE
+            # Only one arm of a branch runs.
+            is_skipped = step.op is rules.SCALAR and step.path and step.kind != UNIFORM
+            total += _weight(step) * (0.8 if is_skipped else 1) + inside + is_choice * MISPREDICTION
+    return total
+
+
+def _vector(plan: VectorPlan, body: list[Step]) -> float:
+    total = 0.0
+    for step in body:
+        if step.op is control.LOOP:
+            each = max(_vector(plan, step.body), CHAIN * _waits(step.body))
+            diverges = plan.kind(step.inputs[0]) == WIDE
+            total += LOOP_START + passes(step.what) * each * (1.5 if diverges else 1)
+        elif step.kind == SERIAL:
+            taken = sum(plan.kind(value) == WIDE for value in step.inputs)
+            total += plan.lanes * (_weight(step) + 0.75 * taken)
+        elif step.kind == UNIFORM:
+            total += _weight(step) + _vector(plan, step.body)
+        elif step.op in (arrays.LOAD, arrays.STORE):
+            total += _memory(plan, step.what) * (1 if step.op is arrays.LOAD else 3)
+        elif step.op is rules.SCALAR and _is_by_lane(step):
+            total += plan.lanes * (_weight(step) + 2)
+        else:
+            size = max(dtype_of(each).itemsize for each in (*step.inputs, step.result or TRUE))
+            registers = max(plan.lanes * min(size, 8) / toolchain.vector_bytes(), 1)
+            total += registers * (_weight(step) + (step.mask != TRUE))
+    return total
+
+
+def _memory(plan: VectorPlan, access: steps.Access | None) -> float:
+    assert access is not None
+    slope = None if access.slope is None else access.slope.number
+    registers = max(plan.lanes * access.dtype.itemsize / toolchain.vector_bytes(), 1)
+    if slope in (0, 1):
+        return registers if slope else 1
+    if vectors.is_shuffled(access.dtype, slope):
+        return registers * 2 * abs(slope or 1)
+    return plan.lanes * (3 if access.slope is None else 1.75)
+
+
+def _is_by_lane(step: Step) -> bool:
+    rule, source = step.what, dtype_of(step.inputs[0])
+    if source.kind not in "fc":
+        return bool(rule.cost > 4 or (rule.name == "mul_overflows" and source.itemsize == 8))
+    if rule.name == "power":
+        return not _is_simple_power(step)
+    is_own = step.result is not None and has_vector_maths(rule, step.result.type)
+    return bool(rule.cost > 12 and not is_own) or rule.ufunc is not None
