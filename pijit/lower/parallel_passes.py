@@ -34,6 +34,7 @@ WORK_PER_SAVED_BYTE = 2
 UNKNOWN_PASSES = 32
 FACTORISATION_WORK = 100
 MAX_CHUNKS = 64
+MOST_PASSES = 1 << 56  # so that a chunk's limits do not overflow
 # Only the calling thread can answer signals, so another gives up on a pass that seems endless.
 MAX_POLLS = 1 << 15
 _STOP, _COUNT, _CHUNKS, _CAPTURED = range(4)  # the words of the context
@@ -45,9 +46,11 @@ def parallel_passes(w: Writer, node: Node) -> None:
     code, loop = w.code, plan.loop
     done, status = code.variable(code.word(0)), code.variable(code.word(0))
     with code.when(is_first_pass(w, loop)):
-        count = passes_left(w, loop, w.one)
+        count = code.intrinsic("smin", passes_left(w, loop, w.one), MOST_PASSES)
         work = _capped(code, count, _work(w, loop, loop.node.body))
-        with code.when(code.compare("sge", work, LEAST_WORK) & code.compare("sgt", count, 1)):
+        with code.when(
+            code.compare("sge", work, LEAST_WORK) & code.compare("sge", count, 2 * _grain(loop))
+        ):
             spans = [span_of(w, array) for array in plan.saved]
             size = sum((high - low for low, high in spans), code.word(0))
             ready = code.compare("sge", work, size * WORK_PER_SAVED_BYTE)
@@ -70,6 +73,12 @@ def parallel_passes(w: Writer, node: Node) -> None:
     for param, step in loop.steps.items():
         w.define(param, [w.one(param) + done.get() * step])
     stop_if_asked(w, loop, status.get())
+
+
+def _grain(loop: Counted) -> int:
+    """A chunk has whole vectors of passes."""
+    forms = (node for node in loop.node.body.nodes if node.op is VECTOR_PASSES)
+    return max((node.attrs["plan"].lanes for node in forms), default=1)
 
 
 def _capped(code: Code, passes: Reg, work: Reg) -> Reg:
@@ -125,7 +134,7 @@ def _launch(w: Writer, loop: Counted, count: Reg) -> Reg:
         f"passes{len(module.functions)}", "i64", ["ptr", "i64", "i64"], tail="noinline"
     )
     captured = _ChunkWriter(w, function, loop).write()
-    chunks = code.intrinsic("smin", count, MAX_CHUNKS)
+    chunks = code.intrinsic("smin", code.binary("udiv", count, _grain(loop)), MAX_CHUNKS)
     words = [code.word(0), count, chunks, *captured]
     context = code.alloca("i64", len(words))
     for position, word in enumerate(words):
@@ -170,8 +179,11 @@ class _ChunkWriter(Writer):
         code, loop = self.code, self.loop
         context, chunk, self.worker = code.params
         count, chunks = (code.load("i64", context, 8 * word) for word in (_COUNT, _CHUNKS))
-        share, extra = code.binary("udiv", count, chunks), code.binary("urem", count, chunks)
-        first, last = (n * share + code.intrinsic("smin", n, extra) for n in (chunk, chunk + 1))
+        grains = code.binary("udiv", count, _grain(loop))
+        first, last = (
+            code.binary("udiv", n * grains, chunks) * _grain(loop) for n in (chunk, chunk + 1)
+        )
+        last = code.select(code.compare("eq", chunk + 1, chunks), count, last)
         starts = {param: self.one(param) for param in loop.steps}
         self.budget, self.polls = code.variable(code.word(POLL_BUDGET)), code.variable(code.word(0))
         position = code.variable(first)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pijit import transforms
+from pijit import sharding, transforms
 from pijit.ir.graph import Graph
 from pijit.rewrite.checks import drop_anchors, thin_polls
 from pijit.rewrite.dead_code import remove_dead_code
@@ -36,8 +36,11 @@ BEFORE_TRANSFORMS: list[tuple[str, Pass]] = [
     ("lift_guards", lift_guards),
     ("hoist", hoist),
     ("prune", remove_dead_code),
+    ("widen_sections", sharding.widen),  # while it can still see where each transform ends
     ("transform", transforms.transform),
 ]
+# Derivatives are split like any other code. Work that is not needed must not communicate.
+SHARDING: list[tuple[str, Pass]] = [("prune", remove_dead_code), ("shard", sharding.partition)]
 FUSED_PASSES: list[tuple[str, Pass]] = [
     ("drop_notes", drop_idle_notes),  # asks what loops the kernels have
     ("allocate", allocate_outputs),  # only now, since a node that fills an array looks pure
@@ -47,8 +50,9 @@ FUSED_PASSES: list[tuple[str, Pass]] = [
 
 def rewrite(graph: Graph, after: Callable[[str, Graph], None]) -> None:
     """Run the pipeline. `after` sees the graph once each pass is done."""
-    if transforms.is_needed(graph):
-        for name, run in BEFORE_TRANSFORMS:
+    is_sharded = sharding.is_needed(graph)
+    if is_sharded or transforms.is_needed(graph):
+        for name, run in BEFORE_TRANSFORMS + SHARDING * is_sharded:
             run(graph)
             after(name, graph)
     for name, run in PASSES:
