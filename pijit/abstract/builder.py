@@ -123,7 +123,7 @@ class Builder(Joiner):
     def _unbox(self, site: Site, value: Value, hint: Hint) -> Abstract:
         example, settled = hint.example, not site.failures and site.misses < MAX_VALUES
         guard = example is not MISSING and not site.failures
-        if settled and _is_definition(example, is_argument=value.node is None):
+        if settled and is_definition(example, is_argument=value.node is None):
             self.guard_identity(value, example, site)
             return Constant(example)
         if settled and value.node and value.node.op is objects.GET_GLOBAL and _are_names(example):
@@ -157,7 +157,7 @@ class Builder(Joiner):
             if (
                 not site.failures
                 and site.misses < MAX_VALUES
-                and _is_definition(value.hint.example, True)
+                and is_definition(value.hint.example, True)
             ):
                 self.guard_identity(value, value.hint.example, site)
                 return Constant(value.hint.example)
@@ -232,7 +232,7 @@ def _are_names(example: Any) -> bool:
     return is_short and all(type(item) is str for item in example)
 
 
-def _is_definition(example: Any, is_argument: bool) -> bool:
+def is_definition(example: Any, is_argument: bool) -> bool:
     if isinstance(example, FunctionType):
         # A function that is passed in is often made anew for each call; its code is guarded.
         return not (is_argument and "<locals>" in example.__qualname__)

@@ -15,8 +15,9 @@ from pijit.capture.outlining import Outliner
 from pijit.cpython import Program, Undecodable, decode
 from pijit.ir import types
 from pijit.ir.values import NONE, Constant, Value
-from pijit.special_funcs import callables, exceptions, functions, python, table, unions, wide
+from pijit.special_funcs import callables, choices, exceptions, functions, python, table, unions, wide
 from pijit.special_funcs.functions import Callee
+from pijit.special_funcs.numpy import members
 
 MAX_SPLITS = 3  # union arguments of one call that are told apart
 # Code that names one of these may read its own frame, so it has to run in a real one.
@@ -45,6 +46,7 @@ class Caller(Outliner):
         kwargs = {name: self.state.resolve(value) for name, value in kwargs.items()}
         if isinstance(callee, Parts) and callee.kind is kinds.METHOD:
             return self.dispatch(callee.items[0], [callee.items[1], *args], kwargs)
+        args = members.as_numbers(self, callee, args) or args
         handlers, args = table.lookup(callee), unions.unify(self, callee, args)
         operands = [callee, *args] if handlers and not table.takes_unions(callee) else [callee]
         for position, operand in enumerate(operands):
@@ -91,6 +93,8 @@ class Caller(Outliner):
     ) -> Any:
         """A kind of virtual value may define `call`, for calls to its values, and `intercept`,
         which comes before the table for calls that have one as their first argument."""
+        if options := choices.expected(self, callee):
+            return choices.call(self, callee, options, args, kwargs)
         parts = self.parts(callee) or callables.see_through(self, callee)
         if parts is not None and hasattr(parts.kind, "call"):
             return parts.kind.call(self, parts, args, kwargs)

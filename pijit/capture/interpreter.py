@@ -38,6 +38,7 @@ from pijit.special_funcs import (
     itertools_module,
     patterns,
     python,
+    rosters,
     scopes,
     syntax,
     wide,
@@ -218,6 +219,7 @@ class Interpreter(Caller):
 
     def _getitem(self, _: None) -> None:
         owner, key = self.pop(2)
+        key = rosters.key_into(self, owner, key)
         if (choice := callables.choose(self, owner, key)) is not None:
             self.push(choice)
             return
@@ -309,7 +311,9 @@ class Interpreter(Caller):
         self.apply(tuple, self.pop_one())
 
     def _unpack(self, count: int) -> None:
-        self.push(*reversed(syntax.unpack(self, self.pop_one(), count)))
+        items = syntax.unpack(self, self.pop_one(), count)
+        self.unsettled |= any(isinstance(item, Value) and item.unrefined for item in items)
+        self.push(*reversed(items))
 
     def _unpack_star(self, arg: tuple[int, int]) -> None:
         self.push(*reversed(syntax.unpack_star(self, self.pop_one(), *arg)))

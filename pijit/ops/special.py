@@ -15,6 +15,7 @@ import numpy as np
 
 from pijit.ops.elementwise import (
     ARITHMETIC,
+    DIVIDE_BY_ZERO,
     OVERFLOW,
     RULES,
     UNDERFLOW,
@@ -122,15 +123,20 @@ def _product(x: Any, count: int) -> Any:
 
 
 @functools.cache
-def whole_power(count: int) -> Rule:
-    """`x ** count` by multiplying in more precision, so it is as accurate as `pow`. Needs FMA."""
+def whole_power(exponent: int) -> Rule:
+    """`x ** exponent` by multiplying in more precision, as accurately as `pow`. Needs FMA."""
+    count, is_inverse = abs(exponent), exponent < 0
+
+    def plainly(x: Any) -> Any:
+        return _product(1.0 / x if is_inverse else x, count)
 
     def scalar(e: Any, t: Dtype, x: Any, _: Any) -> Any:
         if t.itemsize == 4:
-            return e.cast("fptrunc", _product(e.cast("fpext", x, "double"), count), "float")
+            return e.cast("fptrunc", plainly(e.cast("fpext", x, "double")), "float")
         # Near the ends of the range the low parts would overflow or underflow.
         field, reach = e.binary("lshr", e.cast("bitcast", x, "i64") << 1, 53), 900 // count
-        is_extreme = e.compare("ugt", field - (1023 - reach), 2 * reach) & e.compare("une", x, 0)
+        is_extreme = e.compare("ugt", field - (1023 - reach), 2 * reach)
+        is_extreme = is_extreme if is_inverse else is_extreme & e.compare("une", x, 0)
         base = fenced(e, is_extreme, 1, x)
         high = base * base
         low = e.intrinsic("fma", base, base, -high)
@@ -138,12 +144,17 @@ def whole_power(count: int) -> Rule:
             product = high * base
             low = e.intrinsic("fma", low, base, e.intrinsic("fma", high, base, -product))
             high = product
+        if is_inverse:
+            guess = 1.0 / high
+            miss = e.intrinsic("fma", -low, guess, e.intrinsic("fma", -high, guess, 1.0))
+            high, low = guess, guess * miss
         result = e.variable(e.intrinsic("copysign", high + low, high))
         with e.when(e.any(is_extreme), likely=False):
-            result.set(e.select(is_extreme, _product(x, count), result.get()))
+            result.set(e.select(is_extreme, plainly(x), result.get()))
         return result.get()
 
-    return Rule("power", "f", scalar, OVERFLOW | UNDERFLOW, 3 * count, (0,))
+    flags = OVERFLOW | UNDERFLOW | DIVIDE_BY_ZERO * is_inverse
+    return Rule("power", "f", scalar, flags, 3 * count + 6 * is_inverse, (0,) * (not is_inverse))
 
 
 @functools.cache

@@ -68,9 +68,9 @@ def python_function(b: Builder, callee: Abstract) -> Callee | None:
     if not isinstance(callee, Value) or callee.type != Object(FunctionType):
         return None
     hint = b.hint_of(callee)
-    if not hint.examples:
+    example = next((each for each in hint.examples if type(each) is FunctionType), None)
+    if example is None:
         raise Decline("it is not known which function is called")
-    example = hint.examples[0]
     if _registered(b, callee) is not MISSING:
         return None
     _check_may_inline(b, example)

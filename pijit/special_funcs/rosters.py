@@ -9,13 +9,16 @@ capture takes the roster's entries as guarded constants, and unrolls the loops o
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import operator
+from types import FunctionType
 from typing import Any
 
 from pijit.abstract.builder import Builder
 from pijit.abstract.emitter import Session
-from pijit.abstract.values import Abstract, DeadEnd, Parts, make_tuple
-from pijit.guards.hints import MISSING
+from pijit.abstract.values import Abstract, DeadEnd, Decline, Parts, make_tuple
+from pijit.guards.hints import ITEM, MISSING
 from pijit.ir import graph
 from pijit.ir.graph import Graph
 from pijit.ir.types import BOOL, INT, OBJECT, Object
@@ -45,9 +48,8 @@ def _lacks_a_name(call: graph.Node) -> bool:
 
 
 def _names_something(entry: Any) -> bool:
-    if type(entry) is tuple:
-        return any(map(_names_something, entry[:MAX_UNROLLED]))
-    return type(entry) is str or callable(entry)
+    held = entry.values() if type(entry) is dict else entry if type(entry) is tuple else [entry]
+    return any(type(each) is str or callable(each) for each in itertools.islice(held, MAX_UNROLLED))
 
 
 def _roster(b: Builder, container: Abstract, cls: type) -> Any:
@@ -158,3 +160,26 @@ def walk_dict(b: Builder, iterable: Any) -> Parts | None:
         return None
     static = (mode, 1), tuple(example), b.site(_SAME)
     return Parts(_DICT_WALK, static, (table, _ZERO, _ZERO, b.call(len, table)))
+
+
+def key_into(b: Builder, table: Abstract, key: Abstract) -> Abstract:
+    """A name that picks from a dict of functions, as a constant if rosters are taken apart."""
+    if WANTED in b.session.memory and b.class_of(table) is dict and b.class_of(key) is str:
+        parts = b.parts(b.state.resolve(table))
+        if parts is None:
+            holds_functions = any(map(callable, b.hint_of(table).part(ITEM).examples))
+        else:
+            holds_functions = any(b.class_of(item) is FunctionType for item in parts.items)
+        with contextlib.suppress(Decline):
+            return Constant(b.constant(key)) if holds_functions else key
+    return key
+
+
+def has_name(b: Builder, table: Abstract, key: Abstract, found: Value) -> Value:
+    """Whether a roster has a certain key, as a constant."""
+    is_name = isinstance(key, Constant) and type(key.value) is str
+    if not is_name or b.state.checkpoint is None or (example := _roster(b, table, dict)) is None:
+        return found
+    expected = key.value in example  # type: ignore[union-attr]
+    b.emit(control.CHECK, [found if expected else b.negate(found)], site=b.site(_SAME), guard=True)
+    return Constant(expected)

@@ -25,7 +25,7 @@ from pijit.ir.types import BOOL, INT, OBJECT, Object, Type
 from pijit.ir.values import FALSE, NONE, UNBOUND, Constant, Value
 from pijit.ops import natives as ops
 from pijit.ops import objects
-from pijit.special_funcs import containers
+from pijit.special_funcs import containers, rosters
 from pijit.special_funcs.attributes import guard_class
 from pijit.special_funcs.containers import is_static_key
 from pijit.special_funcs.table import entry
@@ -112,7 +112,7 @@ def contains(b: Builder, table: Abstract, key: Abstract) -> Any:
     if position is not None:
         return b.at_least(position, 0)
     if is_dict(b, held):
-        return _look_up(b, held, key)[0]
+        return rosters.has_name(b, held, key, _look_up(b, held, key)[0])
     return b.emit(objects.C_CALL, [held, b.box(key)], BOOL, function="PySet_Contains")
 
 

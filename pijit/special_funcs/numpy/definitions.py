@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline
 from pijit.ir.arrays import ArrayValue
+from pijit.ir.types import INT
 from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import elementwise as rules
 from pijit.special_funcs import containers, numbers
@@ -364,3 +366,28 @@ def gradient(b: Builder, f: ArrayValue, *steps: Abstract, axis: Abstract = NONE)
         b.check(b.at_least(f.shape[at], 2), "raise")
         slopes.append(b.call(slope_along, f, at, step))
     return slopes[0] if len(slopes) == 1 else views.make_tuple(slopes)
+
+
+def _are_coordinates(b: Builder, multi_index: Abstract, dims: Abstract) -> bool:
+    parts, extents = containers.sequence_parts(b, multi_index), b.parts(dims, kinds.TUPLE)
+    if extents is None or not extents.items or not all(b.type_of(x) == INT for x in extents.items):
+        return False
+    if parts is None:
+        is_matrix = isinstance(multi_index, ArrayValue) and multi_index.ndim == 2
+        return is_matrix and multi_index.dtype.kind == "i"  # type: ignore[union-attr]
+    return all(
+        isinstance(x, ArrayValue) and x.ndim == 1 and x.dtype.kind == "i" for x in parts.items
+    )
+
+
+@definition(np.ravel_multi_index, when=_are_coordinates)
+def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+    require(len(multi_index) == len(dims))
+    flat, size = np.zeros(len(multi_index[0]), np.intp), 1
+    for axis, extent in enumerate(dims):
+        size *= extent
+        index = multi_index[axis]
+        require(0 < size < 2**62 and len(index) == len(flat))
+        require(np.all((index >= 0) & (index < extent)))
+        flat = flat * extent + index
+    return flat

@@ -24,6 +24,7 @@ from pijit.ops.elementwise import RULES, Dtype, Rule
 from pijit.special_funcs.numpy.operands import dtype_of
 
 _POWER_SHORTCUTS = {2: rules.square, 0.5: rules.sqrt, -1: rules.reciprocal, 1: rules.positive}
+_WHOLE = (*range(-special.MAX_WHOLE_EXPONENT, -1), *range(3, special.MAX_WHOLE_EXPONENT + 1))
 MAX_UNROLLED_EXPONENT = 16
 
 
@@ -57,7 +58,7 @@ def _known_exponent(b: Builder, exponent: Value) -> Any:
     example = exponent.hint.example if exponent.hint else MISSING
     if isinstance(exponent, ArrayValue) or example is MISSING:
         return None
-    if example not in (*_POWER_SHORTCUTS, *range(special.MAX_WHOLE_EXPONENT + 1)):
+    if example not in (*_POWER_SHORTCUTS, 0, *_WHOLE):
         return None
     try:
         return b.constant(exponent, "the exponent")
@@ -87,7 +88,7 @@ def real_power(
         _require_other_than(b, exponent, (0.5, 2))
     if number in _POWER_SHORTCUTS and (number != 0.5 or root):
         return _POWER_SHORTCUTS[number], converted[:1]
-    if number in range(3, special.MAX_WHOLE_EXPONENT + 1) and foreign.fuses_complex_products():
+    if number in _WHOLE and foreign.fuses_complex_products():
         return special.whole_power(int(number)), converted
     return RULES["power"], converted
 

@@ -248,8 +248,7 @@ def _has_quantiles(
     if parts is None:
         return b.class_of(q) in (int, float, np.float64) and numbers.is_number(q)
     is_short = parts.kind in (kinds.LIST, kinds.TUPLE) and 0 < len(parts.items) <= MAX_QUANTILES
-    is_flat = axis == NONE or a.ndim == 1
-    return is_short and is_flat and keepdims == FALSE and all(map(numbers.is_python, parts.items))
+    return is_short and keepdims == FALSE and all(map(numbers.is_python, parts.items))
 
 
 def _quantile(rows: Any, count: int, axis: Any, keepdims: bool, share: float) -> Any:
@@ -267,7 +266,8 @@ def _quantile(rows: Any, count: int, axis: Any, keepdims: bool, share: float) ->
 def _quantiles(a: Any, q: Any, axis: Any, keepdims: bool, whole: int) -> Any:
     rows, count = _scrambled_rows(a, axis)
     if isinstance(q, (list, tuple)):
-        found = np.empty(len(q))
+        kept = () if axis is None else np.moveaxis(a, axis, 0).shape[1:]
+        found = np.empty((len(q), *kept))
         for index in range(len(q)):
             found[index] = _quantile(rows, count, axis, False, q[index] / whole)
         return found

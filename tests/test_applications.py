@@ -1,0 +1,151 @@
+"""What whole analyses lean on: enum members in arrays, choices of function, and `scipy.stats`."""
+
+import enum
+import itertools
+
+import numpy as np
+import pytest
+from support import assert_native, check, data, graph_text
+
+
+class State(enum.IntEnum):
+    WELL = 0
+    ILL = 1
+    HUGE = 1000
+
+
+class Odd(enum.IntEnum):
+    ONE = 1
+
+    def __eq__(self, other):
+        return "mine"
+
+    __hash__ = int.__hash__
+
+
+def test_members_of_an_int_enum_are_numbers_beside_arrays():
+    def treat(health):
+        ill = health == State.ILL
+        health[ill] = State.WELL
+        health[State.ILL] = State.ILL
+        made = np.full(3, State.ILL), np.where(ill, State.ILL, State.WELL)
+        mixed = health + State.ILL, np.where(ill, health, State.ILL), np.maximum(health, State.ILL)
+        return made, mixed, State.ILL < health, health[0] + State.ILL, len(health) * State.ILL
+
+    assert_native(treat, data(30, np.int8))
+    check(treat, *((data(30, dtype),) for dtype in (np.int8, np.uint16, np.float32, bool)))
+
+
+def test_members_that_are_no_plain_small_numbers_keep_their_behaviour():
+    def store(health, kept):
+        kept[0] = State.ILL
+        found = Odd.ONE == health[0], kept[0] is State.ILL
+        health[0] = State.HUGE
+        return found
+
+    check(store, (data(5, np.int8), [0]), (data(5), [0]), level="LAX")
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+class Layer:
+    def __init__(self, activation):
+        self.activation = activation
+
+
+def test_a_callee_that_is_one_of_a_few_functions_is_inlined():
+    def forward(x, layers):
+        for layer in layers:
+            x = layer.activation(x - 1)
+        return x
+
+    known = [Layer(each) for each in (relu, np.negative, np.abs, relu)]
+    assert_native(forward, data(30), known)
+    others = [*known, Layer(np.square)], [Layer(lambda x: x * 3), known[0]], [Layer(None)]
+    check(forward, *(lambda x=x: (data(30), x) for x in (known, *others)), level="LAX")
+
+
+def test_fromiter_runs_a_generator_natively():
+    def halves(x):
+        while True:
+            x *= 0.5
+            yield x.sum()
+
+    def collect(x, count):
+        return np.fromiter(itertools.islice(halves(x), count), np.float32)
+
+    def convert(items):
+        return np.fromiter((item for item in items), dtype=np.int8)
+
+    assert_native(collect, data(30), 50)
+    check(collect, *((data(30), count) for count in (50, 0, 1)))
+    check(convert, ([1, 2],), ([1.5, True],), ([1, 300],), ([1, None],), level="LAX")
+
+
+def test_results_of_python_calls_that_a_generator_yields_get_their_types():
+    signal = pytest.importorskip("scipy.signal")
+
+    def smooth(x):
+        first, second = (signal.medfilt(each) for each in (x, -x))
+        return first * second + 1
+
+    compiled = check(smooth, (data(30),), level="LAX")
+    assert compiled._on_miss.__self__.variants[-1].is_light is False  # It has a kernel.
+
+
+def test_flat_positions_from_coordinates():
+    def flatten(rows, columns):
+        both = np.stack([rows, columns])
+        return np.ravel_multi_index((rows, columns), (41, 50)), np.ravel_multi_index(both, (50, 41))
+
+    inside = data(30, np.int32) + 20
+    assert_native(flatten, inside, inside)
+    check(flatten, (inside, inside[::-1]), (inside, inside - 1), (inside, inside[:1]))
+
+
+def test_several_quantiles_along_an_axis():
+    def limits(x):
+        return np.quantile(x, [0.1, 0.75], axis=0), np.percentile(x, (2.5, 50, 100), axis=-1)
+
+    assert_native(limits, data((30, 12)))
+    check(limits, (data((30, 12)),), (data((30, 12)).T,), (data((11, 12, 13)),), (data(30),))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_negative_whole_powers(dtype):
+    def powers(x):
+        return x**-2, x**-3, x**-8.0
+
+    info = np.finfo(dtype)
+    edges = [0.0, -0.0, np.inf, -np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal]
+    for given in np.geomspace(1e-4, 1e4, 101) * (-1) ** np.arange(101), *np.array(edges)[:, None]:
+        x = np.resize(given, 101).astype(dtype)
+        compiled = check(powers, (x,), rtol=4 * info.eps)
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(compiled(x), powers(x), rtol=2 * info.eps)
+
+
+def test_distributions_of_scipy_stats():
+    stats = pytest.importorskip("scipy.stats")
+
+    def normal(x, scale):
+        n = stats.norm
+        tails = n.cdf(x), n.sf(x, 1), n.logcdf(x, scale=scale), n.logsf(x, loc=1, scale=scale)
+        return n.pdf(x, 0.5, scale), n.logpdf(x, x, scale), tails, n.ppf(x, 1, scale), n.pdf(scale)
+
+    def shaped(x, a):
+        logs = stats.t.logpdf(x, a), stats.gamma.logpdf(x, a, scale=2), stats.beta.logpdf(x, a, 2)
+        plain = stats.expon.pdf(x), stats.chi2.pdf(x, df=a), stats.lognorm.pdf(x, a)
+        tails = stats.t.cdf(x, a), stats.t.sf(x, a), stats.gamma.cdf(x, a), stats.chi2.sf(x, a)
+        return logs, plain, tails, stats.chi2.cdf(x, a)
+
+    def counts(k, p):
+        return stats.poisson.logpmf(k, p), stats.poisson.pmf(k, 3), stats.binom.logpmf(k, 50, p)
+
+    x = (data((12, 10)).T + 21) / 43
+    for function, first, second in (normal, x, 2.0), (shaped, x, 2.5), (counts, x * 0 + 7, 0.3):
+        assert "py_execute" not in graph_text(function, first, second)
+        calls = (first, second), (first[0, 0], second), (first, -1.0), (first - 7.5, second)
+        check(function, *calls, level="LAX", rtol=1e-13)
