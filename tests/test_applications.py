@@ -149,3 +149,33 @@ def test_distributions_of_scipy_stats():
         assert "py_execute" not in graph_text(function, first, second)
         calls = (first, second), (first[0, 0], second), (first, -1.0), (first - 7.5, second)
         check(function, *calls, level="LAX", rtol=1e-13)
+
+
+def test_a_root_of_a_clamped_value_gives_no_warning():
+    def roots(x):
+        return np.sqrt(np.maximum(x, 0)), np.sqrt(np.fmax(x, 0)), np.sqrt(-np.minimum(x, 0))
+
+    check(roots, (data(100),), (data(100, np.float32),))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "i4", "u4", "i8", "u8"])
+def test_vectors_of_integers_divide_exactly(dtype):
+    def divide(x, y):
+        return x // y, x % y, np.fmod(x, y)
+
+    info = np.iinfo(dtype)
+    edges = [0, 1, 2, 3, 7, 100, 2**30 - 1, 2**30, 2**31 - 1, 2**31, 2**53 + 1, info.max, info.min]
+    values = np.array([n for e in edges for n in (e, -e) if info.min <= n <= info.max], dtype)
+    pairs = np.array(list(itertools.product(values, values))).T
+    check(divide, tuple(pairs.copy()), tuple(pairs.repeat(32, axis=1)))
+
+
+def test_a_generator_of_nested_short_loops_is_unrolled():
+    def neighbours(x):
+        along = sum(np.roll(x, step, axis) for step in (1, -1) for axis in (0, 1))
+        steps = range(-1, 2)
+        return along, sum(np.roll(x, (i, j), (0, 1)) for i in steps for j in steps if i or j)
+
+    assert "loop" not in graph_text(neighbours, data((20, 30)))
+    assert_native(neighbours, data((20, 30)))
+    check(neighbours, (data((20, 30)),))

@@ -215,6 +215,9 @@ class Code:
         a, b = self._pair(left, right)
         return self.emit(a.type, f"select {condition}, {a}, {b}")
 
+    def is_last_select(self, value: Reg) -> bool:
+        return bool(self.lines) and self.lines[-1].startswith(f"{value.text} = select")
+
     def cast(self, name: str, value: Reg, element: str) -> Reg:
         """Convert each lane with the instruction `name`, such as `sitofp` or `bitcast`."""
         kind = value.like(element)

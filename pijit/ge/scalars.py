@@ -150,6 +150,7 @@ class Emitter:
             operands = [each(self._opaque, operand) for operand in operands]
         made = rule.scalar(self, source, *operands)
         may_be_choice = rule is where or (rule is cast and source.kind not in "fc")
+        may_be_choice |= self.code.is_last_select(registers(made)[-1])  # as in `maximum(x, 0)`
         return each(self._opaque, made) if may_be_choice and result.kind in "fc" else made
 
     def _opaque(self, value: Reg) -> Reg:

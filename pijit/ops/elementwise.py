@@ -265,16 +265,43 @@ for _names, _top, _bottom in (
         )
 
 
+def _divided(e: Any, sign: str, x: Any, y: Any, given: Any) -> tuple[Any, Any]:
+    """Processors divide integers one lane at a time, but floats a vector at a time, and a double
+    holds the quotient of two 31-bit numbers closely enough. A constant needs no division."""
+    if x.type[0] != "<" or given.text[0] != "%":
+        return e.binary(f"{sign}div", x, y), e.binary(f"{sign}rem", x, y)
+    element = x.type.split()[-1].removesuffix(">")
+
+    def through_floats() -> tuple[Any, Any]:
+        top, bottom = (e.resize(part, "i32", sign == "s") for part in (x, y))
+        ratio = e.cast("sitofp", top, "double") / e.cast("sitofp", bottom, "double")
+        whole = e.cast("fptosi", ratio, "i32")
+        return e.resize(whole, element, True), e.resize(top - whole * bottom, element, True)
+
+    if element in ("i8", "i16") or (element, sign) == ("i32", "s"):
+        return through_floats()
+    shift = 2**30 * (sign == "s")
+    is_large = e.any(e.compare("uge", (x + shift) | (y + shift), 2**31))
+    quotient, rest = e.variable(x), e.variable(x)
+    with e.when(is_large, likely=False):
+        quotient.set(e.binary(f"{sign}div", x, y))
+        rest.set(x - quotient.get() * y)
+    with e.when(~is_large):
+        for variable, value in zip((quotient, rest), through_floats(), strict=True):
+            variable.set(value)
+    return quotient.get(), rest.get()
+
+
 def _integer_division(e: Any, t: Dtype, x: Any, y: Any) -> tuple[Any, Any, Any, Any]:
     """Truncated quotient and remainder, whether flooring differs, and whether `y` is zero."""
     zero = e.compare("eq", y, 0)
     e.signal(zero, DIVIDE_BY_ZERO)
     if t.kind == "u":
         safe = e.select(zero, 1, y)
-        return e.binary("udiv", x, safe), e.binary("urem", x, safe), zero & 0, zero
+        return *_divided(e, "u", x, safe, y), zero & 0, zero
     wraps = e.compare("eq", x, int(np.iinfo(t).min)) & e.compare("eq", y, -1)
     safe = e.select(zero | wraps, 1, y)
-    quotient, rest = e.binary("sdiv", x, safe), e.binary("srem", x, safe)
+    quotient, rest = _divided(e, "s", x, safe, y)
     return quotient, rest, e.compare("ne", rest, 0) & e.compare("slt", rest ^ y, 0), zero
 
 

@@ -269,12 +269,15 @@ def remaining(b: Builder, iterator: Abstract) -> tuple[int | None, bool]:
     code, _, index, names = parts.static
     if index is None:
         return 0, True
-    at_header = decode(code.value).instrs[index].op == "for_iter"
-    return (
-        remaining(b, parts.items[-1])
-        if at_header and len(parts.items) == len(names) + 1
-        else (None, False)
-    )
+    if decode(code.value).instrs[index].op != "for_iter" or len(parts.items) == len(names):
+        return None, False
+    # In nested loops this is only how many steps each has left, which is enough to unroll them.
+    counts, held = zip(*(_steps_left(b, each) for each in parts.items[len(names) :]), strict=True)
+    return (None, False) if None in counts else (sum(counts), all(held))
+
+
+def _steps_left(b: Builder, value: Abstract) -> tuple[int | None, bool]:
+    return remaining(b, value) if is_iterator(b, b.state.resolve(value)) else (None, False)
 
 
 def is_starting(b: Builder, iterator: Abstract) -> bool:

@@ -44,6 +44,8 @@ def positions(b: Builder, array: ArrayValue, axis: int, mask: ArrayValue) -> lis
     (rest,), found = _nonzero(b, views.flat(b, mask)), []
     for extent in reversed(mask.shape[1:]):
         outer = operands.on_indices(b, rules.floor_divide, rest, extent.maximum(1))
+        assert outer.node is not None
+        outer.node.attrs.pop("warns", None)  # It has none to give, and may turn out to be unused.
         taken = operands.on_indices(b, rules.multiply, outer, extent)
         found.append(operands.on_indices(b, rules.subtract, rest, taken))
         rest = outer
