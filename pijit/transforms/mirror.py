@@ -16,8 +16,7 @@ from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Function, Node, Region
 from pijit.ir.values import Constant, Value
 from pijit.ops import control, objects, transforms
-from pijit.transforms import carriers
-from pijit.transforms import linear
+from pijit.transforms import carriers, linear
 from pijit.transforms.activity import PASSING, Activity, has_effect, may_vary
 from pijit.transforms.pen import NoDerivative, Pen, like
 from pijit.transforms.section import ADVICE, Section
