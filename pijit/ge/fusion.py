@@ -16,7 +16,8 @@ from pijit.ge.aliases import Aliases
 from pijit.ge.dependences import Dependence, dependences, hazards
 from pijit.ge.kernels import COUNTERS, Kernel, Nest, Statement, Tiling, bends, slope
 from pijit.ge.laziness import Laziness
-from pijit.ge.statements import Planner
+from pijit.ge.products.planning import plan_products
+from pijit.ge.statements import Planner, batch_extents
 from pijit.ge.sweeps import join_sweeps
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import MEMORY, Graph, Node, Region, Snapshot, conflict
@@ -31,6 +32,7 @@ MAX_PENDING = 8
 
 def fuse(graph: Graph) -> None:
     for function in graph.functions:
+        plan_products(function.body)
         nodes = list(function.body.walk())
         if not any(node.op.is_array for node in nodes):
             continue
@@ -81,7 +83,8 @@ class _Scheduler:
         self, region: Region, pinned: set[Value], aliases: Aliases, equal: Equalities
     ) -> None:
         self.region, self.pinned, self.aliases = region, pinned, aliases
-        self.planner = Planner(Laziness(region.nodes, pinned, aliases), equal)
+        laziness = Laziness(region.nodes, pinned, aliases)
+        self.planner = Planner(laziness, equal, batch_extents(region.nodes))
         self.order = {node: position for position, node in enumerate(region.nodes)}
         self.done: list[Node | Kernel] = []
         self.pending: list[Kernel] = []

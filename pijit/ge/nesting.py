@@ -95,13 +95,19 @@ class Nesting:
     def _scattering(self, axis: int) -> int:
         return sum(self.step(access, axis) not in (-1, 0, 1) for access in self.accesses)
 
+    def _is_of_short_axes(self, extent: Sym, axis: int) -> bool:
+        """Whether a loop joins several short axes that were moved behind the long ones."""
+        is_joined = extent.number is not None and is_short(self.nest.domain[axis])
+        return is_joined and self._scattering(axis) > 0
+
     def _vector_loop(self) -> int:
         last = len(self.outer) - 1
         if not last or any(s.in_order and s.scanned is None for s in self.statements):
             return last
         extent, axis = self.outer[last]
-        if is_short(extent):
-            long = max((n for n, (e, _) in enumerate(self.outer) if not is_short(e)), default=last)
+        shorts = [is_short(e) or self._is_of_short_axes(e, at) for e, at in self.outer]
+        if shorts[last]:
+            long = max((n for n, short in enumerate(shorts) if not short), default=last)
             is_better = self._scattering(self.outer[long][1]) <= self._scattering(axis)
             return long if is_better else last
         # Across overlapping windows, each lane has its own sum, and none has to be folded.

@@ -2,6 +2,7 @@
 
 Loops follow the order of the axes in memory, except that a few short axes in front go last, so
 that the first loop is a long one, which threads can share and other statements can join.
+A short batch stays in front, since the rows of each of its items have to be walked together.
 
     f: f64[9, n, m];  f.sum(0) * f   ->   over n, m, 9:  out[i2, i0, i1] = ...
 """
@@ -35,7 +36,7 @@ from pijit.ir.symbolic import Equalities, Sym
 from pijit.ir.values import Constant, Value
 from pijit.ops import arrays as ops
 from pijit.ops import elementwise as rules
-from pijit.ops import formulas
+from pijit.ops import formulas, linalg
 from pijit.ops.elementwise import Dtype
 
 SHORT_AXIS = 9
@@ -52,6 +53,22 @@ class _Space(NamedTuple):
 
 def is_short(extent: Sym) -> bool:
     return extent.number is not None and 0 < extent.number <= SHORT_AXIS
+
+
+def batch_extents(nodes: Sequence[Node]) -> set[Sym]:
+    """The short axes in front that count independent items, each of which is worked on whole."""
+    batches, mixed = set(), set()
+    for node in nodes:
+        array = node.inputs[0] if node.op is ops.REDUCE else None
+        if node.op is linalg.MATMUL and node.result.ndim > 2:
+            batches.add(node.result.shape[0])
+        elif array is not None and array.ndim > 1:
+            first, axes = array.type.order[0], node.attrs["axes"]
+            if all(is_short(array.shape[axis]) for axis in axes):
+                mixed.update([array.shape[first]] * (first in axes))
+            elif first not in axes and array.ndim > 2:
+                batches.add(array.shape[first])
+    return batches - mixed
 
 
 def are_apart(first: Access, second: Access) -> bool:
@@ -73,7 +90,8 @@ def _counts_in(expr: Expr, dtype: Dtype) -> bool:
 
 
 class Planner:
-    def __init__(self, laziness: Laziness, equal: Equalities) -> None:
+    def __init__(self, laziness: Laziness, equal: Equalities, batches: set[Sym]) -> None:
+        self.batches = batches
         self.lazy, self.formulas, self.equal = laziness.lazy, laziness.formulas, equal
         self._interned: dict[Any, Expr] = {}
         self._memo: dict[Any, Expr] = {}
@@ -196,7 +214,7 @@ class Planner:
     def space(self, shape: Shape, order: Sequence[int], keeps_order: bool = False) -> _Space:
         axes = [axis for axis in order if shape[axis] != 1]
         first_long = next((n for n, axis in enumerate(axes) if not is_short(shape[axis])), 0)
-        if not keeps_order:
+        if not keeps_order and not (axes and shape[axes[0]] in self.batches):
             axes = axes[first_long:] + axes[:first_long]
         index = [Sym.of(COUNTERS[axes.index(n)]) if n in axes else _ZERO for n in range(len(shape))]
         domain = tuple(self.equal.canonical(shape[axis]) for axis in axes)

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 from numpy.linalg import _umath_linalg  # type: ignore[attr-defined]
 
-from pijit.fallback import stubs
 from pijit.ge import flags, matrices, scalars, stacks
 from pijit.ge.llvm import Code, Reg
+from pijit.ge.products import blocks, registers
 from pijit.ge.stacks import Size, Strided
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
@@ -27,10 +27,11 @@ from pijit.ir.symbolic import Sym
 from pijit.lower.unrolled import operands_of
 from pijit.lower.writer import Writer, adapter
 from pijit.ops import elementwise, linalg
-from pijit.runtime import calls, householder
+from pijit.runtime import householder
 
 _FUNCTIONS, _LOOP_DATA = 32, 40  # offsets in a `PyUFuncObject`
 _GUFUNCS = {name: f"{name}_lo" for name in ("cholesky", "eigh", "eigvalsh")}
+_HUGE_WORK, _SYMMETRIC_WORK = 1 << 29, 1 << 24  # multiplications
 _LAPACK_OVERHEAD = 300  # of one call, in multiplications
 
 
@@ -98,28 +99,70 @@ def _multiply(operands: Sequence[Strided]) -> None:
         _call_loop(np.matmul, operands)
 
 
-@adapter(linalg.MATMUL)
-def matmul(w: Writer, node: Node) -> None:
-    code, operands = w.code, [_strided(w, value) for value in node.inputs]
+def _matrix_by_matrix(w: Writer, node: Node, watched: int) -> Reg:
+    code = w.code
+    operands = [_strided(w, value) for value in (*node.inputs[:2], node.inputs[-1])]
     left, right, _ = operands
-    watched, name = node.attrs.get("warns", (0, ""))
-    if node.snapshot is None:
-        watched &= ~elementwise.UNDERFLOW
     work = _work(code, *left.shape[-2:], right.shape[-1])
     if depth := len(left.shape) - 2:
-        raised = stacks.for_each_matrix(operands, depth, work, _multiply, watched)
-    elif _is_short(left, right):
-        raised = stacks.watching(_multiply, operands, watched)
+        return stacks.for_each_matrix(operands, depth, work, _multiply, watched)
+    if _is_short(left, right):
+        return stacks.watching(_multiply, operands, watched)
+    with stacks.outside_python(code, work):
+        stacks.make_room_for_blas(code, work)
+        return stacks.watching(_multiply, operands, watched)
+
+
+def _regrouped(w: Writer, node: Node, watched: int) -> Reg:
+    code, (left, right, *numbers, result) = w.code, node.inputs
+    pairs = iter(zip(numbers[::2], numbers[1::2], strict=True))
+    indices = []
+    for count in node.attrs["axes"]:
+        axes = [next(pairs) for _ in range(count)][::-1] or [(1, 0)]
+        sizes = [size for n, step in axes for size in (n, Sym.of(step) * result.dtype.itemsize)]
+        indices.append(_words(code, [len(axes), *(w.one(Sym.of(size)) for size in sizes)]))
+    operands = [
+        _words(code, [w.data(array), *indices[3 * n : 3 * n + 3]])
+        for n, array in enumerate((left, right, result))
+    ]
+    mode = blocks.STORES if node.op is linalg.MATMUL else blocks.ADDS + node.attrs["overlaps"]
+    table = registers.table(result.dtype).emit(code)
+    raised = code.routine(blocks.multiply, table, *operands, mode, watched)
+    with code.when(code.compare("sge", raised, blocks.NO_MEMORY), likely=False):
+        w.or_fail(code.call("PyErr_NoMemory", "ptr"))
+    return raised
+
+
+def _by_size(w: Writer, node: Node, watched: int) -> Reg:
+    """A product of two plain matrices is left to BLAS where that knows better."""
+    code, (left, right, *_) = w.code, node.inputs
+    work = _work(code, *map(w.one, (*left.shape, right.shape[-1])))
+    # Of a matrix times its own transpose, NumPy computes only half.
+    is_symmetric = code.compare("eq", w.data(left), w.data(right))
+    limit = code.select(is_symmetric, code.word(_SYMMETRIC_WORK), _HUGE_WORK)
+    is_own, raised = code.compare("ult", work, limit), code.variable(code.word(0))
+    with code.when(is_own):
+        raised.set(_regrouped(w, node, watched))
+    with code.when(~is_own):
+        raised.set(_matrix_by_matrix(w, node, watched))
+    return raised.get()
+
+
+@adapter(linalg.MATMUL, linalg.ADD_PRODUCT)
+def matmul(w: Writer, node: Node) -> None:
+    code, (watched, _) = w.code, node.attrs.get("warns", (0, ""))
+    if node.snapshot is None:
+        watched &= ~elementwise.UNDERFLOW
+    if "axes" not in node.attrs:
+        raised = _matrix_by_matrix(w, node, watched)
+    elif node.attrs.get("plain") and node.inputs[0].ndim == 2:
+        raised = _by_size(w, node, watched)
     else:
-        with stacks.outside_python(code, work):
-            stacks.make_room_for_blas(code, work)
-            raised = stacks.watching(_multiply, operands, watched)
+        raised = _regrouped(w, node, watched)
     if node.snapshot is not None:
         w.check(code.compare("eq", raised, 0), node)
     elif watched and node.place is not None:
-        warn = stubs.warner([(watched, name, node.place)])
-        with code.when(code.compare("ne", raised, 0), likely=False):
-            w.or_fail(code.routine(calls.call_with_word, code.object(warn), raised))
+        w.warnings.warn(node, raised)
 
 
 # Factorisations

@@ -17,7 +17,7 @@ from pijit.nn.windows import Pair, padded, require_images, windows
 def _patches(
     op: str, x: Array, size: tuple[int, int], stride: Pair, padding: Pair | str, dilation: Pair
 ) -> Array:
-    """A new array `[batch, channels, *size, rows, columns]`."""
+    """A view `[batch, channels, *size, rows, columns]`."""
     steps, gaps = pair(op, "stride", stride), pair(op, "dilation", dilation)
     if not isinstance(padding, str):
         down, across = pair(op, "padding", padding, 0)
@@ -29,7 +29,7 @@ def _patches(
         x = padded(x, down // 2, down - down // 2, across // 2, across - across // 2)
     elif padding != "valid":
         raise ValueError(f"{op}: padding must be 'same', 'valid' or a size, not {padding!r}")
-    return windows(x, size, steps, gaps).transpose(0, 1, 4, 5, 2, 3).copy()
+    return windows(x, size, steps, gaps).transpose(0, 1, 4, 5, 2, 3)
 
 
 def image_patches(
@@ -40,7 +40,7 @@ def image_patches(
     require_images(op, x)
     patches = _patches(op, x, pair(op, "kernel_size", kernel_size), stride, padding, dilation)
     batch, channels, height, width, rows, columns = patches.shape
-    return patches.reshape(batch, channels * height * width, rows * columns)
+    return patches.copy().reshape(batch, channels * height * width, rows * columns)
 
 
 def conv2d(
@@ -73,6 +73,7 @@ def conv2d(
         op, x, pair(op, "the kernel's size", (height, width)), stride, padding, dilation
     )
     batch, _, _, _, rows, columns = patches.shape
+    patches = patches.reshape(batch, groups, inputs, height, width, rows, columns).copy()
     terms = inputs * height * width
     filters = weight.reshape(groups, outputs // groups, terms)
     products = np.matmul(filters, patches.reshape(batch, groups, terms, rows * columns))

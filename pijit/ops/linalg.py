@@ -12,7 +12,11 @@ from __future__ import annotations
 from pijit.ir.graph import MEMORY, Op
 
 # Floating-point errors are reported as for `MAP`: by `warns`, or by an exit if it has a snapshot.
+# The engine may regroup one (see `ge.products`). The operands then only give their addresses, and
+# an extent and a stride follow for each axis. attrs: axes, how many each of the nine indices has.
 MATMUL = Op("matmul", reads=MEMORY)
+# A regrouped product that is added to its last input. attrs: overlaps, if that repeats elements.
+ADD_PRODUCT = Op("add_product", reads=MEMORY, writes=MEMORY, kept=True)
 
 # attrs: routine. Operands are float64 or complex128. Without batch axes, a result that has one
 # number for each matrix is a scalar. A node that has a snapshot exits where NumPy would raise

@@ -15,6 +15,7 @@ from pijit.ir.graph import Node
 from pijit.ir.symbolic import Equalities, Sym
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
+from pijit.ops.windows import overlapping_axes
 from pijit.transforms.pen import Pen, constant, stretched_axes
 from pijit.transforms.residuals import Residuals
 from pijit.transforms.shadows import Shadows, adjoint_dtype
@@ -79,9 +80,8 @@ class Adjoints:
             node, base = array.node, array.node.inputs[0]
             if node.op is ops.RESHAPE:
                 is_whole = base.type.is_contiguous and array.type.is_contiguous
-                is_whole = is_whole and self._are_equal(base.size, array.size)
             else:
-                is_whole = node.op is ops.VIEW and self._covers(node)
+                is_whole = node.op is ops.VIEW and (_is_split(node) or self._covers(node))
             if not is_whole:
                 return False
             array = base
@@ -108,7 +108,7 @@ class Adjoints:
 
     def _to_base(self, view: Node, adjoint: Any) -> Any:
         pen, base, result = self.pen, view.inputs[0], view.result
-        if view.op is ops.RESHAPE:
+        if view.op is ops.RESHAPE or not self._covers(view):
             if not isinstance(adjoint, ArrayValue):
                 return adjoint
             if not adjoint.type.is_contiguous:
@@ -147,15 +147,23 @@ class Adjoints:
         if repeated := stretched_axes(window):
             adjoint = pen.reduce(pen.full(adjoint, window.shape), repeated)
             window = pen.first(window, repeated)
-        if (axis := overlapping_axis(window)) is None:
+        if not (overlapping := overlapping_axes(window)):
             return pen.assign(window, pen.apply("add", window, adjoint))
+        # The axis of a window is short, and most often known to be.
+        axis = min(reversed(overlapping), key=lambda n: window.shape[n].number is None)
 
         def add_slice(index: Sym, _: Any) -> list[Value]:
             self.accumulate(_slice(pen, window, axis, index), _slice(pen, adjoint, axis, index))
             return []
 
         pen.counted(window.shape[axis], [], add_slice)
+        pen.nodes[-1].attrs["adds_slices"] = True  # for the engine, whose products can do it all
         return None
+
+
+def _is_split(view: Node) -> bool:
+    """Whether it is a reshape that only divides axes."""
+    return bool(view.attrs.get("whole"))
 
 
 def _slice(pen: Pen, array: Any, axis: int, index: Sym) -> Any:
@@ -164,16 +172,3 @@ def _slice(pen: Pen, array: Any, axis: int, index: Sym) -> Any:
     kept = [n for n in range(array.ndim) if n != axis]
     starts = [index if n == axis else 0 for n in range(array.ndim)]
     return pen.view(array, [(n,) for n in kept], [array.shape[n] for n in kept], starts)
-
-
-def overlapping_axis(window: Any) -> int | None:
-    """An axis that shows the same elements as another, as that of a sliding window does."""
-    sources = {n: {n} for n, extent in enumerate(window.shape) if extent != 1}
-    while window.node is not None and window.node.op is ops.VIEW:
-        axes = window.node.attrs["axes"]
-        sources = {n: {a for old in found for a in axes[old]} for n, found in sources.items()}
-        for n in reversed(sources):
-            if any(sources[n] & found for other, found in sources.items() if other != n):
-                return n
-        window = window.node.inputs[0]
-    return None

@@ -245,7 +245,10 @@ class Pen:
         if node.op is ops.VIEW:
             numbers = [read(value) for value in node.inputs[1:]]
             starts, steps = numbers[: base.ndim], numbers[base.ndim :]
-            return self.view(base, node.attrs["axes"], shape, starts, steps, old.type.writeable)
+            made = self.view(base, node.attrs["axes"], shape, starts, steps, old.type.writeable)
+            if node.attrs.get("whole"):
+                self.nodes[-1].attrs["whole"] = True
+            return made
         if node.op is ops.PART:
             strides = [2 * stride for stride in base.strides]
         elif node.op is not ops.RESHAPE or old.dtype != base.dtype:

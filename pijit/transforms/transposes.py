@@ -19,9 +19,10 @@ from pijit.ir.values import Value
 from pijit.ops import arrays as ops
 from pijit.ops import transforms
 from pijit.ops.elementwise import RULES, SCALAR
+from pijit.ops.windows import overlapping_axes
 from pijit.transforms import custom, linear
 from pijit.transforms.activity import chosen_union
-from pijit.transforms.adjoints import Adjoints, overlapping_axis
+from pijit.transforms.adjoints import Adjoints
 from pijit.transforms.forward import scatter_rule
 from pijit.transforms.pen import constant, stretched_axes
 from pijit.transforms.residuals import Residuals
@@ -93,7 +94,7 @@ class Transposer:
     def _gather(self, node: Node, adjoint: Value) -> None:
         pen, window = self.pen, self.adjoints.window(node.inputs[0])
         indices = [self._read(node, value) for value in node.inputs[1:]]
-        is_plain = not stretched_axes(window) and overlapping_axis(window) is None
+        is_plain = not stretched_axes(window) and not overlapping_axes(window)
         target = window if is_plain else pen.copy(constant(0, window.dtype), window.shape)
         source = pen.full(adjoint, self.adjoints.shape(node.result))
         pen.node(

@@ -8,6 +8,7 @@ None of them moves an element, so each is a view, and fuses into whatever reads 
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -257,7 +258,15 @@ def extents_of(b: Builder, shape: Abstract) -> list[Sym]:
     items = [shape] if parts is None else parts.items
     if any(b.type_of(item) == types.BOOL for item in items) or len(items) > MAX_NDIM:
         raise Decline("the shape is not valid")
-    return [pinned(b, Sym.of(numbers.as_index(b, item))) for item in items]
+    return [pinned(b, _spelled_out(numbers.as_index(b, item))) for item in items]
+
+
+def _spelled_out(number: Value) -> Sym:
+    """The `size` of an array as the product of its extents, which a reshape can match."""
+    if (node := number.node) is not None and node.op is control.COUNTER:
+        if all(isinstance(part, ArrayValue) for part in node.inputs[0].placed()):
+            return Sym.of(node.inputs[0])
+    return Sym.of(number)
 
 
 def _split_axes(b: Builder, array: ArrayValue, shape: list[Sym]) -> ArrayValue | None:
@@ -311,11 +320,23 @@ def _merged_axes(b: Builder, array: ArrayValue, shape: list[Sym]) -> list[list[i
 
 def _must_copy(b: Builder, array: ArrayValue, shape: list[Sym]) -> Value:
     """Whether two axes that have to merge do not follow each other in memory."""
+
+    def equal(first: Sym, second: Sym) -> Value:
+        return b.both(b.at_least(first, second), b.at_least(second, first))
+
+    def follows(slow: int, fast: int) -> Value:
+        return equal(array.strides[slow], array.strides[fast] * array.shape[fast])
+
     merges: Value = Constant(True)
     for run in _merged_axes(b, array, shape):
-        for slow, fast in zip(run, run[1:], strict=False):
-            actual, wanted = array.strides[slow], array.strides[fast] * array.shape[fast]
-            merges = b.both(merges, b.both(b.at_least(actual, wanted), b.at_least(wanted, actual)))
+        for slow, fast in itertools.pairwise(run):
+            merges = b.both(merges, follows(slow, fast))
+    if merges == Constant(True):
+        # Only the run-time extents tell. A gap in memory has to lie between two of the new axes.
+        for slow, fast in itertools.pairwise(n for n in range(array.ndim) if array.shape[n] != 1):
+            cuts = (product(shape[start:]) for start in range(1, len(shape)))
+            harmless = [follows(slow, fast), *(equal(n, product(array.shape[fast:])) for n in cuts)]
+            merges = b.both(merges, b.negate(functools.reduce(b.both, map(b.negate, harmless))))
     if merges == Constant(True):
         raise Decline("whether the result is a view depends on the strides")
     long_axes = (b.at_least(extent, 2) for extent in array.shape if extent != 1)

@@ -1,0 +1,224 @@
+"""The innermost loops of a matrix product, for one dtype: packing, and a tile in registers.
+
+Every address is a base plus entries of tables of byte offsets, so no loop knows a layout. The right
+operand is packed into *panels*, two vectors wide. The left one is read where it lies, one number
+at a time. Each element of a tile is one chain of multiply-adds in the order of the terms, so it is
+the same in whichever tile it falls.
+
+    for each term:  tile[row] += splat(left[rows[row] + terms[term]]) * panel[term]
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+
+from pijit.ge import llvm, scalars, systems, toolchain
+from pijit.ge.llvm import Code, Reg, Variable, vector
+from pijit.ge.systems import WORD
+from pijit.ops.elementwise import Dtype
+
+# Twelve sums, two vectors of a panel and a factor fill the sixteen registers of AVX2.
+ROWS, FEW_ROWS = 6, 4
+# The words of a `table`. Of each pair of tiles, the second is one vector wide.
+ITEM_SIZE, LANES, PACK_PANEL, PACK_ROWS, TRANSPOSE, SCATTER, ADD = range(0, 7 * WORD, WORD)
+TILES, LOW_TILES = 7 * WORD, 9 * WORD
+_LONG = 48  # terms, from which a tile takes long enough to fetch memory meanwhile
+
+
+class _Writer:
+    def __init__(self, dtype: Dtype) -> None:
+        self.module, self.element, self.size = llvm.Module(), scalars.element(dtype), dtype.itemsize
+        self.vector_bytes = toolchain.vector_bytes()
+        self.lanes = self.vector_bytes // self.size
+        self.kind = vector(self.element, self.lanes)
+
+    def function(self, name: str, params: str) -> Code:
+        """`params` has `p` for each pointer and `i` for each integer."""
+        kinds = ["ptr" if letter == "p" else "i64" for letter in params]
+        return self.module.function(name, "i64", kinds, export=True, tail="noinline")
+
+    def masked(self, address: Reg, mask: Reg, others: Reg) -> Reg:
+        code, name = address.code, f"llvm.masked.load.{llvm.mangle(others.type)}.p0"
+        return code.call(name, others.type, address, code.const("i32", 1), mask, others)
+
+    def pack(self, width: int) -> str:
+        """Fill the lanes from `low` to `high` of some terms from neighbouring elements.
+
+        Lanes that are never filled hold NaN, which unlike zero raises no flag beside an infinity.
+        A `high` that is a multiple of the width fills whole panels, `apart` bytes apart.
+        """
+        code = self.function(f"pack{width}", "pppiiii")
+        panel, source, terms, depth, low, high, apart = code.params
+        kind, pitch = vector(self.element, width), width * self.size
+        mask = _below(high, width) & ~_below(low, width)
+        source, is_first = code.offset(source, -low * self.size), code.compare("eq", low, 0)
+        is_whole = is_first & code.compare("sge", high, width)
+        with code.when(is_whole), code.loop(0, depth) as term:
+            line = code.offset(source, _entry(terms, term))
+            place = code.variable(code.offset(panel, term * pitch))
+            with code.loop(0, high * self.size, pitch) as at:
+                code.store(code.load(kind, line, at), place.get())
+                place.set(code.offset(place.get(), apart))
+        for starts, holds in (True, is_first & ~is_whole), (False, ~is_first):
+            with code.when(holds), code.loop(0, depth) as term:
+                place = code.offset(panel, term * pitch)
+                old = code.const(kind, math.nan) if starts else code.load(kind, place)
+                code.store(self.masked(code.offset(source, _entry(terms, term)), mask, old), place)
+        code.ret(code.word(0))
+        return code.name
+
+    def transpose(self) -> str:
+        """Fill one vector of every term of a panel, from `count` lines that run along the terms.
+
+        It writes up to a vector's worth of terms past the end. Spare lanes repeat the last line.
+        """
+        code, lanes = self.function("transpose", "pppippi"), self.lanes
+        panel, source, lines, count, terms, runs, depth = code.params
+        starts = [
+            code.offset(source, _entry(lines, code.intrinsic("smin", count - 1, lane)))
+            for lane in range(lanes)
+        ]
+        position = code.variable(code.word(0))
+        with code.until(position, depth) as term:
+            length, offset = code.intrinsic("smin", _entry(runs, term), lanes), _entry(terms, term)
+            mask, zeros = _below(length, lanes), code.const(self.kind, 0)
+            square = [self.masked(code.offset(start, offset), mask, zeros) for start in starts]
+            place = code.offset(panel, term * (2 * self.vector_bytes))
+            for number, row in enumerate(_transposed(code, square)):
+                code.store(row, place, number * 2 * self.vector_bytes)
+            position.set(term + length)
+        code.ret(code.word(0))
+        return code.name
+
+    def scatter(self) -> str:
+        """Store or add a dense block, whose rows are `pitch` bytes apart, element by element."""
+        code = self.function("scatter", "pippipii")
+        block, pitch, target, rows, height, columns, width, adds = code.params
+        with code.loop(0, height) as row:
+            source, line = code.offset(block, row * pitch), code.offset(target, _entry(rows, row))
+            with code.loop(0, width) as column:
+                number = code.load(self.element, source, column * self.size)
+                _deliver(number, code.offset(line, _entry(columns, column)), adds)
+        code.ret(code.word(0))
+        return code.name
+
+    def add(self) -> str:
+        """Add one stretch of whole vectors to another."""
+        code = self.function("add", "ppi")
+        total, part, size = code.params
+        with code.loop(0, size, self.vector_bytes) as at:
+            code.store(code.load(self.kind, total, at) + code.load(self.kind, part, at), total, at)
+        code.ret(code.word(0))
+        return code.name
+
+    def tiles(self, height: int, vectors: int) -> str:
+        """Multiply `count` rows by the panels of the columns from `start` to `stop`."""
+        code = self.function(f"tiles{height}x{vectors}", "pppippppiiiip")
+        left, lines, terms, depth, panels, target, rows, columns, *rest = code.params
+        count, start, stop, adds, runs = rest
+        picks = [code.intrinsic("smin", count - 1, row) for row in range(height)]
+        factors = [code.offset(left, _entry(lines, pick)) for pick in picks]
+        spill = code.alloca(self.kind, height * vectors)
+        with code.loop(start, stop, 2 * self.lanes) as first:
+            with code.when(code.compare("sge", depth, _LONG)):
+                # Its own elements of the result, and a piece of the next rows for each tile.
+                corner = code.offset(target, _entry(columns, first))
+                ahead = code.offset(left, _entry(terms, code.intrinsic("smin", first, depth - 1)))
+                for row in range(height):
+                    _prefetch(code.offset(corner, _entry(rows, row)))
+                    _prefetch(code.offset(ahead, _entry(lines, count + row)))
+            panel = code.offset(panels, first * depth * self.size)
+            sums = self._sums(factors, terms, depth, panel, vectors)
+            firsts = [first + number * self.lanes for number in range(vectors)]
+            dense = [code.compare("sge", _entry(runs, each), self.lanes) for each in firsts]
+            for column, is_dense, totals in zip(firsts, dense, sums, strict=True):
+                with code.when(is_dense, likely=True):
+                    self._store(
+                        totals, code.offset(target, _entry(columns, column)), rows, count, adds
+                    )
+            with code.when(~functools.reduce(Reg.__and__, dense), likely=False):
+                # All are set aside first, since no register outlives a call.
+                for place, total in enumerate(each for totals in sums for each in totals):
+                    code.store(total.get(), spill, place * self.vector_bytes)
+                for number, column in enumerate(firsts):
+                    with code.when(~dense[number]):
+                        block = code.offset(spill, number * height * self.vector_bytes)
+                        width = code.intrinsic("smin", stop - column, self.lanes)
+                        places = target, rows, count, code.offset(columns, column * WORD), width
+                        pitch = code.word(self.vector_bytes)
+                        code.call("scatter", "i64", block, pitch, *places, adds)
+        code.ret(code.word(0))
+        return code.name
+
+    def _store(self, totals: list[Variable], base: Reg, rows: Reg, count: Reg, adds: Reg) -> None:
+        code = base.code
+        for row, total in enumerate(totals):
+            with code.when(code.compare("sgt", count, row), likely=True):
+                _deliver(total.get(), code.offset(base, _entry(rows, row)), adds)
+
+    def _sums(
+        self, factors: list[Reg], terms: Reg, depth: Reg, panel: Reg, vectors: int
+    ) -> list[list[Variable]]:
+        code = depth.code
+        sums = [[code.variable(code.const(self.kind, 0)) for _ in factors] for _ in range(vectors)]
+        with code.loop(0, depth) as term:
+            offset, line = _entry(terms, term), code.offset(panel, term * (2 * self.vector_bytes))
+            loaded = [code.load(self.kind, line, n * self.vector_bytes) for n in range(vectors)]
+            for row, start in enumerate(factors):
+                factor = code.splat(code.load(self.element, start, offset), self.lanes)
+                for column, other in zip(sums, loaded, strict=True):
+                    column[row].set(code.intrinsic("fma", factor, other, column[row].get()))
+        return sums
+
+
+def _entry(table: Reg, position: Reg | int) -> Reg:
+    return table.code.load("i64", table.code.offset(table, position, "i64"))
+
+
+def _prefetch(address: Reg) -> None:
+    options = (address.code.const("i32", number) for number in (0, 2, 1))  # to the second cache
+    address.code.call("llvm.prefetch.p0", "void", address, *options)
+
+
+def _below(limit: Reg, width: int) -> Reg:
+    """The mask of the lanes before `limit`."""
+    code, listed = limit.code, ", ".join(f"i32 {lane}" for lane in range(width))
+    numbers = Reg(code, vector("i32", width), f"<{listed}>")
+    return code.compare("slt", numbers, code.splat(code.resize(limit, "i32"), width))
+
+
+def _deliver(value: Reg, place: Reg, adds: Reg) -> None:
+    code = value.code
+    total = code.variable(value)
+    with code.when(code.compare("ne", adds, 0)):
+        total.set(code.load(value.type, place) + value)
+    code.store(total.get(), place)
+
+
+def _transposed(code: Code, rows: list[Reg]) -> list[Reg]:
+    """Swap the two blocks off the diagonal, then those within each block, and so on."""
+    count, rows = len(rows), list(rows)
+    for side in (count >> n for n in range(1, count.bit_length())):
+        low = [lane + count - side if lane & side else lane for lane in range(count)]
+        high = [lane + side for lane in low]
+        for first in (row for row in range(count) if not row & side):
+            pair = rows[first], rows[first + side]
+            rows[first], rows[first + side] = code.shuffle(*pair, low), code.shuffle(*pair, high)
+    return rows
+
+
+@functools.cache
+def table(dtype: Dtype) -> systems.Address:
+    """The sizes and the functions for a dtype, in memory that lasts as long as the process."""
+    writer = _Writer(dtype)
+    names = [writer.pack(2 * writer.lanes), writer.pack(ROWS), writer.transpose()]
+    names += [writer.scatter(), writer.add()]
+    names += [writer.tiles(height, vectors) for height in (ROWS, FEW_ROWS) for vectors in (2, 1)]
+    library = toolchain.link(writer.module, names, toolchain.QUICK)
+    systems.keep_forever(library)
+    words = [writer.size, writer.lanes, *(library[name] for name in names)]
+    memory = systems.static(len(words) * WORD)
+    (ctypes.c_int64 * len(words)).from_address(memory)[:] = words
+    return memory
