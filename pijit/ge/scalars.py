@@ -16,8 +16,8 @@ from pijit.ops.foreign import Loop
 
 Number = Any  # a register, or a pair of them for a complex number
 _PURE = "nounwind willreturn nobuiltin memory(none)"
-# The C library's `pow` is off by at most 0.02 ulp before it rounds.
-_MARGIN = 1.04
+# The C library's `pow` is off by at most 0.0112 ulp before it rounds, for small exponents.
+_MARGIN = 1.0235
 
 
 def element(dtype: Dtype) -> str:
