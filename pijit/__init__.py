@@ -3,14 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pijit.cpython.version import check_version
-
-check_version()
-
-from pijit.api import jit  # noqa: E402
-from pijit.config import RecompileWarning, context, get_context, set_context  # noqa: E402
-from pijit.fallback.levels import CompileError  # noqa: E402
-from pijit.functional import (  # noqa: E402
+from pijit.api import enable, jit
+from pijit.config import RecompileWarning, context, get_context, set_context
+from pijit.fallback.levels import CompileError
+from pijit.functional import (
     TransformError,
     custom_vjp,
     derivative,
@@ -20,15 +16,15 @@ from pijit.functional import (  # noqa: E402
     jacrev,
     jet,
     jvp,
+    mixed_precision,
     stop_gradient,
     value_and_grad,
     vjp,
     vmap,
 )
-from pijit.ir.levels import Level  # noqa: E402
+from pijit.ir.levels import Level
 
 if TYPE_CHECKING:
-    from pijit.hot import enable as enable
     from pijit.insight.bench import bench as bench
     from pijit.insight.explain import explain as explain
     from pijit.insight.graphs import graphs as graphs
@@ -44,7 +40,6 @@ STRICT, COMPATIBLE, LAX = Level.STRICT, Level.COMPATIBLE, Level.LAX
 
 # These need the compiler, so their modules are imported when they are first asked for.
 _LAZY = {
-    "pijit.hot": "enable",
     "pijit.insight.bench": "bench",
     "pijit.insight.explain": "explain",
     "pijit.insight.graphs": "graphs",
@@ -59,6 +54,7 @@ _LAZY = {
     "pijit.state.sink": "DataSink data_sink",
     "pijit.registry": "ArrayType constexpr forbidden inline_modules register unregister",
 }
+_PACKAGES = ("distributed", "nn")
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
 
 __all__ = [
@@ -72,6 +68,7 @@ __all__ = [
     "context",
     "custom_vjp",
     "derivative",
+    "enable",
     "get_context",
     "grad",
     "hessian",
@@ -80,6 +77,7 @@ __all__ = [
     "jet",
     "jit",
     "jvp",
+    "mixed_precision",
     "set_context",
     "stop_gradient",
     "value_and_grad",
@@ -90,7 +88,7 @@ __all__ += _HOMES
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted({*globals(), *_HOMES, *_PACKAGES})
 
 
 if not TYPE_CHECKING:
@@ -98,7 +96,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("pijit")
-        if name in ("nn", "distributed"):
+        if name in _PACKAGES:
             return importlib.import_module(f"pijit.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'pijit' has no attribute {name!r}")

@@ -132,7 +132,7 @@ class Dispatcher:
         """Compile for a call that all of `variants` have missed. False: CPython is to run it."""
         before = list(variants)
         with _lock:
-            if variants != before:
+            if variants != before or (before and before[-1].is_untried()):
                 return True  # Another thread has just done it.
             self.history.missed([each.missed() for each in before if not each.is_spent])
             for variant in before:

@@ -21,7 +21,6 @@ import numpy as np
 
 from pijit import compiler
 from pijit.abstract.values import Unsupported
-from pijit.api import enable as enable
 from pijit.capture import Start
 from pijit.capture.calls import program_of
 from pijit.cpython import NULL, Suspended, frames, is_resume_code, prepare_resume

@@ -76,6 +76,7 @@ class Variant:
     ) -> None:
         self.owner, self.reenters = owner, reenters
         self.birth = threading.get_ident(), *map(id, args)
+        self.known_to = {threading.get_ident()}
         self.progress = Progress(missed=-1)
         self.size = sum(1 for _ in graph.walk())
         self.is_light = not any(node.op in (control.LOOP, arrays.KERNEL) for node in graph.walk())
@@ -93,6 +94,12 @@ class Variant:
     def missed(self) -> Exit | None:
         """The guard that last sent a call on."""
         return None if self.progress.missed < 0 else self.exits[self.progress.missed]
+
+    def is_untried(self) -> bool:
+        """Whether another thread may have made it after this one missed. It says so only once."""
+        is_new = self.progress.missed < 0 and threading.get_ident() not in self.known_to
+        self.known_to.add(threading.get_ident())
+        return is_new
 
     def missed_at_birth(self, args: Any) -> bool:
         """Whether it rejects the very call that it was compiled for."""

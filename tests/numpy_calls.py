@@ -65,6 +65,7 @@ LISTED = {
     "average": "(a); (a, ax, b); (v, weights=w)",
     "bincount": "(i); (i, w); (i, minlength=5)",
     "block": "([[m, m], [m, m]])",
+    "fromiter": "(v, float); ([1, n, 3], np.int32)",
     "broadcast_arrays": "(a, s); (m, m[0])",
     "broadcast_to": "(v, (2, n))",
     "can_cast": "(a.dtype, np.float32)",

@@ -179,3 +179,15 @@ def test_a_generator_of_nested_short_loops_is_unrolled():
     assert "loop" not in graph_text(neighbours, data((20, 30)))
     assert_native(neighbours, data((20, 30)))
     check(neighbours, (data((20, 30)),))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64, np.uint8, bool])
+def test_the_first_extreme_of_a_stored_array_wins(dtype):
+    def extremes(x):
+        return x.argmax(), np.argmin(x), x[len(x) // 2 :].argmax(0 if x.ndim == 1 else None)
+
+    long = data(2_200_003, dtype)
+    late = long.copy()
+    late[[1_700_000, 2_000_000]] = np.nan if late.dtype.kind == "f" else 100
+    assert "find_extreme" in graph_text(extremes, long)
+    check(extremes, (long,), (late,), (long[:50],), (long[:0],), (data((30, 40), dtype),))

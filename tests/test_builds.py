@@ -47,7 +47,7 @@ def test_a_wrong_offset_is_named_and_a_wild_pointer_is_an_error(monkeypatch):
 @pytest.mark.parametrize(
     "change, reason",
     [
-        ("import pijit; sys.version_info = (3, 15, 0)", "this is cpython 3.15"),
+        ("sys.version_info = (3, 15, 0)", "this is cpython 3.15"),
         ("sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1", "with the GIL"),
         ("from pijit.cpython import instances; instances.DICT_KEYS = 16", "the insides of dicts"),
         ("del np._core.umath._extobj_contextvar", "_extobj_contextvar"),

@@ -67,9 +67,3 @@ THREAD_RECURSION_REMAINING = {(3, 11): 32, (3, 12): 28, (3, 13): 44}.get(_VERSIO
 
 # Whether `warnings.catch_warnings` keeps its filters in a context variable.
 CONTEXT_AWARE_WARNINGS = bool(getattr(sys.flags, "context_aware_warnings", False))
-
-
-def verify() -> None:
-    from pijit.cpython import verification
-
-    verification.verify()

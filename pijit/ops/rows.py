@@ -41,8 +41,12 @@ CORRELATE = Op("correlate", reads=MEMORY, writes=MEMORY, kept=True)
 # The first two are both vectors or both matrices. Each row is added up in order.
 SPARSE_PRODUCT = Op("sparse_product", reads=MEMORY, writes=MEMORY, kept=True)
 
+# inputs: an array in C order, with elements. attrs: function, NumPy's argmax or argmin for it.
+FIND_EXTREME = Op("find_extreme", reads=MEMORY)
+
 _GET_ARRAY_FUNCTIONS = 365  # in NumPy's table of C functions
 _SORTS, _ARGSORTS, _STABLE = 33, 36, 2  # positions in a `PyArray_ArrFuncs`
+_EXTREMES = {"argmax": 26, "argmin": 46}
 
 
 def _array_functions(dtype: Dtype) -> Any:
@@ -53,6 +57,11 @@ def _array_functions(dtype: Dtype) -> Any:
     getter = ctypes.cast(api, ctypes.POINTER(ctypes.c_void_p))[_GET_ARRAY_FUNCTIONS]
     found = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(getter)(dtype)
     return ctypes.cast(found, ctypes.POINTER(ctypes.c_void_p))
+
+
+@functools.cache
+def extreme_function(dtype: Dtype, name: str) -> int | None:
+    return _array_functions(dtype)[_EXTREMES[name]]
 
 
 @functools.cache

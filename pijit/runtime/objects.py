@@ -13,7 +13,7 @@ import ctypes
 import sys
 import time
 
-from pijit.cpython import layouts
+from pijit.cpython import layouts, verification
 from pijit.ge.llvm import Code, Reg
 from pijit.ge.systems import (
     WORD,
@@ -29,7 +29,7 @@ from pijit.ge.systems import (
     store,
 )
 
-layouts.verify()
+verification.verify()
 
 STACK_MARGIN = 256 << 10
 

@@ -10,6 +10,7 @@ import collections
 import enum
 import inspect
 import random
+import sys
 from types import (
     ClassMethodDescriptorType,
     FunctionType,
@@ -44,6 +45,7 @@ _PLAIN_LOOKUP = (
     random.Random.__base__,
 )
 _LAZY_MODULES = ("fft", "linalg", "polynomial", "random", "strings", "char", "rec")
+_PIJIT = sys.modules["pijit"]
 FROM_KEYS = dict.fromkeys  # Each read makes a new object, so this one stands for all.
 _TUPLE_FIELD = type(inspect.Attribute.name)  # what a named tuple's fields are
 
@@ -164,6 +166,8 @@ def get_attribute(b: Builder, owner: Abstract, name_value: Abstract) -> Any:
     if isinstance(owner, Constant):
         if owner.value is np and name in _LAZY_MODULES:
             getattr(np, name)  # NumPy imports these on first use, which changes nothing else.
+        if owner.value is _PIJIT and name in dir(_PIJIT):
+            getattr(_PIJIT, name)  # So does pijit.
         if owner.value is dict and name == "fromkeys":
             return Constant(FROM_KEYS)
         if type(owner.value) is ModuleType and name in vars(owner.value):

@@ -23,12 +23,14 @@ from pijit.ir.types import Scalar
 from pijit.ir.values import FALSE, NONE, TRUE, Constant, Value
 from pijit.ops import arrays as ops
 from pijit.ops import elementwise as rules
+from pijit.ops import rows
 from pijit.ops.elementwise import Dtype, Rule
 from pijit.special_funcs import numbers, table
 from pijit.special_funcs.numpy import indexing, masks, operands, views
 from pijit.special_funcs.numpy.operands import INT64
 from pijit.special_funcs.numpy.views import ZERO, on_elements
 from pijit.special_funcs.table import entry
+from pijit.special_funcs.transforms.seal import is_sealed
 
 _BOOL, _FLOAT64 = np.dtype(bool), np.dtype(np.float64)
 _EXTREMA = (rules.maximum, rules.minimum)
@@ -273,12 +275,24 @@ def _positions(b: Builder, array: ArrayValue, axes: tuple[int, ...]) -> ArrayVal
     return functools.reduce(functools.partial(operands.on_indices, b, rules.add), terms)
 
 
+def _is_stored_in_order(b: Builder, a: ArrayValue) -> bool:
+    """Such an array has nothing to fuse with, and NumPy's own loop reads it only once."""
+    is_computed = a.root.node is not None and a.root.node.op.is_array
+    is_short = a.size.number is not None
+    in_order = a.type.is_dense and list(a.type.moving) == sorted(a.type.moving)
+    return in_order and not (is_computed or is_short or is_sealed(b))
+
+
 def _search(name: str, rule: Rule) -> None:
     @on_elements(getattr(np, name), getattr(np.ndarray, name))
     def search(
         b: Builder, a: ArrayValue, axis: Abstract = NONE, *, keepdims: Abstract = FALSE
     ) -> Any:
         axes = tuple(range(a.ndim)) if axis == NONE else (operands.axis_argument(b, axis, a.ndim),)
+        if len(axes) == a.ndim and keepdims == FALSE and _is_stored_in_order(b, a):
+            if function := rows.extreme_function(a.dtype, name):
+                b.check(b.at_least(a.size, 1), "raise")
+                return b.emit(rows.FIND_EXTREME, [a], Scalar(INT64), function=function)
         found = b.call(operator.eq, a, reduce(b, rule, a, axes, len(axes) < a.ndim))
         if a.dtype.kind == "f":
             found = b.call(operator.or_, found, b.call(np.isnan, a))
