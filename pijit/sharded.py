@@ -90,7 +90,7 @@ def _name(what: str, key: Any) -> str:
 def _parsed(strategy: Any, what: str, is_list: bool = False) -> Any:
     if strategy is None:
         return None
-    if isinstance(strategy, dict) and not is_list:
+    if isinstance(strategy, dict):
         return tuple((key, _parsed(each, _name(what, key))) for key, each in strategy.items())
     if not isinstance(strategy, tuple | list):
         advice = "; give one tuple for each argument, as in ((2, 1), None)" * ("argument" in what)
@@ -104,6 +104,8 @@ _shared = functools.cache(lambda plan: plan)  # Capture knows a plan by its iden
 
 
 def make_plan(in_strategy: Any, out_strategy: Any) -> Plan:
+    if not isinstance(in_strategy, tuple | list):
+        raise TypeError(f"in_strategy has to be a tuple, one for each argument, not {in_strategy!r}")
     inputs = _parsed(in_strategy, ARGUMENTS, is_list=True)
     return _shared(Plan(inputs, _parsed(out_strategy, "the result")))
 

@@ -28,6 +28,7 @@ from pijit.fallback.levels import CompileError
 from pijit.insight import extras, plots
 from pijit.insight.calls import Call, isolated, outcome_of
 from pijit.insight.compare import difference, outcomes_differ
+from pijit.insight.ranks import Lockstep
 from pijit.insight.render import duration
 from pijit.ir.levels import Level
 from pijit.runtime.entry import eagerly
@@ -185,20 +186,20 @@ def bench(
 
 
 def _measure(call: Call, row: Measurement, seconds: float, advance: Callable[[], None]) -> None:
-    dispatcher = Dispatcher(call.function, row.level, None)
+    dispatcher, ranks = Dispatcher(call.function, row.level, None), Lockstep()
     with eagerly():
         want = outcome_of(call, call.function)
     if want.error is not None:
         raise want.error
     try:
-        row.difference = _warm_up(call, dispatcher, want, seconds)
+        row.difference = _warm_up(call, dispatcher, want, seconds, ranks)
     except CompileError as error:
         row.refusal = error.reason
         return
     changes = bool(difference(want.arguments, call.bound(call.args, call.kwargs), "", exact=True))
     sides = _Side(call, call.function, changes), _Side(call, dispatcher.entry, changes)
     with isolated("ignore"):
-        pairs = _take_turns(*sides, seconds, advance)
+        pairs = _take_turns(*sides, seconds, advance, ranks)
         row.eager_bytes, row.compiled_bytes = (side.peak_bytes() for side in sides)
     row.eager, row.compiled = map(statistics.median, zip(*pairs, strict=True))
     ratios = [eager / compiled for eager, compiled in pairs]
@@ -207,7 +208,9 @@ def _measure(call: Call, row: Measurement, seconds: float, advance: Callable[[],
     row.compile_seconds = sum(each.seconds for each in dispatcher.history.compiles)
 
 
-def _warm_up(call: Call, dispatcher: Dispatcher, want: Any, seconds: float) -> str | None:
+def _warm_up(
+    call: Call, dispatcher: Dispatcher, want: Any, seconds: float, ranks: Lockstep
+) -> str | None:
     """Call until nothing is left to compile. Returns the first difference from `want`."""
     found, began = None, time.perf_counter()
     for _ in range(MAX_WARM_UPS):
@@ -215,19 +218,20 @@ def _warm_up(call: Call, dispatcher: Dispatcher, want: Any, seconds: float) -> s
         found = found or outcomes_differ(outcome_of(call, dispatcher.entry), want)
         is_learning = any(variant.progress.calls for variant in dispatcher.variants)
         is_settled = dispatcher.compiles == before and not is_learning
-        if is_settled or (time.perf_counter() - began > 10 * seconds and dispatcher.variants):
+        is_late = time.perf_counter() - began > 10 * seconds and dispatcher.variants
+        if not ranks.anywhere(not (is_settled or is_late)):
             break
     return found
 
 
 def _take_turns(
-    eager: _Side, compiled: _Side, seconds: float, advance: Callable[[], None]
+    eager: _Side, compiled: _Side, seconds: float, advance: Callable[[], None], ranks: Lockstep
 ) -> list[tuple[float, float]]:
     for side in eager, compiled:
-        side.calibrate(seconds / ROUNDS / 2)
+        side.calibrate(seconds / ROUNDS / 2, ranks)
     pairs, deadline = [], time.perf_counter() + 2 * seconds
     for number in range(ROUNDS):
-        if number < FEWEST_ROUNDS or time.perf_counter() < deadline:
+        if number < FEWEST_ROUNDS or ranks.anywhere(time.perf_counter() < deadline):
             order = (eager, compiled) if number % 2 else (compiled, eager)
             times = {side: side.time() for side in order}
             pairs.append((times[eager], times[compiled]))
@@ -252,14 +256,15 @@ class _Side:
             if collects:
                 gc.enable()
 
-    def calibrate(self, seconds: float) -> None:
+    def calibrate(self, seconds: float, ranks: Lockstep) -> None:
         began = time.perf_counter()
-        once = self.time()
+        once = ranks.most(self.time())
         if self.changes_arguments:  # Copying takes its time too, and memory.
-            self.count = min(int(seconds / (time.perf_counter() - began)), MAX_COPIES) or 1
+            spent = ranks.most(time.perf_counter() - began)
+            self.count = min(int(seconds / spent), MAX_COPIES) or 1
         elif once < seconds:
             self.count = int(seconds / once / 8) + 1
-            self.count = int(seconds / self.time()) + 1
+            self.count = int(seconds / ranks.most(self.time())) + 1
 
     def time(self) -> float:
         """The seconds of one call."""

@@ -26,6 +26,7 @@ from pijit.insight.calls import Call, Thorough, isolated
 from pijit.insight.compare import difference
 from pijit.insight.lines import PYTHON, THREADED, Key, Line, Listing, Notes
 from pijit.insight.profile import Profile
+from pijit.insight.ranks import Lockstep, Traffic, Transfer
 from pijit.ir.graph import Graph
 from pijit.ir.levels import Level
 from pijit.ir.values import Constant
@@ -47,6 +48,7 @@ class Explanation:
     exits: dict[Departure, int]
     seconds: float | None = None  # of one call
     remarks: list[str] = field(default_factory=list)
+    collectives: list[Transfer] = field(default_factory=list)
 
     @property
     def lines(self) -> list[Line]:
@@ -72,6 +74,7 @@ class Explanation:
             "variants": [dataclasses.asdict(variant) for variant in self.variants],
             "exits": [each._asdict() | {"count": n} for each, n in self.exits.items()],
             "remarks": self.remarks,
+            "collectives": [dataclasses.asdict(each) for each in self.collectives],
         }
 
     def __repr__(self) -> str:
@@ -145,6 +148,7 @@ class _Explainer(Thorough):
         super().__init__(function)
         self.profile = Profile()
         self.findings = Findings(function, self.profile)
+        self.traffic = Traffic()
         self.left = 0  # times that compiled code has exited
 
     def extend(self, variants: Any, start: Start, args: Any) -> bool:
@@ -158,6 +162,8 @@ class _Explainer(Thorough):
 
     def prepare(self, graph: Graph, start: Start) -> None:
         self.findings.read(graph, start, Dispatcher.is_worthwhile(self, graph))
+        if start.is_call:
+            self.traffic.read(graph)
         self.profile.instrument(graph)
 
     def on_leave(self) -> None:
@@ -180,7 +186,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     found = explainer.findings.explanation(
         call.signature(), users if users is not None and has_history else explainer
     )
-    found.seconds = seconds
+    found.seconds, found.collectives = seconds, explainer.traffic.transfers()
     if explainer.unsupported is not None:
         found.level = Level.LAX
         for line in found.functions[0].lines[1:] or found.functions[0].lines:
@@ -202,12 +208,13 @@ class _Runner:
     def __init__(self, call: Call, explainer: _Explainer) -> None:
         self.call, self.explainer, self.profile = call, explainer, explainer.profile
         self.error: Exception | None = None
-        self.given = call.copies()
+        self.given, self.ranks = call.copies(), Lockstep()
 
     def run(self) -> float:
         """The seconds of one call, less those spent compiling."""
         compiles = self.explainer.history.compiles
         before, (args, kwargs) = len(compiles), self.given
+        self.explainer.traffic.clear()
         began = time.perf_counter()
         try:
             self.explainer.entry(*args, **kwargs)
@@ -228,18 +235,18 @@ class _Runner:
             if changes_arguments:
                 self.given = self.call.copies()
             is_settled = compiles == explainer.compiles and explainer.variants
-            if is_settled or explainer.unsupported is not None:
+            if not self.ranks.anywhere(not is_settled and explainer.unsupported is None):
                 break
-            if seconds > LONG_SECONDS and explainer.variants:
+            if self.ranks.anywhere(seconds > LONG_SECONDS and explainer.variants):
                 return seconds
         uses_cpython = explainer.left > 0 or explainer.unsupported is not None
-        if seconds > LONG_SECONDS and not uses_cpython:
+        if self.ranks.anywhere(seconds > LONG_SECONDS and not uses_cpython):
             return seconds
         self.profile.clear()
         times: list[float] = []
         deadline = time.perf_counter() + SAMPLED_SECONDS
         with self.following_cpython() if uses_cpython else contextlib.nullcontext():
-            while not times or time.perf_counter() < deadline:
+            while not times or self.ranks.anywhere(time.perf_counter() < deadline):
                 times.append(self.run())
                 if changes_arguments:
                     self.given = self.call.copies()

@@ -16,7 +16,7 @@ from pijit.fallback import levels
 from pijit.fallback.stubs import user_places
 from pijit.ir.graph import Graph, Node, Place
 from pijit.ir.levels import Level
-from pijit.ops import arrays, linalg, objects, random, rows
+from pijit.ops import arrays, collectives, linalg, objects, random, rows
 
 INLINED, NATIVE, FUSED = "inlined", "native", "fused"
 NATIVE_CALL, THREADED, PYTHON = "native call", "threaded", "Python"
@@ -28,6 +28,7 @@ _CALLS = (
     *(objects.PY_EXECUTE, objects.PURE_CALL, arrays.NONZERO, random.FILL),
     *(linalg.MATMUL, linalg.LINALG, rows.SORT, rows.SELECT, rows.TRANSFORM),
     *(rows.SEARCH_EACH, rows.CORRELATE, rows.SPARSE_PRODUCT),
+    *collectives.COLLECTIVES,
 )
 _NO_SOURCE = "(no source)"
 

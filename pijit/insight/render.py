@@ -16,6 +16,7 @@ from pijit.insight.lines import Line
 if TYPE_CHECKING:
     from pijit.history import Departure
     from pijit.insight.explain import Explanation
+    from pijit.insight.ranks import Transfer
 
 MAX_REASONS, MAX_VARIANTS, MAX_EXITS = 2, 6, 4  # that are shown; the attributes hold them all
 
@@ -27,6 +28,7 @@ _COLOURS = {
     lines.FUSED: ("green", "#2a9d5c"),
     lines.NATIVE: ("cyan", "#2f86c9"),
 }
+_UNITS = ("GB", 10**9), ("MB", 10**6), ("kB", 10**3), ("B", 1)
 _GREY = ("dim", "#888888")
 Span = tuple[str, str]  # text, and its style in a terminal
 
@@ -67,9 +69,19 @@ def _purpose(taken: Departure) -> str:
     return f"as the check `{taken.check}` failed"
 
 
+def _transfer(each: Transfer) -> str:
+    size = each.bytes / max(each.count, 1)
+    unit, scale = next((u, s) for u, s in _UNITS if size >= s or s == 1)
+    amount = f"{each.count} x {_three_digits(size / scale)} {unit}" if each.count else "not run"
+    where = f" at {os.path.basename(each.file)}:{each.line}" * bool(each.line)
+    return f"{each.kind}{where}, {amount}" + f", as {each.reason}" * bool(each.reason)
+
+
 def _facts(found: Explanation) -> Iterator[tuple[str, list[str]]]:
     if found.remarks:
         yield "Note", found.remarks
+    if found.collectives:
+        yield "Ranks", [*map(_transfer, found.collectives)]
     yield "Guards", ["; ".join(found.guards) or "none"]
     variants = [
         f"{number}. {each.reason} ({duration(each.seconds)})"

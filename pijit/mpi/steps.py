@@ -92,10 +92,16 @@ class AllReduce(Step):
 
 
 class HaloExchange(Step):
+    """Its detail is the form, and a depth if only so many rows at the array's ends are read."""
+
     name = "halo exchange"
 
     def __call__(self, storage: Any, *numbers: int) -> None:
-        schedules = exchanges.halo_schedules(_part(self.detail, numbers), world().rank)
+        form, edge = self.detail
+        part = _part(form, numbers)
+        if edge and all(cut.frame // cut.count >= edge for cut in part.cuts if cut):
+            return
+        schedules = exchanges.halo_schedules(part, world().rank)
         self.count(sum([schedule.run(storage, storage) for schedule in schedules]))
 
 

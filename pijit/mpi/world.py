@@ -44,6 +44,7 @@ class World:
         self.rank, self.size = (mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size) if mpi else (0, 1)
         self.inside: str | None = None  # the sharded call that is under way, or was left early
         self.has_differed = False  # whether the last meeting found different plans
+        self.meetings = 0
         self._groups: dict[Any, Any] = {}
         self._tokens = np.zeros(2, np.int64)
         if self.size > 1:
@@ -55,7 +56,7 @@ class World:
 
     def meet(self, intent: Intent) -> bool:
         """False if the ranks have different plans. Raises for any other difference."""
-        inside, self.inside = self.inside, None
+        inside, self.inside, self.meetings = self.inside, None, self.meetings + 1
         intents = self._compare(intent, inside) if self.size > 1 else [intent]
         for rank, each in enumerate(intents):
             if each.error is not None:

@@ -10,7 +10,7 @@ covers stays whole, and is gathered from its parts.
 
 from __future__ import annotations
 
-from pijit.ir.graph import Graph
+from pijit.ir.graph import Graph, Node
 from pijit.ops import collectives
 from pijit.sharding import derivatives
 from pijit.sharding.sections import Section, replace_sections, widen
@@ -25,8 +25,10 @@ def is_needed(graph: Graph) -> bool:
 def partition(graph: Graph) -> None:
     from pijit.sharding.emission import emit  # Most programs never need these modules.
     from pijit.sharding.planning import Plan
+    from pijit.sharding.rotations import invert_rotations
 
-    def rewritten(section: Section) -> list:  # type: ignore[type-arg]
+    def rewritten(section: Section) -> list[Node]:
+        invert_rotations(section)
         return emit(Plan(section))
 
     for function in graph.functions:

@@ -77,8 +77,7 @@ class _Emitter:
         elif node.op is collectives.ASSEMBLE:
             self.assemble(node)
         elif node.op is collectives.TAKE_BLOCK:
-            layout = self.plan.even(node.inputs[0], node)
-            self.pen.fill(node.result, self.read(node, node.inputs[0], layout))
+            self.take_block(node)
         elif node.op is control.KEEP:
             node.inputs = [value for value in node.inputs if not self.is_split(value)]
             self.pen.nodes += [node] * ("strategy" not in node.attrs)
@@ -150,7 +149,7 @@ class _Emitter:
             return use_of(node)
         array = node.inputs[0] if node.writes else node.result
         is_other = isinstance(array, ArrayValue) and self.of(array).whole
-        return f"its result stays whole, as {self.of(array).whole}" if is_other else ""
+        return self.of(array).whole or "" if is_other else ""
 
     def view(self, node: Node) -> None:
         base, result, pen = node.inputs[0], node.result, self.pen
@@ -198,6 +197,14 @@ class _Emitter:
             self.stored[root], writes_back = given, False
         if writes_back:
             self.joiner.deposits.append((root, given))
+
+    def take_block(self, node: Node) -> None:
+        """The block shows the storage itself, if that is laid out as a new array would be."""
+        array, block = node.inputs[0], node.result
+        own = self.read(node, array, self.plan.even(array, node))
+        if not (self.is_split(array) and own.type.is_contiguous and own.type.writeable):
+            own = self.pen.copy(own, own.shape)
+        self.pen.node(ops.RESHAPE, [own], block)
 
     # Array operations
 

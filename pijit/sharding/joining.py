@@ -26,6 +26,7 @@ from pijit.ir.values import UNBOUND, Value
 from pijit.mpi import steps
 from pijit.sharding.groups import is_throw, user_place
 from pijit.sharding.storage import Memory, Storage
+from pijit.sharding.windows import ZERO
 
 
 def where(node: Node) -> str:
@@ -76,53 +77,89 @@ class Joiner:
     def snapshot(self, node: Node) -> Snapshot:
         old = node.snapshot
         assert old is not None
-        if not self.section.is_inside(old) or is_throw(node):
+        if not self.section.is_inside(old):
             return old
         if old not in self._snapshots:
-            self._snapshots[old] = self._gathering(old, where(node))
+            writer = _Recipes(old)
+            work = self._own_parts(writer) if is_throw(node) else self._gather(writer, where(node))
+            self._snapshots[old] = writer.snapshot(work) if work else old
         return self._snapshots[old]
 
-    def _gathering(self, old: Snapshot, place: str) -> Snapshot:
-        values: dict[Value, int] = {}
+    def _own_parts(self, writer: _Recipes) -> list[Made]:
+        """The other ranks may never come, so each argument only gets this rank's changes."""
+        stored, found = self.memory.stored, []
+        for root in self.originals:
+            own = stored[root]
+            found.append(writer.copy(own, own.array, own.origin, root, [ZERO] * root.ndim))
+        for root, block in self.deposits:
+            if root not in stored:
+                found.append(
+                    writer.copy(block, root, [ZERO] * root.ndim, block.array, block.starts)
+                )
+            elif (own := stored[root]).layout == block.layout:
+                found.append(writer.copy(block, own.array, own.origin, block.array, block.starts))
+        return found
 
-        def position(value: Value) -> int:
-            return values.setdefault(
-                value.plain() if isinstance(value, Sym) else value, len(values)
-            )
-
-        joined, step, operands = self._join([*old.values, *(root for root, _ in self.deposits)])
+    def _gather(self, writer: _Recipes, place: str) -> list[Made]:
+        values = [*writer.old.values, *(root for root, _ in self.deposits)]
+        joined, step, operands = self._join(values)
         join = functools.partial(steps.join_at_exit, step, place)
-        wholes = Made(join, items=[*map(position, operands)])
-
-        @functools.cache
-        def recipe(value: Any) -> Any:
-            root = self._chain(value)[-1]
-            if root not in joined:
-                return position(value)
-            if value is root:
-                return Made(operator.itemgetter(joined.index(root)), items=[wholes])
-            start = value.offset * value.dtype.itemsize - root.offset * root.dtype.itemsize
-            sizes = map(position, (start, *value.shape, *value.strides))
-            return Made(functools.partial(_view, value.type), items=[recipe(root), *sizes])
-
+        wholes = Made(join, items=[*map(writer.position, operands)])
+        for value in values:
+            if (root := self._chain(value)[-1]) in joined:
+                whole = Made(operator.itemgetter(joined.index(root)), items=[wholes])
+                whole = writer.replaced.setdefault(root, whole)
+                if isinstance(value, ArrayValue) and value is not root:
+                    start = value.offset * value.dtype.itemsize - root.offset * root.dtype.itemsize
+                    items = [whole, *map(writer.position, (start, *value.shape, *value.strides))]
+                    writer.replaced[value] = Made(functools.partial(_view, value.type), items=items)
         deposits = [
-            Made(_deposit, items=[recipe(root), *map(position, (block.array, *block.starts))])
+            writer.copy(block, root, [ZERO] * root.ndim, block.array, block.starts)
             for root, block in self.deposits
         ]
-        renumbered = Renumbered([recipe(value) for value in old.values])
-        frames = [renumbered.frame(frame) for frame in old.frames]
+        return [wholes, *deposits]
+
+
+class _Recipes:
+    """Writes a snapshot like another, in which some values are made by recipes."""
+
+    def __init__(self, old: Snapshot) -> None:
+        self.old = old
+        self.values: dict[Value, int] = {}
+        self.replaced: dict[Value, Made] = {}
+
+    def position(self, value: Value) -> int:
+        plain = value.plain() if isinstance(value, Sym) else value
+        return self.values.setdefault(plain, len(self.values))
+
+    def recipe(self, value: Value) -> Any:
+        return self.replaced.get(value) or self.position(value)
+
+    def copy(
+        self, part: Storage, source: Value, origin: list[Sym], target: Value, its_origin: list[Sym]
+    ) -> Made:
+        """Copy a part between two arrays, which begin at these indices of the whole."""
+        starts = [
+            n - first
+            for each in (origin, its_origin)
+            for n, first in zip(part.starts, each, strict=True)
+        ]
+        numbers = map(self.position, (*part.counts, *starts))
+        return Made(_copy, items=[self.recipe(source), self.position(target), *numbers])
+
+    def snapshot(self, work: list[Made]) -> Snapshot:
+        renumbered = Renumbered([self.recipe(value) for value in self.old.values])
+        frames = [renumbered.frame(frame) for frame in self.old.frames]
         # An unbound variable is made like any other, and then left out.
-        frames[-1].variables["<gathered>"] = Made(_unbound, items=[wholes, *deposits])
-        return Snapshot(list(values), frames)
+        for frame in frames:
+            frame.variables["<work>"] = Made(lambda *_: UNBOUND.value, items=work)
+        return Snapshot(list(self.values), frames)
 
 
-def _unbound(*_: Any) -> Any:
-    return UNBOUND.value
-
-
-def _deposit(whole: Any, block: Any, *starts: int) -> None:
-    pairs = zip(starts, block.shape, strict=True)
-    block[...] = whole[tuple(slice(start, start + count) for start, count in pairs)]
+def _copy(source: Any, target: Any, *numbers: int) -> None:
+    counts, *corners = np.reshape(numbers, (3, -1))
+    mine, its = (tuple(map(slice, corner, corner + counts)) for corner in corners)
+    target[its] = source[mine]
 
 
 def _view(kind: Array, root: Any, start: int, *sizes: int) -> Any:

@@ -65,8 +65,7 @@ class Section:
             if node.op is control.SAME_EXTENT:
                 equal = equal.assume(*node.inputs)
         self.body, self.equal = Region(nodes=rest), equal
-        self.survey = Survey(self.body, equal)
-        self.nodes = list(self.body.walk())
+        self.look_again()
         inside = {*self.nodes, *self.early}
         self.outside = [node for node in function.body.walk() if node not in inside]
         used = (value for node in self.outside for value in node.uses())
@@ -78,6 +77,9 @@ class Section:
             for node in self.nodes
             if node.op is control.RETURN or node.attrs.get("target", node) not in inside
         }
+
+    def look_again(self) -> None:
+        self.survey, self.nodes = Survey(self.body, self.equal), list(self.body.walk())
 
     def _split_off_checks(self, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
         early, rest, late = [], [], set[Value]()

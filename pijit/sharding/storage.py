@@ -25,7 +25,7 @@ from pijit.mpi.grid import Line
 from pijit.ops import arrays as ops
 from pijit.ops import collectives
 from pijit.sharding.planning import Plan
-from pijit.sharding.windows import ZERO, Cut, Layout, Window
+from pijit.sharding.windows import MAX_HALO, ZERO, Axis, Cut, Layout, Window
 from pijit.transforms.pen import Pen, blank
 
 
@@ -137,12 +137,13 @@ class Memory:
             self.known.wholes[root] = self.gather(self.stored[root], blank(root), reason)
         return self.known.wholes[root]
 
-    def refresh(self, root: ArrayValue) -> None:
+    def refresh(self, root: ArrayValue, edge: int = 0) -> None:
         """It goes right after the last effect, where it keeps no statements from fusing."""
         if root not in self.known.fresh:
-            self.known.fresh.add(root)
+            self.known.fresh.update([] if edge else [root])
             storage, nodes = self.stored[root], self.pen.nodes
-            self.communicate(steps.HaloExchange(storage.form), [storage.array, *storage.numbers])
+            step = steps.HaloExchange((storage.form, edge))
+            self.communicate(step, [storage.array, *storage.numbers])
             exchange = nodes.pop()
             barriers = (
                 position + 1
@@ -155,8 +156,10 @@ class Memory:
         """Do what does not depend on where a window lies. Returns whether that was all."""
         storage = self.stored[window.root]
         if (halos := window.halos(storage.layout, space, equal)) is not None:
-            if any(halo.before or halo.after for halo in halos.values()):
-                self.refresh(window.root)
+            needed = [along for along, halo in halos.items() if halo.before or halo.after]
+            edges = [_edge(window.movers(n), space, halos[n], equal) for n in needed]
+            if needed:
+                self.refresh(window.root, max(edges) if all(edges) else 0)
         elif not any(axis.loop in space for axis in window.axes):
             extents = map(equal.canonical, self._box(window, space)[1])
             if [*extents] == [*map(equal.canonical, storage.shape)]:
@@ -220,3 +223,13 @@ class Memory:
         if is_same and all(start == 0 for start in starts) and all(step == 1 for step in steps):
             return base
         return self.pen.view(base, axes, shape, starts, steps)
+
+
+def _edge(movers: list[Axis], space: Layout, halo: Halo, equal: Equalities) -> int:
+    """How far from an end of the frame one row and its halo reach, as in `u[0] = u[1]`; or 0."""
+    if len(movers) != 1 or movers[0].extent != 1 or movers[0].loop is None:
+        return 0
+    cut = space[movers[0].loop].canonical(equal)
+    depths = (cut.offset.number, (cut.frame - cut.offset).number) if cut.scale == 1 else ()
+    depth = min((abs(each) for each in depths if each is not None), default=MAX_HALO)
+    return depth + (halo.before + halo.after + 1) * cut.pitch if depth < MAX_HALO else 0

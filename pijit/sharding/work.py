@@ -152,13 +152,18 @@ def _indexed(section: Section, node: Node) -> Work:
     windows[0] = windows[0].on(axes)
     work = Work(node, [*model.shape], windows, tuple(range(model.ndim)) * is_read)
     work.combine = None if is_read else _combining(node)
-    indexed = [position for position, axis in enumerate(axes) if axis is None]
-    for position, given in zip(indexed, range(2 - is_read, len(node.inputs)), strict=True):
-        index = _index(section, node, given, windows[0], position)
-        # A rank writes only what it owns.
-        if index is not None and (is_read or not (index.margin or index.wraps)):
+    for position, index in indices_of(section, node).items():
+        if is_read or not (index.margin or index.wraps):  # A rank writes only what it owns.
             work.indices[position] = index
     return work
+
+
+def indices_of(section: Section, node: Node) -> dict[int, Index]:
+    """Those of a gather or scatter that follow a loop, by the axis that they index."""
+    indexed = [position for position, axis in enumerate(node.attrs["axes"]) if axis is None]
+    window, first = window_of(node.inputs[0], section.has), len(node.inputs) - len(indexed)
+    found = {at: _index(section, node, first + n, window, at) for n, at in enumerate(indexed)}
+    return {position: index for position, index in found.items() if index is not None}
 
 
 def _index(section: Section, node: Node, given: int, window: Window, position: int) -> Index | None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,17 @@ from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, DeadEnd, Decline, Unsupported, make_tuple
 from pijit.guards.feedback import Site
 from pijit.guards.hints import MISSING, Hint
-from pijit.ir import arrays
+from pijit.ir import arrays, types
 from pijit.ir.arrays import ArrayValue
+from pijit.ir.graph import Node, Region
 from pijit.ir.symbolic import Sym
 from pijit.ir.values import NONE, Constant, Value
+from pijit.ops import arrays as array_ops
 from pijit.ops import collectives as ops
-from pijit.ops import control
+from pijit.ops import control, elementwise
 from pijit.special_funcs import python
 from pijit.special_funcs.collectives import place
+from pijit.special_funcs.numpy import operands
 from pijit.special_funcs.table import entry, once_imported
 from pijit.special_funcs.transforms import entries, trees
 from pijit.special_funcs.transforms.seal import is_sealed, refusal
@@ -83,6 +86,8 @@ class _Arguments:
         self.notes: list[tuple[ArrayValue, Counts]] = []
         self.assembled: list[tuple[ArrayValue, ArrayValue, Counts]] = []
         self.blocks: dict[Abstract, ArrayValue] = {}
+        self.copies: dict[ArrayValue, ArrayValue] = {}
+        self._read_only: dict[Value, Hashable] = {}
         self._extents: dict[Any, Sym] = {}
 
     def visit(self, value: Abstract, counts: Counts, what: str) -> Abstract:
@@ -99,7 +104,30 @@ class _Arguments:
                 self.notes.append((value, counts))
                 example = getattr(value.hint, "example", MISSING)
                 self._match(value.shape, getattr(example, "shape", None), counts)
+                if self._is_copied(value):
+                    copy = arrays.dense(value.dtype, value.shape, operands.kept_order(value))
+                    return self.copies.setdefault(value, copy)
             return value
+
+    def _is_copied(self, array: ArrayValue) -> bool:
+        """Whether an earlier round has asked for a writeable copy of a read-only array."""
+        if array.type.writeable:
+            return False
+        key = self._read_only[array] = "is copied", self.b.frame.path, self.b.detail
+        return key in self.b.session.memory
+
+    def ask_for_copies(self, nodes: list[Node]) -> None:
+        """In `u = step(u)`, a read-only first `u` gives a union of types, which cannot be split."""
+        inside, memory = list(Region(nodes=nodes).walk()), self.b.session.memory
+        if any("read-only" in str(node.attrs.get("reason")) for node in inside):
+            return  # It is written, which has to raise.
+        for node in (node for node in inside if node.op in (control.JUMP, control.LOOP)):
+            for given, phi in zip(
+                node.inputs, node.attrs.get("target", node).defined(), strict=True
+            ):
+                key = self._read_only.get(given)
+                if key is not None and key not in memory and isinstance(phi.type, types.Union):
+                    memory[key] = self.b.session.dirty = True
 
     def _match(self, shape: Sequence[Sym], example: Any, counts: Counts) -> None:
         """Split axes of one length are expected to keep having one, so that their cuts agree."""
@@ -121,12 +149,13 @@ class _Arguments:
             with b.detailed(name):
                 return b.settle(b.call(getattr, block, name))
 
-        array, extents = read("array"), b.parts(read("shape"))
-        if not isinstance(array, ArrayValue) or extents is None:
+        array, extents, strategy = read("array"), b.parts(read("shape")), b.parts(read("strategy"))
+        if not isinstance(array, ArrayValue) or extents is None or strategy is None:
             raise Decline("the block does not hold an array of a type that is compiled")
-        if not array.ndim == len(extents.items) == len(counts):
+        if not array.ndim == len(extents.items) == len(strategy.items) == len(counts):
             raise ValueError("the block has other axes")
-        b.check(b.call(operator.eq, read("strategy"), counts), "raise")
+        for given, count in zip(strategy.items, counts, strict=True):
+            b.check(b.call(operator.eq, given, count), "raise")
         shape = [
             array.shape[axis] if count == 1 else self._extent(extents.items[axis], axis, array.ndim)
             for axis, count in enumerate(counts)
@@ -142,6 +171,8 @@ class _Arguments:
         order = range(array.ndim)
         strides = arrays.dense_strides(shape, order)
         whole = arrays.strided(array.dtype, shape, strides, order, array.type.writeable)
+        if self._is_copied(whole):
+            whole = arrays.dense(array.dtype, shape)
         self.assembled.append((array, whole, counts))
         return whole
 
@@ -174,6 +205,7 @@ def apply(
     except ValueError:
         b.exit()
     # Its checks are about the call and not about an assumption, so nothing is learnt from them.
+    region, start = b.region, len(b.region.nodes)
     enter = b.node(ops.ENTER, [], site=Site("unsupported", pinned=True))
     enter.snapshot = b.snapshot()
     for block, whole, counts in arguments.assembled:
@@ -181,6 +213,8 @@ def apply(
         b.node(ops.ASSEMBLE, [block], whole, strategy=counts, writes_back=writes_back)
     for array, counts in arguments.notes:
         b.node(control.KEEP, [array], strategy=counts)
+    for array, copy in arguments.copies.items():
+        b.node(array_ops.MAP, [array], copy, rule=elementwise.positive)
     blocks = make_tuple([make_tuple(pair) for pair in arguments.blocks.items()])
     named = b.new(kinds.DICT, tuple(map(Constant, kwargs)), kwargs.values())
     memory = b.session.memory
@@ -189,6 +223,7 @@ def apply(
         result = b.tail_call(_call, _api().finish, Constant(plan), blocks, function, given, named)
     finally:
         memory[_DEPTH] -= 1
+    arguments.ask_for_copies(region.nodes[start:])
     b.wrote(b.node(ops.LEAVE, []))  # A later exit must not repeat the call on one rank.
     return result
 
