@@ -11,13 +11,23 @@ from typing import Any
 
 import numpy as np
 
+from pijit.nn.special import is_writeable
+
 Array = Any  # an ndarray, or a NumPy scalar where an op has reduced every axis
+
+
+def numbers(x: Any) -> Array:
+    """An array or a NumPy scalar, from a Python number or a list too."""
+    if isinstance(x, (np.ndarray, np.generic)):
+        return x
+    if isinstance(x, (int, float)):
+        return np.int64(x) if isinstance(x, int) else np.float64(x)
+    return np.asarray(x)
 
 
 def floats(op: str, x: Any) -> Array:
     """`x` as real floats. Floats keep their dtype, and whole numbers become float64."""
-    if not isinstance(x, (np.ndarray, np.generic)):
-        x = np.float64(x) if isinstance(x, (int, float)) else np.asarray(x)
+    x = numbers(x)
     kind = x.dtype.kind
     if kind in "biu":
         return x.astype(np.float64)
@@ -27,8 +37,7 @@ def floats(op: str, x: Any) -> Array:
 
 
 def integers(op: str, name: str, x: Any) -> Array:
-    if not isinstance(x, (np.ndarray, np.generic)):
-        x = np.int64(x) if isinstance(x, int) else np.asarray(x)
+    x = numbers(x)
     if x.dtype.kind not in "iu":
         raise TypeError(f"{op}: {name} must hold integers, not {x.dtype}")
     return x
@@ -44,6 +53,12 @@ def check_shape(op: str, name: str, x: Array, shape: tuple[int, ...]) -> None:
     for axis in range(max(x.ndim, len(shape))):
         if x.ndim != len(shape) or x.shape[axis] != shape[axis]:
             raise ValueError(f"{op}: {name} must have shape {shape}, not {x.shape}")
+
+
+def check_updatable(op: str, name: str, x: Any, shape: tuple[int, ...]) -> None:
+    if not isinstance(x, np.ndarray) or x.dtype.kind in "biuc" or not is_writeable(x):
+        raise TypeError(f"{op}: {name} is updated in place, so must be a writeable array of floats")
+    check_shape(op, name, x, shape)
 
 
 def check_range(op: str, name: str, index: Array, count: int) -> None:

@@ -10,10 +10,19 @@ from __future__ import annotations
 
 import numpy as np
 
+from pijit.functional import stop_gradient
 from pijit.nn.activations import log_sigmoid, log_softmax
-from pijit.nn.arguments import Array, check_range, check_shape, floats, fraction, not_negative
+from pijit.nn.arguments import (
+    Array,
+    check_range,
+    check_shape,
+    floats,
+    fraction,
+    not_negative,
+    numbers,
+)
 
-_LEAST_LOG = -100.0  # PyTorch's floor for the logarithm of a probability
+_LEAST_LOG, _STEEPEST = -100.0, 1e12  # PyTorch's limits for a log-probability, and for its slope
 
 
 def reduced(op: str, losses: Array, reduction: str) -> Array:
@@ -65,35 +74,44 @@ def cross_entropy(
     logits, smoothing = floats(op, logits), fraction(op, "label_smoothing", label_smoothing)
     if logits.ndim == 0:
         raise ValueError(f"{op}: the logits must have shape (C,) or (N, C, ...), not ()")
-    axis = min(logits.ndim - 1, 1)
-    classes, trailing = logits.shape[axis], (1,) * (logits.ndim - axis - 1)
-    surprise = -log_softmax(logits, axis)
+    target = numbers(target)
+    if logits.ndim > 1:
+        return _cross_entropy(logits, target, weight, ignore_index, reduction, smoothing)
+    row = np.full(1, target) if target.ndim == 0 else target[None]
+    return _cross_entropy(logits[None], row, weight, ignore_index, reduction, smoothing).sum()
+
+
+def _cross_entropy(
+    logits: Array, target: Array, weight: Array, ignored: int, reduction: str, smoothing: float
+) -> Array:
+    op, classes = "cross_entropy", logits.shape[1]
+    along_classes = (classes,) + (1,) * (logits.ndim - 2)
+    surprise = -log_softmax(logits, 1)
     if weight is not None:
         weight = _like(op, weight, logits)
         check_shape(op, "weight", weight, (classes,))
-        weight = weight.reshape((classes,) + trailing)
+        weight = weight.reshape(along_classes)
         surprise = surprise * weight
-    target = np.asarray(target)
     if target.dtype.kind not in "iu":
         shares = _target(op, target, logits) * (1 - smoothing) + smoothing / classes
         # A class that is masked with -inf, and has no share, adds nothing.
         is_masked = (shares == 0) & (surprise == np.inf)
-        return reduced(op, (shares * np.where(is_masked, 0, surprise)).sum(axis), reduction)
+        return reduced(op, (shares * np.where(is_masked, 0, surprise)).sum(1), reduction)
 
-    check_shape(op, "a target of classes", target, logits.shape[:axis] + logits.shape[axis + 1 :])
-    counts = target != ignore_index
+    check_shape(op, "a target of classes", target, logits.shape[:1] + logits.shape[2:])
+    counts = target != ignored
     check_range(op, "target", np.where(counts, target, 0), classes)
-    is_label = np.expand_dims(target, axis) == np.arange(classes).reshape((classes,) + trailing)
-    losses = np.where(is_label, surprise, 0).sum(axis)
+    is_label = target[:, None] == np.arange(classes).reshape(along_classes)
+    losses = np.where(is_label, surprise, 0).sum(1)
     if smoothing > 0:
-        losses = (1 - smoothing) * losses + smoothing * surprise.mean(axis)
+        losses = (1 - smoothing) * losses + smoothing * surprise.mean(1)
     losses = np.where(counts, losses, 0)
     if reduction != "mean":
         return reduced(op, losses, reduction)
     if weight is None:
         total = counts.astype(logits.dtype).sum()
     else:
-        total = np.where(counts, np.where(is_label, weight, 0).sum(axis), 0).sum()
+        total = np.where(counts, np.where(is_label, weight, 0).sum(1), 0).sum()
     return losses.sum() / (total + (total == 0))  # A batch of nothing but padding has no loss.
 
 
@@ -129,8 +147,12 @@ def binary_cross_entropy(
     target = _target(op, target, p)
     if ((p < 0) | (p > 1)).any():
         raise ValueError(f"{op}: probabilities must lie in [0, 1], not [{p.min()}, {p.max()}]")
-    yes = np.where(p == 0, _LEAST_LOG, np.maximum(np.log(np.where(p == 0, 1, p)), _LEAST_LOG))
-    no = np.where(p == 1, _LEAST_LOG, np.log1p(-np.where(p == 1, 0, p)))
+    # Where a logarithm is all but infinite it is a constant, and `steep` stands for its slope.
+    is_none, is_all, fixed = p < 1 / _STEEPEST, p == 1, stop_gradient(p)
+    steep = np.where(is_none | is_all, p - fixed, 0) * _STEEPEST
+    logged = np.maximum(np.log(np.where(p == 0, 1, np.where(is_none, fixed, p))), _LEAST_LOG)
+    yes = np.where(p == 0, _LEAST_LOG, logged) + np.where(is_none, steep, 0)
+    no = np.where(is_all, _LEAST_LOG - steep, np.log1p(-np.where(is_all, 0, p)))
     losses = -(target * yes + (1 - target) * no)
     if weight is not None:
         losses = losses * _factor(op, "weight", weight, p)

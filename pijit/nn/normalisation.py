@@ -14,11 +14,13 @@ from pijit.nn.arguments import (
     Array,
     axis_of,
     check_shape,
+    check_updatable,
     floats,
     fraction,
     not_negative,
     per_channel,
 )
+from pijit.nn.special import update_state
 
 
 def batch_norm(
@@ -34,7 +36,8 @@ def batch_norm(
     """Normalise each channel of `x`, whose shape is (N, C, ...).
 
     Inference uses the running statistics. Training uses those of the batch, and moves the running
-    ones towards them in place, by the share `momentum`, unless they are None.
+    ones towards them in place, by the share `momentum`, unless they are None. That update
+    takes effect under `grad` too.
     """
     op = "batch_norm"
     x, eps = floats(op, x), not_negative(op, "eps", eps)
@@ -54,11 +57,11 @@ def batch_norm(
         mean, centred, variance = _moments(x, axes)
         if running_mean is not None:
             share = fraction(op, "momentum", momentum)
-            _check_running("running_mean", running_mean, x)
-            _check_running("running_var", running_var, x)
+            check_updatable(op, "running_mean", running_mean, (x.shape[1],))
+            check_updatable(op, "running_var", running_var, (x.shape[1],))
             unbiased = variance * (count / (count - 1))
-            track(running_mean, stop_gradient(mean).reshape(x.shape[1]), share)
-            track(running_var, stop_gradient(unbiased).reshape(x.shape[1]), share)
+            _track(running_mean, stop_gradient(mean).reshape(x.shape[1]), share)
+            _track(running_var, stop_gradient(unbiased).reshape(x.shape[1]), share)
     elif running_mean is None:
         raise ValueError(f"{op}: inference needs running_mean and running_var")
     else:
@@ -68,14 +71,8 @@ def batch_norm(
     return y if shift is None else y + shift
 
 
-def _check_running(name: str, running: Array, x: Array) -> None:
-    if not isinstance(running, np.ndarray) or running.dtype.kind in "biu":
-        raise TypeError(f"batch_norm: {name} is updated in place, so it must be an array of floats")
-    check_shape("batch_norm", name, running, (x.shape[1],))
-
-
-def track(running: Array, value: Array, share: float) -> None:
-    running[...] = (1 - share) * running + share * value
+def _track(running: Array, value: Array, share: float) -> None:
+    update_state(running, (1 - share) * running + share * value)
 
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:

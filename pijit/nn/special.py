@@ -1,16 +1,17 @@
-"""The error function, which NumPy lacks. It is the engine's formula, which compiled code uses.
-
-erf(a) = -expm1(-a - a P(a))
-"""
+"""The few functions that capture does not inline: `special_funcs/nn.py` has an entry for each."""
 
 from __future__ import annotations
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 
-from pijit.nn.arguments import Array
+Array = Any
 
 
 def erf(x: Array) -> Array:
+    """NumPy has no error function. This is the engine's formula, `-expm1(-a - a P(a))`."""
     from pijit.ge.maths.coefficients import COEFFICIENTS  # Its package loads LLVM.
 
     is_double = x.dtype.itemsize >= 8
@@ -20,3 +21,28 @@ def erf(x: Array) -> Array:
         polynomial *= a
         polynomial += coefficient
     return np.copysign(np.expm1(-a - a * polynomial).astype(x.dtype, copy=False), x)
+
+
+def is_writeable(x: Array) -> bool:
+    return bool(x.flags.writeable)
+
+
+def update_state(target: Array, value: Array) -> None:
+    """A write that takes effect even under `grad`, where all others go to copies."""
+    target[...] = value
+
+
+def unpacked(tree: Any) -> Any:
+    """The same arrays in new tuples, lists and dicts, with a dict for each dataclass.
+
+    Capture knows the structure of the result, and the type of each leaf.
+    """
+    if isinstance(tree, np.ndarray):
+        return tree
+    if dataclasses.is_dataclass(tree):
+        tree = {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    if isinstance(tree, dict):
+        return {key: unpacked(item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [unpacked(item) for item in tree]
+    return tuple(unpacked(item) for item in tree) if isinstance(tree, tuple) else tree

@@ -1,4 +1,4 @@
-"""Walks the structures that hold parameters: arrays in tuples, lists and dicts, nested in any way.
+"""Walks the structures that hold parameters: nested tuples, lists, dicts and dataclasses.
 
 Capture inlines the recursion, so a compiled step has one statement for each array.
 
@@ -11,31 +11,39 @@ from typing import Any
 
 import numpy as np
 
-from pijit.nn.arguments import Array, check_shape
+from pijit.nn.arguments import Array, check_updatable, floats
+from pijit.nn.special import unpacked
 
 Tree = Any
 
 
 def zeros_like(params: Tree) -> Tree:
     """The state with which an optimiser starts: zeros, in the structure of `params`."""
+    return _zeros_like(unpacked(params))
+
+
+def _zeros_like(params: Tree) -> Tree:
     if isinstance(params, dict):
-        return {key: zeros_like(item) for key, item in params.items()}
+        return {key: _zeros_like(item) for key, item in params.items()}
     if isinstance(params, list):
-        return [zeros_like(item) for item in params]
+        return [_zeros_like(item) for item in params]
     if isinstance(params, tuple):
-        return tuple([zeros_like(item) for item in params])
-    return np.zeros_like(params)
+        return tuple([_zeros_like(item) for item in params])
+    return None if params is None else np.zeros_like(params)
 
 
 def matched(op: str, grads: Tree, written: tuple[Tree, ...]) -> list[tuple[Array, ...]]:
     """A row `(gradient, parameter, *state)` for each array whose gradient is not None."""
+    return _matched(op, unpacked(grads), unpacked(written))
+
+
+def _matched(op: str, grads: Tree, written: tuple[Tree, ...]) -> list[tuple[Array, ...]]:
     if grads is None:
         return []
     if not isinstance(grads, (dict, tuple, list)):
+        grads = floats(op, grads)
         for array in written:
-            if not isinstance(array, np.ndarray) or array.dtype.kind in "biu":
-                raise TypeError(f"{op}: parameters and their state must be arrays of floats")
-            check_shape(op, "a parameter or its state, like its gradient,", array, np.shape(grads))
+            check_updatable(op, "a parameter or its state", array, grads.shape)
         return [(grads,) + written]
     is_dict = isinstance(grads, dict)
     for tree in written:
@@ -43,5 +51,10 @@ def matched(op: str, grads: Tree, written: tuple[Tree, ...]) -> list[tuple[Array
             raise ValueError(f"{op}: parameters, gradients and state must have the same structure")
     rows: list[tuple[Array, ...]] = []
     for key in grads if is_dict else range(len(grads)):
-        rows += matched(op, grads[key], tuple([tree[key] for tree in written]))
+        for tree in written:
+            if is_dict and key not in tree:
+                raise ValueError(
+                    f"{op}: there is a gradient for {key!r}, but no parameter or state"
+                )
+        rows += _matched(op, grads[key], tuple([tree[key] for tree in written]))
     return rows

@@ -41,7 +41,10 @@ class Callee:
 
 def is_definition(scope: dict[str, Any]) -> bool:
     name = str(scope.get("__name__"))
-    return name.startswith("pijit.special_funcs.") or name in _NN_DEFINITIONS
+    return (
+        name.startswith(("pijit.special_funcs.", "pijit.onnx.operators."))
+        or name in _NN_DEFINITIONS
+    )
 
 
 def _check_may_inline(b: Builder, function: FunctionType) -> None:

@@ -33,12 +33,16 @@ _awaited: list[tuple[str, Callable[[Any], None]]] = []
 USERS: dict[int, tuple[Any, Handler]] = {}
 
 
-def entry(*functions: Any, unions: bool = False) -> Callable[[H], H]:
-    """Add an entry. Unless it takes `unions`, it is called once for each type that may arrive."""
+def entry(*functions: Any, unions: bool = False, first: bool = False) -> Callable[[H], H]:
+    """Add an entry. Unless it takes `unions`, it is called once for each type that may arrive.
+
+    One that goes `first` stands in for the others in some setting, such as under a transform.
+    """
 
     def register(handler: H) -> H:
         for function in functions:
-            _by_identity.setdefault(id(function), (function, []))[1].append(handler)
+            handlers = _by_identity.setdefault(id(function), (function, []))[1]
+            handlers.insert(0 if first else len(handlers), handler)
             if unions:
                 _whole_unions.add(id(function))
         return handler

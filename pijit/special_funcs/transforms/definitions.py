@@ -38,11 +38,13 @@ def _of_one_float(b: Builder, x: Abstract) -> bool:
     return b.class_of(x) in (float, np.float64, np.float32)
 
 
-def differentiable(*functions: Any, when: Handler = _always) -> Callable[[Handler], Handler]:
+def differentiable(
+    *functions: Any, when: Handler = _always, first: bool = False
+) -> Callable[[Handler], Handler]:
     """A definition for the calls that fit its signature. It goes before the ordinary ones."""
 
     def register(python: Handler) -> Handler:
-        @entry(*functions)
+        @entry(*functions, first=first)
         def inline(b: Builder, /, *args: Abstract, **kwargs: Abstract) -> Any:
             if not is_sealed(b) or apply(b, [when], args, kwargs) is not True:
                 return NotImplemented
@@ -91,6 +93,16 @@ _SAME = (
 @differentiable(*_SAME, when=_of_one_float)
 def of_one_number(x: Any, /) -> Any:
     return np.positive(x)
+
+
+def _has_no_axes(b: Builder, x: Abstract) -> bool:
+    """As the result of `np.where` on numbers has."""
+    return isinstance(x, ArrayValue) and not x.ndim and x.dtype.kind == "f"
+
+
+for _name in ("sum", "prod", "mean", "max", "min"):
+    _both = getattr(np, _name), getattr(np.ndarray, _name)
+    differentiable(*_both, when=_has_no_axes, first=True)(of_one_number)
 
 
 @differentiable(np.real, when=_of_numbers)

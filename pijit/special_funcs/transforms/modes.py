@@ -138,10 +138,16 @@ def _as_arguments(s: Seal, value: Abstract) -> list[Abstract]:
 
 
 def push(
-    s: Seal, call: Captured, inputs: Inputs, chosen: Sequence[int], tangents: Sequence[Value]
+    s: Seal,
+    call: Captured,
+    inputs: Inputs,
+    chosen: Sequence[int],
+    tangents: Sequence[Value],
+    counts: bool = True,
 ) -> tuple[Tree, list[Any], list[Any]]:
     """The structure of the result, its leaves, and their tangents."""
     section, args = inputs.begin(chosen, tangents)
+    section.counts = counts
     with differentiating(s.b):
         tree, leaves = _results(s, call(args))
     floats = [leaf for leaf in leaves if is_inexact(leaf)]
@@ -160,6 +166,7 @@ def pull(
 ) -> tuple[Abstract, list[Any]]:
     """The result, and the adjoint of each float. `seed` pairs outputs with their adjoints."""
     section, args = inputs.begin(inputs.floats, extra=weights)
+    section.counts = options.name in ("grad", "value_and_grad")
     with differentiating(s.b):
         result = call(args)
     if weights:
@@ -342,9 +349,8 @@ def forward_jacobian(s: Seal, options: Any, call: Captured, args: list[Abstract]
     tree, blocks = Tree(), []
 
     def column(chosen: int, index: Index) -> Abstract:
-        tree, _, changes = push(
-            s, call, inputs, [chosen], [rows.unit(s, inputs.leaves[chosen], index)]
-        )
+        tangent = rows.unit(s, inputs.leaves[chosen], index)
+        tree, _, changes = push(s, call, inputs, [chosen], [tangent], counts=False)
         return tree.build(s.b, changes)
 
     for chosen in inputs.floats:
@@ -368,6 +374,7 @@ def forward_jacobian(s: Seal, options: Any, call: Captured, args: list[Abstract]
 def reverse_jacobian(s: Seal, options: Any, call: Captured, args: list[Abstract]) -> Abstract:
     inputs = Inputs(s, args, _positions(options.position))
     section, private = inputs.begin([])
+    section.counts = False
     tree, outputs = _results(s, call(private))
     section.end(ops.ISOLATE, [], [])
 

@@ -22,7 +22,7 @@ from pijit.ir.values import Constant, Value
 from pijit.ops import transforms as ops
 from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import operands
-from pijit.special_funcs.transforms import trees
+from pijit.special_funcs.transforms import lasting, trees
 from pijit.special_funcs.transforms.seal import Seal, refusal
 
 
@@ -91,6 +91,7 @@ class Section:
     begin: Node
     watched: list[Any]
     others: list[Abstract]
+    counts: bool = True  # as a call of the function, and not a repeat: its lasting writes are kept
 
     def find_weights(self, weights: Sequence[Value]) -> None:
         """Note which of the arrays that have been read so far are expected to be which weights."""
@@ -108,8 +109,12 @@ class Section:
 
     def end(self, mode: str, inputs: Sequence[Value], models: Sequence[Value], **attrs: Any) -> Any:
         b = self.s.b
+        updates = lasting.final_values(self.s, self.begin) if self.counts else []
         node = b.node(ops.END, inputs, *map(like, models), mode=mode, **attrs)
         b.wrote(node)
+        for array, contents in updates:
+            self.s.renew()
+            lasting.assign(b, array, contents)
         self.s.renew()
         return node.results
 

@@ -27,7 +27,8 @@ from pijit.ir.values import Constant, Value
 from pijit.ops import objects
 from pijit.special_funcs import attributes
 
-MAX_COPIED = 32  # objects in the arguments of one call, and items in one of them
+MAX_COPIED = 32  # items in one list or dict
+MAX_OBJECTS = 512  # in the arguments of one call: the layers of a deep network
 _LIBRARIES = {"pijit", *sys.stdlib_module_names}
 _CONTAINERS = (kinds.TUPLE, kinds.LIST, kinds.DICT)
 
@@ -131,7 +132,7 @@ def _is_copied(b: Builder, value: Value, seen: set[int]) -> bool:
     site = b.site("same structure")
     if type(example) is not b.class_of(value) or site.failures or site.misses > 1:
         return False
-    if type(value.type) is not types.Object or id(example) in seen or len(seen) >= MAX_COPIED:
+    if type(value.type) is not types.Object or id(example) in seen or len(seen) >= MAX_OBJECTS:
         return False
     seen.add(id(example))
     if type(example) not in (list, dict):
