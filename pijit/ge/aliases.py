@@ -17,7 +17,7 @@ from pijit.ir.values import Value
 from pijit.ops import arrays as ops
 from pijit.ops import control, objects
 
-MAX_GUARDS = 64
+MAX_GUARDS = 256
 
 
 def may_alias(first: Value, second: Value) -> bool:

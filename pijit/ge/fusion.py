@@ -28,6 +28,7 @@ from pijit.ops import control, elementwise
 
 MAX_STATEMENTS = 48  # in one kernel
 MAX_PENDING = 8
+MANY_UPDATES = 3  # arrays, beyond which a kernel takes no work that is foreign to it
 
 
 def fuse(graph: Graph) -> None:
@@ -174,8 +175,10 @@ class _Scheduler:
             self.exit = careful.snapshot
         elif self.exit is not None and not statement.defines:
             self.flush()
-        for kernel in reversed(self.pending):
-            if self.join(kernel, statement):
+        # Each question about an array from outside costs a guard, so none is asked in vain.
+        suited = (n for n, kernel in enumerate(self.pending) if _suits(kernel, statement))
+        for kernel in reversed(self.pending[next(suited, len(self.pending)) :]):
+            if _suits(kernel, statement) and self.join(kernel, statement):
                 break
             if any(self.dependences(kernel.statements, statement)):
                 self.pending.append(Kernel([Nest([statement])]))
@@ -207,10 +210,6 @@ class _Scheduler:
     def join(self, kernel: Kernel, statement: Statement) -> bool:
         """Add a statement to a kernel, if that is safe."""
         members = list(kernel.statements)
-        if len(members) >= MAX_STATEMENTS or members[0].domain[0] != statement.domain[0]:
-            return False
-        if statement.is_serial or members[0].is_serial:
-            return False
         for position in reversed(range(len(kernel.nests))):
             nest = kernel.nests[position]
             found = list(self.dependences(nest.statements, statement))
@@ -268,6 +267,22 @@ class _Scheduler:
                     extent = nest.loops.pop()[0] * extent
                 nest.loops.append((extent, axis))
         return shared
+
+
+def _suits(kernel: Kernel, statement: Statement) -> bool:
+    """Whether a statement could join a kernel, and would gain by it.
+
+    The updates of an optimiser's parameters stay apart, and so share one piece of machine code.
+    """
+    members = list(kernel.statements)
+    if len(members) >= MAX_STATEMENTS or members[0].domain[0] != statement.domain[0]:
+        return False
+    if statement.is_serial or members[0].is_serial:
+        return False
+    if len({each.target.root for each in members if not each.defines}) < MANY_UPDATES:
+        return True
+    touched = {access.root for each in members for access in each.accesses}
+    return any(access.root in touched for access in statement.accesses)
 
 
 def _is_blank(root: Value) -> bool:

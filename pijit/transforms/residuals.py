@@ -20,7 +20,7 @@ from pijit.ir.graph import Node, Region
 from pijit.ir.symbolic import substitute
 from pijit.ir.values import Constant, Value
 from pijit.ops import arrays as ops
-from pijit.ops import control, transforms
+from pijit.ops import control, linalg, tiny, transforms
 from pijit.ops.elementwise import SCALAR
 from pijit.transforms.pen import Pen, blank, stretched_axes
 from pijit.transforms.survey import Survey
@@ -67,6 +67,11 @@ class Residuals:
         self._copies: dict[tuple[Node, Value], Any] = {}
         self._copied_at: dict[Value, Node] = {}
         self._inserted: dict[Node, list[Node]] = {}  # to go before a node
+        products = [node for node in survey.nodes if node.op is linalg.MATMUL]
+        products = [node for node in products if not all(map(tiny.is_tiny, node.inputs))]
+        self._last_product = max((survey.time[node] for node in products), default=-1)
+        self._multiplied = {operand.root for node in products for operand in node.inputs}
+        self._origins: dict[Value, tuple[Value | None, int]] = {}
         for body in (survey.body, *(function.body for function in survey.functions)):
             self._dominate(body, set(), {})
 
@@ -154,7 +159,7 @@ class Residuals:
 
     def _recall(self, value: Value) -> Any:
         known = self._known(value)
-        if known is not None and not (known is value and self._is_spread(value)):
+        if known is not None and not (known is value and self._is_not_worth_keeping(value)):
             return known
         depth = self._outermost(value)
         if known is None and not self._is_recomputed(value):
@@ -201,6 +206,29 @@ class Residuals:
             return False
         operands = (each for each in node.inputs if isinstance(each, ArrayValue))
         return not any(self.survey.is_overwritten(each, node) for each in operands)
+
+    def _is_not_worth_keeping(self, value: Any) -> bool:
+        if self._is_spread(value):
+            return True
+        if not isinstance(value, ArrayValue) or value not in self.survey.definer:
+            return False
+        # A product parts the two sweeps, so whatever crosses it goes through memory.
+        is_parted = self.survey.time[self.survey.definer[value]] < self._last_product
+        return is_parted and value.dtype.kind != "b" and self._origin(value)[0] is not value
+
+    def _origin(self, value: ArrayValue) -> tuple[Value | None, int]:
+        """The one large array from which a few cheap steps make `value`, and their number."""
+        if value not in self._origins:
+            self._origins[value] = value, 0
+            is_own = value in self.survey.definer and value not in self._multiplied
+            if is_own and value.node and value.node.op is ops.MAP and self._can_repeat(value):
+                operands = [each for each in value.node.inputs if isinstance(each, ArrayValue)]
+                found = [self._origin(each) for each in operands if not stretched_axes(each)]
+                origins = {origin for origin, _ in found if origin is not None}
+                steps = 1 + max((steps for _, steps in found), default=0)
+                if len(origins) <= 1 and steps <= MAX_RECOMPUTED:
+                    self._origins[value] = next(iter(origins), None), steps
+        return self._origins[value]
 
     def _is_spread(self, value: Any, depth: int = 3) -> bool:
         """Whether an array is cheaply made from far smaller ones, as `a[:, None] - b` is.

@@ -258,7 +258,8 @@ def _multiply_block(
     """All of a chunk's matrices and rows, for the columns and terms that the tables list."""
     table, left, right = load(job + _TABLE), job + _LEFT, job + _RIGHT
     size, first_row, last_row = load(table + ITEM_SIZE), load(limits), load(limits + WORD)
-    packs, listed = _is_scattered(left) and width > 4 * load(table + LANES), -1
+    packs = _is_scattered(left) and _run(load(left + _LINES), size) >= ROWS
+    packs, listed = packs and width > 4 * load(table + LANES), -1
     if packs:
         _list_steps(space + _PACKED_TERMS, depth, ROWS * size)
     for item in range(load(limits + 2 * WORD), load(limits + 3 * WORD)):

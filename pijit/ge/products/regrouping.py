@@ -129,11 +129,10 @@ class Regrouper:
                 axes = axes[: -len(run)] if end else axes[len(run) :]
         if len(pending) == 1:
             result[pending[0]] = axes
-        elif len(axes) == 1:  # It is split.
-            stride = axes[0].stride
-            for position in reversed(pending):
-                result[position] = [axes[0]._replace(extent=shape[position], stride=stride)]
-                stride *= shape[position]
+        elif len(axes) == 1:
+            parts = _split(axes[0], [shape[position] for position in pending])
+            for position, part in zip(pending, parts, strict=True):
+                result[position] = [part]
         elif pending:
             raise Irregular
         return result
@@ -180,16 +179,32 @@ def as_matrices(left: Layout, right: Layout, result: Layout) -> tuple[Matrices, 
             _make_batch(b, a, c.batch, c.terms)
         else:
             _make_batch(a, b, c.batch, c.lines)
+    if overlaps:
+        _part_overlaps(a.lines, c.lines)
+        _part_overlaps(b.lines, c.terms)
     return a, b, c
+
+
+def _part_overlaps(own: Index, lines: Index) -> None:
+    """Walk a window's own axes outermost, since a load from what was just stored would stall."""
+    if len(own) == 1 and all(axis.extent.number for axis in lines if axis.overlaps):
+        parts = _split(own[0], [axis.extent for axis in lines])
+        order = sorted(range(len(lines)), key=lambda position: not lines[position].overlaps)
+        own[:], lines[:] = [parts[n] for n in order], [lines[n] for n in order]
+
+
+def _split(axis: Axis, extents: Sequence[Sym]) -> Index:
+    steps = (product(extents[position + 1 :]) for position in range(len(extents)))
+    pairs = zip(extents, steps, strict=True)
+    return [axis._replace(extent=extent, stride=axis.stride * step) for extent, step in pairs]
 
 
 def _make_batch(own: Matrices, other: Matrices, batch: Index, lines: Index) -> None:
     """Move the outermost of an operand's lines, which are the result's `lines`, to the batch."""
     if len(lines) > 1 and not lines[0].overlaps and len(own.lines) == 1:
-        item, stride = lines.pop(0), own.lines[0].stride
-        rest = product(axis.extent for axis in lines)
-        own.lines[0] = Axis(rest, stride)
-        own.batch.append(Axis(item.extent, stride * rest))
+        item = lines.pop(0)
+        outer, own.lines[0] = _split(own.lines[0], [item.extent, product(n.extent for n in lines)])
+        own.batch.append(outer)
         other.batch.extend(repeated(item.extent))
         batch.append(item)
 
