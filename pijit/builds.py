@@ -9,13 +9,16 @@ depends on it is imported, and the layouts are then checked on live objects.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import gc
 import platform
 import sys
 import sysconfig
 import warnings
 import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,7 +41,20 @@ def _unknown_platform() -> str | None:
     return None
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing the compiler makes no garbage, but enough objects to set off full collections."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @functools.cache
+@_collector_paused()
 def trouble() -> str | None:
     """Why nothing can be compiled here."""
     if reason := _unknown_platform():

@@ -12,8 +12,6 @@ from pijit.ir.graph import Node
 from pijit.lower import boxing
 from pijit.lower.objects import call_python
 from pijit.lower.writer import Writer, adapter
-from pijit.mpi import collectives, steps
-from pijit.mpi.world import world
 from pijit.ops import collectives as ops
 from pijit.runtime import objects
 
@@ -21,6 +19,8 @@ from pijit.runtime import objects
 @adapter(ops.PLACE)
 def place(w: Writer, node: Node) -> Any:
     """It is read from memory, so that all ranks share their machine code."""
+    from pijit.mpi.world import world  # Few programs need that package.
+
     count, step = node.attrs["line"]
     cell = ctypes.c_int64(world().rank // step % count)
     return w.code.load(
@@ -30,6 +30,8 @@ def place(w: Writer, node: Node) -> Any:
 
 @adapter(*ops.COLLECTIVES)
 def collective(w: Writer, node: Node) -> None:
+    from pijit.mpi import collectives, steps
+
     function = getattr(collectives, node.op.name)
     if "combine" in node.attrs:
         function = functools.partial(function, node.attrs["combine"])

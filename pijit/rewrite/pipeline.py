@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable
 
-from pijit import sharding, transforms
 from pijit.ir.graph import Graph
+from pijit.ops import collectives, transforms
 from pijit.rewrite.checks import drop_anchors, thin_polls
 from pijit.rewrite.dead_code import remove_dead_code
 from pijit.rewrite.extents import drop_idle_notes
@@ -17,6 +18,13 @@ from pijit.rewrite.summaries import lift_guards, summarise_calls
 from pijit.rewrite.unrolling import unroll_tiny
 
 Pass = Callable[[Graph], None]
+
+
+def _deferred(name: str) -> Pass:
+    """A pass whose package is imported only for a graph that needs it."""
+    return lambda graph: pkgutil.resolve_name(f"pijit.{name}")(graph)
+
+
 PASSES: list[tuple[str, Pass]] = [
     ("prune", remove_dead_code),  # first, so that abandoned work has no effects
     ("admit_keys", admit_keys),  # once unused text is gone
@@ -36,11 +44,17 @@ BEFORE_TRANSFORMS: list[tuple[str, Pass]] = [
     ("lift_guards", lift_guards),
     ("hoist", hoist),
     ("prune", remove_dead_code),
-    ("widen_sections", sharding.widen),  # while it can still see where each transform ends
-    ("transform", transforms.transform),
+    (
+        "widen_sections",
+        _deferred("sharding:widen"),
+    ),  # while it can still see where each transform ends
+    ("transform", _deferred("transforms:transform")),
 ]
 # Derivatives are split like any other code. Work that is not needed must not communicate.
-SHARDING: list[tuple[str, Pass]] = [("prune", remove_dead_code), ("shard", sharding.partition)]
+SHARDING: list[tuple[str, Pass]] = [
+    ("prune", remove_dead_code),
+    ("shard", _deferred("sharding:partition")),
+]
 FUSED_PASSES: list[tuple[str, Pass]] = [
     ("drop_notes", drop_idle_notes),  # asks what loops the kernels have
     ("allocate", allocate_outputs),  # only now, since a node that fills an array looks pure
@@ -50,8 +64,9 @@ FUSED_PASSES: list[tuple[str, Pass]] = [
 
 def rewrite(graph: Graph, after: Callable[[str, Graph], None]) -> None:
     """Run the pipeline. `after` sees the graph once each pass is done."""
-    is_sharded = sharding.is_needed(graph)
-    if is_sharded or transforms.is_needed(graph):
+    present = {node.op for node in graph.walk()}
+    is_sharded = collectives.ENTER in present
+    if is_sharded or present & {transforms.BEGIN, transforms.CUSTOM}:
         for name, run in BEFORE_TRANSFORMS + SHARDING * is_sharded:
             run(graph)
             after(name, graph)

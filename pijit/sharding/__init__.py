@@ -11,15 +11,10 @@ covers stays whole, and is gathered from its parts.
 from __future__ import annotations
 
 from pijit.ir.graph import Graph, Node
-from pijit.ops import collectives
 from pijit.sharding import derivatives
 from pijit.sharding.sections import Section, replace_sections, widen
 
-__all__ = ["derivatives", "is_needed", "partition", "widen"]
-
-
-def is_needed(graph: Graph) -> bool:
-    return any(node.op is collectives.ENTER for node in graph.walk())
+__all__ = ["derivatives", "partition", "widen"]
 
 
 def partition(graph: Graph) -> None:

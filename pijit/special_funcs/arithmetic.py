@@ -10,7 +10,6 @@ import cmath
 import math
 import operator
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 from pijit.abstract import values as kinds
@@ -174,6 +173,8 @@ def prod(iterable: Any, /, *, start: Any = 1) -> Any:
 
 def _fused(x: float, y: float, z: float) -> float:
     """`x * y + z`, rounded once."""
+    from fractions import Fraction  # It is slow to import, and rarely needed.
+
     return float(Fraction(x) * Fraction(y) + Fraction(z))
 
 

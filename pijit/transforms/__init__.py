@@ -27,11 +27,7 @@ from pijit.transforms.sharing import share
 from pijit.transforms.survey import callees
 from pijit.transforms.weights import redirect_weights
 
-__all__ = ["factorisations", "is_needed", "transform"]
-
-
-def is_needed(graph: Graph) -> bool:
-    return any(node.op in (transforms.BEGIN, transforms.CUSTOM) for node in graph.walk())
+__all__ = ["factorisations", "transform"]
 
 
 def transform(graph: Graph) -> None:
