@@ -71,6 +71,7 @@ def _decorate(function: Any, level: Level | None) -> Any:
     # LLVM is loaded only once it is needed. `hot` gives the frame hook its policy.
     from pijit import hot  # noqa: F401
     from pijit.dispatch import Dispatcher
+    from pijit.reviving import revive
     from pijit.runtime.entry import Entry
     from pijit.suspending import with_compiled_loops
 
@@ -81,7 +82,7 @@ def _decorate(function: Any, level: Level | None) -> Any:
         return MethodType(_decorate(function.__func__, level), function.__self__)
     if isinstance(function, FunctionType):
         called = with_compiled_loops(function, functools.partial(_decorate, level=level))
-        entry = Dispatcher(called, level, (_decorate, (function, level))).entry
+        entry = Dispatcher(called, level, (revive, (function, level))).entry
         entry.__wrapped__ = function
         return entry
     if isinstance(function, _CACHED) and level is not None and level < Level.LAX:

@@ -133,7 +133,9 @@ class Transformed:
 
 
 def _restored(plan: Plan, function: Function, weights: Any) -> Transformed:
-    return Transformed(_shared(plan), function, weights)
+    from pijit.reviving import first_like
+
+    return Transformed(_shared(plan), first_like(function) or function, weights)
 
 
 class Pullback:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,7 +120,12 @@ def _is_in_place(value: Any) -> bool:
     return not (places.is_number(value) or isinstance(value, str | tuple))
 
 
-def assign(found: Search, entries: Mapping[str, Entry], strict: bool = True) -> None:
+def assign(
+    found: Search,
+    entries: Mapping[str, Entry],
+    strict: bool = True,
+    confirm: Callable[[], None] = lambda: None,  # runs last; if it raises, all is undone
+) -> None:
     """Put each value in the place of its name. With `strict`, the names must be the same."""
     matched = [place for place in found.places if place.name in entries]
     names = {place.name for place in matched}
@@ -154,6 +159,7 @@ def assign(found: Search, entries: Mapping[str, Entry], strict: bool = True) -> 
             if not have_same_bits(place.value, entries[place.name].value):
                 others = [p.name for p in arrays if np.may_share_memory(p.value, place.value)]
                 raise Mismatch(f"{listed(others)} share memory here, but differ in the file")
+        confirm()
 
 
 def _fills(found: Search, entries: dict[str, Entry]) -> tuple[dict[Place, list[Entry]], list[str]]:

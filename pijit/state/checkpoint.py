@@ -9,12 +9,9 @@ is. A file is read and checked to its last byte before any place changes.
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import json
 import os
-import secrets
-import stat
 import zlib
 from typing import Any
 
@@ -22,6 +19,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from pijit.files import replacing
 from pijit.state import encoding, places
 from pijit.state.assignment import Entry, Mismatch, assign
 from pijit.state.encoding import Tensor
@@ -60,42 +58,15 @@ def save_checkpoint(target: Any, path: Path) -> None:
         raise ValueError(f"there are no arrays, numbers or generators to save in {target!r}")
     text = json.dumps(entries, separators=(",", ":"))
     metadata = {_VERSION: str(VERSION), _ENTRIES: text, _CHECKSUM: str(zlib.crc32(text.encode()))}
-    _replace(os.path.realpath(path), tensors, metadata)
+    with replacing(path) as partial:
+        try:
+            safetensors.numpy.save_file(tensors, partial, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"{os.fspath(path)} could not be written: {error}") from None
 
 
 def _checksum(tensor: Tensor) -> int:
     return zlib.crc32(encoding.bytes_of(tensor).data)
-
-
-def _replace(path: str, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
-    folder, name = os.path.split(path)
-    partial = os.path.join(folder, f".{name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
-        with open(partial, "xb"):
-            mode = stat.S_IMODE(os.stat(path if os.path.exists(path) else partial).st_mode)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, path) from None
-    try:
-        try:
-            safetensors.numpy.save_file(tensors, partial, metadata)
-        except safetensors.SafetensorError as error:
-            raise OSError(f"{path} could not be written: {error}") from None
-        _flush(partial)
-        os.chmod(partial, mode)
-        os.replace(partial, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(partial)
-    with contextlib.suppress(OSError):  # Not every file system can do this for a folder.
-        _flush(folder)
-
-
-def _flush(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def load_checkpoint(path: Path, into: Any = None, *, strict: bool = True) -> dict[str, Any]:
