@@ -83,7 +83,12 @@ def test_a_large_block_is_aligned_and_recycled():
 def test_idle_blocks_make_way_are_bounded_and_are_given_back():
     allocate(LARGE)
     kept = [allocate(2 * LARGE)]
+    assert arrays.idle_bytes() == 8 * LARGE
+    allocate(arrays.SPARE_BYTES // 4)
+    kept.append(allocate(arrays.SPARE_BYTES // 2))
     assert arrays.idle_bytes() == 0
+    del kept[1:]
+    gc.collect()
     kept += [allocate(2 * LARGE) for _ in range(2 * arrays.POOL_LIMIT_BLOCKS)]
     kept.clear()
     assert arrays.idle_bytes() == arrays.POOL_LIMIT_BLOCKS * 16 * LARGE

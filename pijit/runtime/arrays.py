@@ -1,8 +1,8 @@
 """NumPy's arrays and scalars, made and read by machine code that holds the GIL.
 
 Every array made here is an ordinary `ndarray`. A large one owns a block that returns to a small
-pool when it dies, so that the next array of its size takes no page faults. The pool never raises
-the peak of the memory it manages: idle blocks are freed before a new one is made.
+pool when it dies, so that the next array of its size takes no page faults. The pool raises the
+peak of the memory it manages by 16 MiB at most: idle blocks are freed before a new one is made.
 
 `shape` and `strides` point to words, strides are in bytes, and `descr` is a borrowed dtype that
 holds no objects. A routine that fails returns null with the exception set.
@@ -66,6 +66,7 @@ POOL_LIMIT_BYTES = 512 << 20
 POOL_LIMIT_BLOCKS = 32
 
 _IDLE_NANOSECONDS = 1_000_000_000
+SPARE_BYTES = 16 << 20  # may stay idle, so that a step with arrays of many sizes finds them all
 _ALIGNMENT = 64
 _UNTOUCHED_BYTES = 32 << 20  # Zeros this large are fresh pages, which cost nothing until used.
 _HUGE_BYTES = 4 << 20
@@ -346,7 +347,7 @@ def _take(size: int, zeroed: int) -> int:
         if size <= load(load(_IDLE + index * WORD) + _CAPACITY) <= size + size // 8:
             data = _remove(index)
             return memset(data, 0, size) if zeroed else data
-    _shrink(load(_IDLE_BYTES) - size)
+    _shrink(max(load(_IDLE_BYTES) - size, SPARE_BYTES))
     padded = size + _ALIGNMENT + 2 * WORD
     origin = calloc(padded, 1) if zeroed else malloc(padded)
     if not origin:
