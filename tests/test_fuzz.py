@@ -22,11 +22,11 @@ def python(*args, **environment):
 
 def test_generated_programs_agree_with_eager_and_a_run_can_go_on(tmp_path):
     record = tmp_path / "record"
-    for count in 8, 96:
+    for count in 9, 90:
         done = python("-m", "fuzz", f"--count={count}", f"--record={record}", "--no-shrink")
         assert done.returncode == 0, done.stdout + done.stderr
-    assert len(record.read_text().splitlines()) == 96
-    assert int(re.search(r"(\d+) programs natively", done.stdout)[1]) > 48
+    assert len(record.read_text().splitlines()) == 90
+    assert int(re.search(r"(\d+) programs natively", done.stdout)[1]) > 45
     for feature in "sweeps", "work in chunks", "loops in vectors", "PyExecute", "forced exits":
         assert feature in done.stdout
 

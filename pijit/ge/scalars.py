@@ -85,6 +85,8 @@ def _derived(code: Code, value: Derived, atom: Callable[[Value], Reg], lanes: in
     left, right = (polynomial(code, operand, atom, lanes) for operand in value.operands)
     if value.kind != "//":
         return code.intrinsic(f"s{value.kind}", left, right)
+    if (number := value.operands[1].number or 0) > 0 and not number & number - 1:
+        return left >> number.bit_length() - 1
     # It may be computed before the divisor has been checked, so it must not trap.
     right = code.intrinsic("smax", right, 1)
     if value.operands[0].at_least(0):
@@ -250,9 +252,21 @@ class Emitter:
             certain &= code.compare("ogt", code.intrinsic("fabs", high), 1e-140)
         result = code.variable(high)
         with code.when(code.any(~certain), likely=False):
-            lanes = [code.variable(lane) for lane in code.unpack(high)]
-            for lane, base, known in zip(lanes, code.unpack(x), code.unpack(certain), strict=True):
-                with code.when(~known):
-                    lane.set(self._libm("power", base, code.const("double", exponent)))
-            result.set(code.pack([lane.get() for lane in lanes]))
+            result.set(self._power_in_lanes(x, exponent, high, ~certain))
         return result.get()
+
+    def _power_in_lanes(self, x: Reg, exponent: float, others: Reg, wanted: Reg) -> Reg:
+        """`pow` in a few lanes. A loop over just those has no branch to mispredict."""
+        code, power = self.code, self.code.const("double", exponent)
+        if (count := lanes_of(x.type)) == 1:
+            return self._libm("power", x, power)
+        bases, results = code.alloca(x.type), code.alloca(x.type)
+        code.store(x, bases)
+        code.store(others, results)
+        bits = code.word(code.emit(f"i{count}", f"bitcast {wanted} to i{count}"))
+        left = code.variable(-bits)
+        with code.until(left, 0) as negated:
+            at = code.intrinsic("cttz", negated, code.const("i1", True)) * 8
+            code.store(self._libm("power", code.load("double", bases, at), power), results, at)
+            left.set(-(-negated & ~negated))
+        return code.load(x.type, results)

@@ -28,10 +28,10 @@ from pijit.ge.systems import (
     call,
     compare_and_swap,
     external,
+    frequent,
     keep_forever,
     load,
     load8,
-    routine,
     static,
     store,
 )
@@ -56,24 +56,26 @@ _QUEUES = static(64 * _QUEUE)
 abort = external("void abort()")
 dprintf = external("int dprintf(int, ptr, ...)")
 memcpy, memset = arrays.memcpy, arrays.memset
+# NumPy's memory handler in this thread. Returns the one before.
+_set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(arrays._api(_SET_HANDLER))
 
 
 # The arena
 
 
-@routine
+@frequent
 def _is_ours(place: int) -> int:
     return load(_BASE) and 0 <= place - load(_BASE) < ARENA_BYTES
 
 
-@routine
+@frequent
 def _report(what: int, place: int, size: int) -> None:
     state = b"freed memory" if load8(place + ARENA_BYTES) == _FREED else b"no block"
     dprintf(2, b"pijit: %s of %ld bytes at %p, which is in %s\n", what, size, place, state)
     abort()
 
 
-@routine
+@frequent
 def verify(place: int, size: int, is_write: int) -> None:
     if size > 0 and _is_ours(place):
         for byte in range(place, place + size + _MARGIN - 1, _MARGIN):
@@ -81,13 +83,13 @@ def verify(place: int, size: int, is_write: int) -> None:
                 _report(b"a write" if is_write else b"a read", min(byte, place + size - 1), size)
 
 
-@routine
+@frequent
 def _lock() -> None:
     while not compare_and_swap(_LOCK, 0, 1):
         pass
 
 
-@routine
+@frequent
 def take(size: int) -> int:
     if not 0 <= size < ARENA_BYTES // 4:
         return 0
@@ -118,7 +120,7 @@ def take(size: int) -> int:
     return memset(data, _UNWRITTEN, size)
 
 
-@routine
+@frequent
 def give_back(data: int) -> None:
     block = data - _DATA
     size, queue = load(block + _SIZE), _QUEUES + load(block + _CLASS) * _QUEUE
@@ -140,12 +142,12 @@ def give_back(data: int) -> None:
 # An allocator for CPython and NumPy, whose context is the allocator that it stands in front of
 
 
-@routine
+@frequent
 def _malloc(other: int, size: int) -> int:
     return take(size) if load(_IS_ON) else call(load(other + _MALLOC), load(other), size)
 
 
-@routine
+@frequent
 def _calloc(other: int, count: int, size: int) -> int:
     if not load(_IS_ON) or (size and count > ARENA_BYTES // size):
         return call(load(other + _CALLOC), load(other), count, size)
@@ -153,7 +155,7 @@ def _calloc(other: int, count: int, size: int) -> int:
     return data and memset(data, 0, count * size)
 
 
-@routine
+@frequent
 def _realloc(other: int, data: int, size: int) -> int:
     if not data:
         return _malloc(other, size)
@@ -166,7 +168,7 @@ def _realloc(other: int, data: int, size: int) -> int:
     return moved
 
 
-@routine
+@frequent
 def _free(other: int, data: int, size: int) -> None:
     """Only NumPy gives the size."""
     if _is_ours(data):
@@ -205,11 +207,6 @@ def _install() -> Any:
         ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
     )
     return prototype(("PyCapsule_New", ctypes.pythonapi))(handler, name, 0)
-
-
-def _set_handler(handler: Any) -> Any:
-    """NumPy's handler in this thread. Returns the one before."""
-    return ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(arrays._api(_SET_HANDLER))(handler)
 
 
 def start() -> Any:

@@ -17,10 +17,11 @@ from pijit.capture import outlining
 from pijit.fallback import profit
 from pijit.ge import launch, threads, toolchain
 from pijit.ge.llvm import Reg
-from pijit.ge.passes import parallel
+from pijit.ge.passes import costs, parallel
 from pijit.ge.systems import WORD, call, load, routine, static, store
 from pijit.lower import chunks, parallel_passes
 from pijit.lower.writer import Writer
+from pijit.ops.c_api import DIRECT_CALL
 from pijit.runtime import checking
 
 _SHARED_JOBS = static(WORD)
@@ -85,7 +86,7 @@ class Conditions:
             yield profit, "is_worthwhile", lambda graph: True
         if self.small_chunks:
             yield from [(launch, "GRAIN", 1 << 8), (launch, "TILE_BYTES", 1 << 9)]
-            yield from [(chunks, "GRAIN", 50), (parallel, "SHORTEST", 2)]
+            yield from [(chunks, "GRAIN", 50), (parallel, "SHORTEST", 2), (costs, "MARGIN", 100)]
             yield from [
                 (parallel_passes, name, 0) for name in ("LEAST_WORK", "WORK_PER_SAVED_BYTE")
             ]
@@ -118,7 +119,9 @@ def _link_quickly(link, module, exports, level=None):
 
 def _forced_check(writer, check, condition, node, *rest):
     code = writer.code
-    if not (node.snapshot.is_entry and node.attrs.get("guard")) and not node.writes:
+    is_miss = node.snapshot.is_entry and node.attrs.get("guard")
+    # A direct call that has succeeded holds a result, which no real exit would have to release.
+    if not is_miss and not node.writes and node.op is not DIRECT_CALL:
         cell = Reg(code, "ptr", code.module.symbol(ctypes.addressof(countdown), countdown))
         left = code.load("i64", cell) - 1
         code.store(left, cell)

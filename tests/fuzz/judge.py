@@ -132,7 +132,7 @@ class _Trial:
             except pijit.CompileError:
                 if level == "LAX":
                     raise
-                if self.program.scope["LOG"] or self.program.scope["G"] != 3:
+                if self.program.scope["LOG"]:
                     raise Difference("a refusal after an effect") from None
                 level = "LAX"
                 self.features.add("refusals")

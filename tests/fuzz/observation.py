@@ -66,6 +66,10 @@ class _Describer:
             return kind, *map(self.describe, value)
         if kind == "Rounded":
             return self.describe(value.value, _Close)
+        if isinstance(value, np.random.Generator):
+            return kind, repr(value.bit_generator.state)
+        if callable(value):
+            return "a function"
         if kind == "Key":  # It is immutable, like a tuple.
             return kind, self.describe(value.row), self.describe(value.column)
         if id(value) in self.numbers:

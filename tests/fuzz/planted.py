@@ -10,6 +10,7 @@ from fuzz import judge, processes
 from pijit.abstract import state
 from pijit.ge import bodies, dependences, laziness, sweeps, vectors
 from pijit.ge.passes import parallel, recurrences
+from pijit.ir.graph import ITEMS
 from pijit.lower import vector_passes
 from pijit.rewrite import dead_code, finite, hoisting, ownership, stack
 
@@ -44,6 +45,10 @@ def _keeps_no_warning(mark, function):
     return marked
 
 
+def _overlooks_items(last_write, self, reads):
+    return last_write(self, reads - ITEMS)
+
+
 def _overlooks_stores(may_be_lazy, self, *args):
     self._stores = []
     return may_be_lazy(self, *args)
@@ -75,11 +80,13 @@ FAULTS = [
     Fault(
         finite._Stretch,
         "implied",
-        lambda _, self: list(self.checks)[:-1],
+        lambda _, self: list(self.checks),
         "numbers",
-        "merging keeps only the last check of finite results",
+        "merging drops checks of finite results",
     ),
-    Fault(hoisting._Hoister, "last_write", lambda *_: 0, "mixed", "hoisting passes writes"),
+    Fault(
+        hoisting._Hoister, "last_write", _overlooks_items, "containers", "hoisting passes writes"
+    ),
     Fault(
         laziness.Laziness,
         "_may_be_lazy",
@@ -107,12 +114,12 @@ FAULTS = [
     ),
     Fault(
         vector_passes._VectorWriter,
-        "is_safe",
-        lambda _, self, *pair: self.code.const("i1", True),
+        "require_safe",
+        lambda *_: None,
         "loops",
         "vectors ignore dependences",
     ),
-    Fault(parallel, "_is_private", lambda *_: True, "loops", "threads ignore dependences"),
+    Fault(parallel, "independence", lambda *_: [], "loops", "threads ignore dependences"),
     Fault(
         recurrences, "may_alias", lambda _, a, b: a is b, "loops", "a carried store ignores aliases"
     ),

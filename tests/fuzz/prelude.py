@@ -1,6 +1,7 @@
 """What every generated program starts with. It is executed in the program's own globals."""
 
 import bisect  # noqa: F401
+import functools  # noqa: F401
 import heapq  # noqa: F401
 import itertools  # noqa: F401
 import math  # noqa: F401
@@ -15,8 +16,11 @@ TABLE = {"a": 1, "b": 2.5}
 
 
 def reset():
-    global G
-    G = 3
+    global G, shift
+    G, shift = 3, _shift
+    if Box.scale != 2 or type(Box.scale) is not int:
+        Box.scale = 2
+    _shift.__defaults__ = (1,)
     LOG.clear()
     TABLE.clear()
     TABLE.update(a=1, b=2.5)
@@ -77,6 +81,36 @@ class Crate(Box):
         return super().bump(2 * by) + 1
 
 
+class Vector:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    @classmethod
+    def of(cls, y):
+        return cls(0, y)
+
+    def __add__(self, other):
+        return Vector(self.x + other.x, self.y + other.y)
+
+    def __iadd__(self, other):
+        self.y += other.y
+        return self
+
+    def __mul__(self, factor):
+        return Vector(self.x, self.y * (factor % 3))
+
+    __rmul__ = __mul__
+
+    def __neg__(self):
+        return Vector(-self.x, -self.y)
+
+    def __len__(self):
+        return 2 * (self.y != 0)
+
+    def __getitem__(self, index):
+        return (self.x, self.y)[index]
+
+
 class Mortal:
     def __init__(self, value):
         self.value = value
@@ -127,6 +161,36 @@ def opaque(*values):
         elif isinstance(each, Box):
             each.value = G
     return values[0] if values else G
+
+
+def _shift(value, by=1):
+    return value + by
+
+
+shift = _shift
+
+
+def meddle(how):
+    """Changes a definition that compiled code may rely on, where pijit cannot see."""
+    eval("0")
+    global G, shift
+    if how % 6 == 1:
+        Box.scale = 5
+    elif how % 6 == 2:
+        shift = lambda value, by=7: value - by  # noqa: E731
+    elif how % 6 == 4:
+        _shift.__defaults__ = (3,)
+    elif how % 6 == 5:
+        G = True
+    return 1
+
+
+def gather(*values, **named):
+    return len(values) + 2 * len(named)
+
+
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
 
 def count(n, step=1):

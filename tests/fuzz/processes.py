@@ -23,7 +23,7 @@ from fuzz.observation import Difference
 from pijit.ge import cache, systems, toolchain
 from pijit.runtime import checking
 
-BATCH = 40
+BATCH = 100
 CPU_SECONDS, WALL_SECONDS = 40, 900  # after which a program hangs
 
 
@@ -47,11 +47,12 @@ def warm_up():
         checking.instrument(module, moves_buffers=False)
         return link(module, *rest)
 
-    checking.verify.address  # noqa: B018
-    with mock.patch.object(toolchain, "link", link_checked):
-        for routines in list(systems._pending.values()):
-            for each in list(routines):
-                each.address  # noqa: B018
+    routines = [each for each in gc.get_objects() if type(each) is systems.Routine]
+    checkers = [each for each in routines if each.function.__module__ == checking.__name__]
+    for each in checkers + routines:
+        is_checker = each in checkers
+        with mock.patch.object(toolchain, "link", link if is_checker else link_checked):
+            each.address  # noqa: B018
     for seed in range(len(FAMILIES)):
         _verdict(seed, lambda seed: judge.generate(seed)[1:])
 

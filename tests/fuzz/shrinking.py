@@ -7,6 +7,8 @@ import dataclasses
 from fuzz import processes
 from fuzz.conditions import Conditions
 
+_AT_ONCE = 40  # edits that one child tries
+
 
 def _edits(tree):
     """Remove a statement, or put a part of a node in its place. The largest come first."""
@@ -58,7 +60,7 @@ def shrink(source, conditions, verdict):
         if plainer != conditions and first_failing([(source, plainer)]) is not None:
             conditions = plainer
     skipped = 0
-    while edits := list(_edits(tree := ast.parse(source)))[skipped : skipped + processes.BATCH]:
+    while edits := list(_edits(tree := ast.parse(source)))[skipped : skipped + _AT_ONCE]:
         sources = [_edited(tree, *edit) for edit in edits]
         found = first_failing([(each, conditions) for each in sources])
         skipped += len(edits) if found is None else found

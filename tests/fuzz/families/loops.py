@@ -13,7 +13,7 @@ write = Grammar(
         "m1": split("array(c + 50, (n, n)) / 3; array(50, (n, n), t); m0; m0.T"),
         "a0": split("array(c + 7, (n + 1,), t, special=special)"),
         "a1": split("array(70, (n,)) / 7; a0[1:]; a0[::-1]; m0[2]; array(3, (n,), t, steps=[2])"),
-        "a2": split("array(99, (n,), t); a0; array(99, (n - 2,), t)"),
+        "a2": split("array(99, (n,), t); a0; a0[:-1]; array(99, (n - 2,), t)"),
         "p0": split("array(c, (n,), 'i8') % n; array(c, (n,), 'i4') % 3; array(c, (n,), 'i8')"),
     },
     setup="s0, s1, i0, out, grid = 0.0, 0, 0, np.zeros(n), np.zeros((n, n))",
@@ -42,6 +42,7 @@ write = Grammar(
         "q": {
             "": ["@k", "@k"],
             "neighbours": split("@k - 1; @k + 1; @k - 1"),
+            "borders": split("(@k + 1) % n; (@k - 1) % n; min(@k + 2, n - 1); max(@k - 2, 0)"),
             "anywhere": split("n - 1 - @k; p0[@k]; 0; @k // 2; (3 * @k + 1) % n; @k - 3"),
         },
         "x": {
@@ -52,6 +53,10 @@ write = Grammar(
                 math.sqrt(abs($x)); np.sqrt($x); $x % 3; $x // 2; float($x); int($x);
                 math.sin($x); np.float32($x); float($x) ** 2; (@k * @k ^ 5) & 7"""),
             "sums": ["@s"],
+            "complex": split("abs(complex($x, $x)); (complex($x, 1) * complex(0.5, $x)).real"),
+            "helpers": split(
+                "shift($x, $x); sum(@a[@k + d] for d in (-1, 0)); (Vector($x, 1) * 2).x"
+            ),
         },
         "b": {"": split("$x ?c $x; @a[@k] ?c ?x; @k % 3 == 0; 0 < @a[@k] < 4; @k > 14")},
     },
@@ -64,6 +69,15 @@ write = Grammar(
         "sums": split("@s += $x; @s += $x; @s = max(@s, $x); i0 += $b; i0 = i0 * 3 + @k"),
         "anywhere": split("@a[p0[@k]] += 1; @a[@k], @a[$q] = @a[$q], @a[@k]"),
         "choices": ["if @a[@k] > @s:\n    @s, i0 = @a[@k], @k"],
+        "aliases": ["a0[@k] = a0[@k - 1] + $x\na2[@k] = $x", "a1[@k] = $x\nout[@k] = a0[@k]"],
+        "inner loops": [
+            "t# = $x\nc# = 0\nwhile c# < 6 and abs(t#) < 20:\n    t# = t# * t# ?f $x\n    c# += 1\n"
+            "@a[@k] ?o c#",
+            "t# = ?x\nfor j# in ?r:\n    t# ?o @m[j#, @k] ?f $x\n@a[@k] = t#",
+            "for j# in range(@k, n):\n    if @m[@k, j#] > $x:\n        break\n    @a[@k] += j#",
+            "for j# in range(3):\n    @m[@k, j#] ?o @m[j#, @k] * $x",
+            "t# = None\nif $b:\n    t# = $x\nout[@k] = 1 if t# is None else t#",
+        ],
         "leaving": ["if $x > 40:\n    break", "if $b:\n    continue"],
     },
     compounds={
@@ -71,6 +85,7 @@ write = Grammar(
         "matrices": [
             "for k# in ?r:\n    for j# in ?r:\n        LOOP",
             "for j# in ?r:\n    for k# in ?r:\n        LOOP",
+            "for j# in range(3):\n    for k# in range(j# + 1, n - 1):\n        LOOP",
             "for k# in ?r:\n    x# = 0.0\n    for j# in range(k#):\n"
             "        x# += @m[k#, j#] * @a[j#]\n    LOOP",
         ],

@@ -101,6 +101,11 @@ write = Grammar(
             @a[1:] = @a[:-1]; @a[1:-1] = @a[2:] - @a[:-2]; @m[$k] = $a; @m[:, $k] = $a;
             @m[:, $k] -= $a; @a[@a > 1] = $k; @m[...] = $m; @a[:$k] = 0; a0, a1 = a1, a0;
             @m -= $a; @a[@a < 0] *= -1; @a[[0, 1, 0]] += 1; LOG.append(@a)"""),
+        "outputs": split("""
+            np.add($a, $k, out=@a); np.negative(@a, out=@a, where=@a > 0); np.copyto(@a, @a[::-1]);
+            @a.fill($k); np.add.at(@a, [0, 0, 1], 1); @a.sort(); np.clip(@a, -2, 3, out=@a);
+            np.fill_diagonal(@m, $k); @m[[0, 1]] = @m[[1, 0]];
+            @a[::2] = @a[:(len(@a) + 1) // 2]"""),
         "containers": split("""
             @l = $l; @l.append($i); @l[$k] = $i; @d[$k] = $i; @d = $d; @d.pop($k, None);
             @l += [$i]; @d[$k] = @d.get($k, 0) + 1; @i, *@l = @l; del @l[$k]; @l.insert(0, $i);
