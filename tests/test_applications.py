@@ -191,3 +191,19 @@ def test_the_first_extreme_of_a_stored_array_wins(dtype):
     late[[1_700_000, 2_000_000]] = np.nan if late.dtype.kind == "f" else 100
     assert "find_extreme" in graph_text(extremes, long)
     check(extremes, (long,), (late,), (long[:50],), (long[:0],), (data((30, 40), dtype),))
+
+
+def test_item_with_an_index_and_putmask():
+    def pick(a, at):
+        return a.item(at), a.item(1, at), a[0].item(-at)
+
+    def put(a, values):
+        np.putmask(a, a > 0, values)
+        np.putmask(a, values < 0, a[::-1])
+
+    assert_native(pick, data((4, 12)), 5)
+    check(
+        pick, *((a, at) for a in (data((4, 12)), data((12, 4), "i2").T) for at in (5, 30, -1, 99))
+    )
+    assert_native(put, data((4, 12)), data((4, 12)))
+    check(put, (data((4, 12)), -data((12, 4)).T), (data((4, 12)), data((2, 3))))

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from support import BIG, assert_native, assert_same, outcome
+from support import BIG, assert_native, assert_same, check, outcome
 
 import pijit
 
@@ -136,3 +136,16 @@ def test_a_draw_waits_for_the_lock():
         events.append("released")
     thread.join()
     assert events == ["released", np.random.default_rng(0).random(2)[1]]
+
+
+def test_long_fills_on_threads_keep_the_stream():
+    def draws(seed, count):
+        rng = np.random.default_rng(seed)
+        made = rng.standard_normal(count), rng.integers(9, dtype=np.int32), rng.random(count)
+        more = rng.uniform(1, 3, count), rng.exponential(2.0, count), rng.normal(1, 2, count)
+        return made, more, rng.integers(9, size=3, dtype=np.int32), rng.random()
+
+    # Enough seams that some pieces start inside a draw, and some of those with a slow one.
+    compiled = check(draws, (0, 16_384), (1, 100_003))
+    for seed in range(80):
+        assert_same(compiled(seed, 270_000), draws(seed, 270_000))
