@@ -184,15 +184,27 @@ CASES = [
     Case("ising", ising, lambda: (np.ones((256, 256), np.int8), 0.4, 15, rng())),
     Case("asian option", asian_option, lambda: (100.0, 8000, 250, rng())),
     Case("plasma", plasma, lambda: (np.linspace(0, 255, 50_000), positive(50_000), 256, 25), 1e-6),
-    Case("ray casting", render, lambda: (positive(12, 3) * [2, 2, 3] + [-1, -1, 2], positive(12), 400)),
+    Case(
+        "ray casting",
+        render,
+        lambda: (positive(12, 3) * [2, 2, 3] + [-1, -1, 2], positive(12), 400),
+    ),
     Case("image warp", warp, lambda: (positive(500, 600, 3), 0.3)),
     Case("embedding", embed, lambda: (positive(500, 500) / 150_000, positive(500, 2), 15), 1e-6),
-    Case("factorisation", factorise, lambda: (positive(600, 500), positive(600, 12), positive(12, 500), 12)),
+    Case(
+        "factorisation",
+        factorise,
+        lambda: (positive(600, 500), positive(600, 12), positive(12, 500), 12),
+    ),
     Case("optimal transport", transport, lambda: (positive(500, 2), positive(400, 2) ** 2, 20)),
     Case("value iteration", plan_savings, savings),
-    Case("periodogram", periodogram, lambda: (positive(400) * 50, positive(400), np.linspace(0.1, 5, 2000))),
+    Case(
+        "periodogram",
+        periodogram,
+        lambda: (positive(400) * 50, positive(400), np.linspace(0.1, 5, 2000)),
+    ),
     Case("quantum circuit", circuit, lambda: (14, positive(6, 14))),
-]  # fmt: skip
+]
 
 if __name__ == "__main__":
     main(CASES, __doc__)

@@ -1,6 +1,6 @@
 """Times the import of a JIT and the first call of a small stencil, in new processes.
 
-NumPy is imported before the clock starts. pijit runs with an empty disk cache and with a filled one.
+NumPy is imported before the clock starts. pijit runs with an empty disk cache, then a filled one.
 """
 
 import os

@@ -15,7 +15,16 @@ from pijit.capture.outlining import Outliner
 from pijit.cpython import Program, Undecodable, decode
 from pijit.ir import types
 from pijit.ir.values import NONE, Constant, Value
-from pijit.special_funcs import callables, choices, exceptions, functions, python, table, unions, wide
+from pijit.special_funcs import (
+    callables,
+    choices,
+    exceptions,
+    functions,
+    python,
+    table,
+    unions,
+    wide,
+)
 from pijit.special_funcs.functions import Callee
 from pijit.special_funcs.numpy import members
 

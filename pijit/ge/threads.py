@@ -24,6 +24,21 @@ import signal
 import time
 from pathlib import Path
 
+from pijit.ge.libc import (
+    clock_gettime,
+    pthread_cond_broadcast,
+    pthread_cond_init,
+    pthread_cond_wait,
+    pthread_create,
+    pthread_join,
+    pthread_mutex_init,
+    pthread_mutex_lock,
+    pthread_mutex_unlock,
+    pthread_sigmask,
+    sched_yield,
+    sigfillset,
+    usleep,
+)
 from pijit.ge.systems import (
     CACHE_LINE,
     WORD,
@@ -35,7 +50,6 @@ from pijit.ge.systems import (
     buffer,
     call,
     compare_and_swap,
-    external,
     load,
     pause,
     routine,
@@ -74,20 +88,6 @@ _SLEEPERS = _POOL + 3 * CACHE_LINE
 _MUTEX, _CONDITION = _POOL + 4 * CACHE_LINE, _POOL + 6 * CACHE_LINE
 _RANGES = _POOL + 8 * CACHE_LINE  # A line for each worker, holding `stop << 32 | start`.
 _THREADS = _RANGES + MAX_WORKERS * CACHE_LINE
-
-clock_gettime = external("int clock_gettime(int, ptr)")
-pthread_cond_broadcast = external("int pthread_cond_broadcast(ptr)")
-pthread_cond_init = external("int pthread_cond_init(ptr, ptr)")
-pthread_cond_wait = external("int pthread_cond_wait(ptr, ptr)")
-pthread_create = external("int pthread_create(ptr, ptr, ptr, ptr)")
-pthread_join = external("int pthread_join(long, ptr)")
-pthread_mutex_init = external("int pthread_mutex_init(ptr, ptr)")
-pthread_mutex_lock = external("int pthread_mutex_lock(ptr)")
-pthread_mutex_unlock = external("int pthread_mutex_unlock(ptr)")
-pthread_sigmask = external("int pthread_sigmask(int, ptr, ptr)")
-sched_yield = external("int sched_yield()")
-sigfillset = external("int sigfillset(ptr)")
-usleep = external("int usleep(int)")
 
 
 @routine

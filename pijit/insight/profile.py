@@ -17,7 +17,8 @@ import threading
 from collections.abc import Iterator
 
 from pijit.ge import threads
-from pijit.ge.systems import WORD, atomic_load, external, load, routine, store
+from pijit.ge.libc import usleep
+from pijit.ge.systems import WORD, atomic_load, load, routine, store
 from pijit.insight.lines import Key, key_of
 from pijit.ir.graph import Graph, Node, Op, Region
 from pijit.lower.writer import Writer, adapter
@@ -30,8 +31,6 @@ PASSES = 100  # that an inner loop is taken to make
 # The words of a profile: the present mark, a request to stop, and two counts for each mark.
 _PRESENT, _STOP, _COUNTS = 0, 8, 16
 _BUSY = threads._BUSY
-
-usleep = external("int usleep(int)")
 
 
 @adapter(MARK)

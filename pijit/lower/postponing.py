@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from pijit.fallback import stubs
 from pijit.ge.llvm import Reg
-from pijit.ge.systems import external, load, routine, store
+from pijit.ge.systems import load, routine, store
 from pijit.ir.graph import Function, Node, Snapshot
 from pijit.ops import arrays, control
 from pijit.runtime import calls
-from pijit.runtime.calls import PyObject_CallFunction
 from pijit.runtime.objects import drop
+from pijit.runtime.python_api import PyErr_WriteUnraisable, PyList_New, PyObject_CallFunction
 
 if TYPE_CHECKING:
     from pijit.lower.writer import Writer
@@ -27,9 +27,6 @@ if TYPE_CHECKING:
 _NO_EXIT = -1
 # What gives the warnings, the flags to give it, and the flags that each exit would raise again.
 _Waiting = list[tuple[Callable[[int], None], int, dict[int, int]]]
-
-PyErr_WriteUnraisable = external("void PyErr_WriteUnraisable(ptr)")
-PyList_New = external("ptr PyList_New(long)")
 
 
 @routine

@@ -19,7 +19,6 @@ from typing import Any
 
 import numpy as np
 
-from pijit import transforms
 from pijit.abstract import values as kinds
 from pijit.abstract.state import Frame
 from pijit.abstract.values import Abstract, Parts, lift, make_tuple
@@ -33,7 +32,7 @@ from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import control, elementwise, objects
 from pijit.rewrite.checks import regions
 from pijit.rewrite.dead_code import remove_dead_code
-from pijit.rewrite.pipeline import BEFORE_TRANSFORMS
+from pijit.rewrite.pipeline import BEFORE_TRANSFORMS, has_transforms
 from pijit.special_funcs import iterators
 from pijit.special_funcs.table import entry
 from pijit.special_funcs.transforms import trees
@@ -259,7 +258,7 @@ def captured(request: Request) -> Graph:
     interpreter: Any = functools.partial(Freezer, request=request)
     start = Start(_call.__code__, globals(), (), path=(id(_call),), interpreter=interpreter)
     graph = capture(start, (), request.feedback)
-    if transforms.is_needed(graph):
+    if has_transforms(graph):
         for _, run in BEFORE_TRANSFORMS:
             run(graph)
     for region in regions(graph):

@@ -62,11 +62,14 @@ FUSED_PASSES: list[tuple[str, Pass]] = [
 ]
 
 
+def has_transforms(graph: Graph) -> bool:
+    return any(node.op in (transforms.BEGIN, transforms.CUSTOM) for node in graph.walk())
+
+
 def rewrite(graph: Graph, after: Callable[[str, Graph], None]) -> None:
     """Run the pipeline. `after` sees the graph once each pass is done."""
-    present = {node.op for node in graph.walk()}
-    is_sharded = collectives.ENTER in present
-    if is_sharded or present & {transforms.BEGIN, transforms.CUSTOM}:
+    is_sharded = any(node.op is collectives.ENTER for node in graph.walk())
+    if is_sharded or has_transforms(graph):
         for name, run in BEFORE_TRANSFORMS + SHARDING * is_sharded:
             run(graph)
             after(name, graph)

@@ -21,6 +21,7 @@ import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from pijit.cpython import layouts
+from pijit.ge.libc import calloc, free, madvise, malloc, memcpy, memmove, memset, strcpy
 from pijit.ge.llvm import Code, Reg
 from pijit.ge.systems import (
     WORD,
@@ -39,6 +40,16 @@ from pijit.ge.systems import (
     store32,
 )
 from pijit.runtime.objects import drop, hold, now
+from pijit.runtime.python_api import (
+    PyCapsule_New,
+    PyCFunction_NewEx,
+    PyDict_GetItemString,
+    PyErr_Clear,
+    PyErr_NoMemory,
+    PyList_Append,
+    PyObject_New,
+    PyTraceMalloc_Track,
+)
 
 ARRAY_DATA = 16
 ARRAY_NDIM = 24  # 32 bits.
@@ -105,23 +116,6 @@ new_from_descr = external(
 set_base_object = external("int PyArray_SetBaseObject(ptr, ptr)", _api(282))
 current_handler = external("ptr PyDataMem_GetHandler()", _api(305))
 _DEFAULT_HANDLER = address(ctypes.cast(_word_at(_api(306)), ctypes.py_object).value)
-
-PyCFunction_NewEx = external("ptr PyCFunction_NewEx(ptr, ptr, ptr)")
-PyCapsule_New = external("ptr PyCapsule_New(ptr, ptr, ptr)")
-PyDict_GetItemString = external("ptr PyDict_GetItemString(ptr, ptr)")
-PyErr_Clear = external("void PyErr_Clear()")
-PyErr_NoMemory = external("ptr PyErr_NoMemory()")
-PyList_Append = external("int PyList_Append(ptr, ptr)")
-PyObject_New = external("ptr _PyObject_New(ptr)")
-PyTraceMalloc_Track = external("int PyTraceMalloc_Track(int, long, long)")
-calloc = external("ptr calloc(long, long)")
-free = external("void free(ptr)")
-madvise = external("int madvise(ptr, long, int)")
-malloc = external("ptr malloc(long)")
-memcpy = external("ptr memcpy(ptr, ptr, long)")
-memmove = external("ptr memmove(ptr, ptr, long)")
-memset = external("ptr memset(ptr, int, long)")
-strcpy = external("ptr strcpy(ptr, ptr)")
 
 
 # Arrays

@@ -12,7 +12,6 @@ from pijit.ge.systems import (
     WORD,
     Intrinsic,
     address,
-    external,
     frequent,
     load,
     load8,
@@ -21,6 +20,20 @@ from pijit.ge.systems import (
     static,
 )
 from pijit.runtime.objects import drop, hold, take_exception
+from pijit.runtime.python_api import (
+    PyDict_GetItemWithError,
+    PyDict_New,
+    PyDict_SetItem,
+    PyErr_Clear,
+    PyErr_Occurred,
+    PyErr_Restore,
+    PyException_GetTraceback,
+    PyList_SetSlice,
+    PyObject_CallFunction,
+    PyObject_GenericGetAttr,
+    PyObject_Hash,
+    PyObject_RichCompareBool,
+)
 
 _STR, _METHOD_TYPE = str, type((lambda: None).__get__(0))
 _EXCEPTION_FLAG = 1 << 30
@@ -31,19 +44,6 @@ _SEED = static(WORD)
 ctypes.c_int64.from_address(_SEED).value = hash(__name__)
 _MAX_SCANNED = 16
 NOWHERE = static(WORD)  # a slot that is always empty
-
-PyList_SetSlice = external("int PyList_SetSlice(ptr, long, long, ptr)")
-PyDict_GetItemWithError = external("ptr PyDict_GetItemWithError(ptr, ptr)")
-PyErr_Occurred = external("ptr PyErr_Occurred()")
-PyDict_New = external("ptr PyDict_New()")
-PyDict_SetItem = external("int PyDict_SetItem(ptr, ptr, ptr)")
-PyErr_Clear = external("void PyErr_Clear()")
-PyErr_Restore = external("void PyErr_Restore(ptr, ptr, ptr)")
-PyException_GetTraceback = external("ptr PyException_GetTraceback(ptr)")
-PyObject_CallFunction = external("ptr PyObject_CallFunction(ptr, ptr, ...)")
-PyObject_GenericGetAttr = external("ptr PyObject_GenericGetAttr(ptr, ptr)")
-PyObject_Hash = external("long PyObject_Hash(ptr)")
-PyObject_RichCompareBool = external("int PyObject_RichCompareBool(ptr, ptr, int)")
 
 
 @routine

@@ -21,13 +21,13 @@ from typing import Any
 
 from pijit.cpython import layouts
 from pijit.ge import llvm
+from pijit.ge.libc import abort, dprintf, memcpy, memset
 from pijit.ge.systems import (
     WORD,
     Address,
     atomic_store,
     call,
     compare_and_swap,
-    external,
     frequent,
     keep_forever,
     load,
@@ -53,9 +53,6 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 _BASE, _USED, _BLOCKS, _IS_ON, _LOCK = (static(WORD) for _ in range(5))
 _QUEUES = static(64 * _QUEUE)
 
-abort = external("void abort()")
-dprintf = external("int dprintf(int, ptr, ...)")
-memcpy, memset = arrays.memcpy, arrays.memset
 # NumPy's memory handler in this thread. Returns the one before.
 _set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(arrays._api(_SET_HANDLER))
 

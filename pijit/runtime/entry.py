@@ -33,7 +33,6 @@ from pijit.ge.systems import (
     address,
     buffer,
     call,
-    external,
     keep_forever,
     load,
     routine,
@@ -42,6 +41,22 @@ from pijit.ge.systems import (
     unlikely,
 )
 from pijit.runtime.objects import STACK_MARGIN, drop, hold, release, stack_limit
+from pijit.runtime.python_api import (
+    PyDict_GetItem,
+    PyDict_New,
+    PyDict_SetItem,
+    PyErr_Clear,
+    PyErr_Occurred,
+    PyErr_SetString,
+    PyObject_CallNoArgs,
+    PyObject_CallOneArg,
+    PyObject_Vectorcall,
+    PyThreadState_EnterTracing,
+    PyThreadState_Get,
+    PyThreadState_LeaveTracing,
+    PyTuple_New,
+    PyUnicode_Compare,
+)
 
 MISS: Any = type("Miss", (), {"__repr__": lambda self: "MISS"})()
 
@@ -256,21 +271,6 @@ def _adopt_new_code(entry: Entry) -> None:
     entry._on_miss(None)
     entry._signature = _signature_of(entry._function.__code__)
 
-
-PyDict_GetItem = external("ptr PyDict_GetItem(ptr, ptr)")
-PyDict_New = external("ptr PyDict_New()")
-PyDict_SetItem = external("int PyDict_SetItem(ptr, ptr, ptr)")
-PyErr_Clear = external("void PyErr_Clear()")
-PyErr_Occurred = external("ptr PyErr_Occurred()")
-PyErr_SetString = external("void PyErr_SetString(ptr, ptr)")
-PyObject_CallNoArgs = external("ptr PyObject_CallNoArgs(ptr)")
-PyObject_CallOneArg = external("ptr PyObject_CallOneArg(ptr, ptr)")
-PyObject_Vectorcall = external("ptr PyObject_Vectorcall(ptr, ptr, long, ptr)")
-PyThreadState_EnterTracing = external("void PyThreadState_EnterTracing(ptr)")
-PyThreadState_Get = external("ptr PyThreadState_Get()")
-PyThreadState_LeaveTracing = external("void PyThreadState_LeaveTracing(ptr)")
-PyTuple_New = external("ptr PyTuple_New(long)")
-PyUnicode_Compare = external("int PyUnicode_Compare(ptr, ptr)")
 
 # What `dispatch` returns besides a result, which is an aligned address.
 RETRY, RUN_PLAIN = 3, 2  # A variant may return the second too.

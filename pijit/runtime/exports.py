@@ -15,7 +15,6 @@ from pijit.ge.systems import (
     WORD,
     Intrinsic,
     buffer,
-    external,
     load,
     load8,
     load32,
@@ -36,23 +35,25 @@ from pijit.runtime.natives import (
     references_in,
     stride_of,
 )
-from pijit.runtime.objects import PyObject_CallNoArgs, drop, hold
+from pijit.runtime.objects import drop, hold
+from pijit.runtime.python_api import (
+    PyDict_SetItem,
+    PyList_New,
+    PyLong_FromLongLong,
+    PyLong_FromUnsignedLongLong,
+    PyObject_CallMethod,
+    PyObject_CallNoArgs,
+    PyObject_CallObject,
+    PyObject_GenericSetAttr,
+    PySet_Add,
+    PyTuple_New,
+)
 
 INT, FLOAT, COMPLEX, NUMPY, COMPLEX64, CHOICE, OBJECT, NATIVE, TUPLE, UNION, FIXED, WIDE = range(12)
 LIST, DEQUE, DICT, SET, RECORD, KEY, CLOSURE = range(7)  # a `KEY` is filled at once, to be hashed
 _MAKER, _FIELD_COUNT, _NAME, _PLAN = 8, 16, 24, 32
 _FIELD = 2 * WORD
 _HASH_OF_TUPLE = layouts.TUPLE_ITEMS - WORD if layouts.TUPLE_ITEMS > 24 else 0
-
-PyDict_SetItem = external("int PyDict_SetItem(ptr, ptr, ptr)")
-PyList_New = external("ptr PyList_New(long)")
-PyLong_FromLongLong = external("ptr PyLong_FromLongLong(long)")
-PyLong_FromUnsignedLongLong = external("ptr PyLong_FromUnsignedLongLong(long)")
-PyObject_CallMethod = external("ptr PyObject_CallMethod(ptr, ptr, ptr, ...)")
-PyObject_CallObject = external("ptr PyObject_CallObject(ptr, ptr)")
-PyObject_GenericSetAttr = external("int PyObject_GenericSetAttr(ptr, ptr, ptr)")
-PySet_Add = external("int PySet_Add(ptr, ptr)")
-PyTuple_New = external("ptr PyTuple_New(long)")
 
 
 def _from_doubles(name: str) -> Intrinsic:

@@ -20,8 +20,17 @@ import numpy as np
 from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
 
 from pijit.cpython import layouts
-from pijit.ge.systems import WORD, address, buffer, external, load, load32, routine, static, store
+from pijit.ge.systems import WORD, address, buffer, load, load32, routine, static, store
 from pijit.runtime.objects import drop
+from pijit.runtime.python_api import (
+    PyContextVar_Get,
+    PyDict_GetItemWithError,
+    PyErr_Clear,
+    PyErr_ExceptionMatches,
+    PyErr_SetInterrupt,
+    PyObject_CallFunction,
+    PyObject_CallNoArgs,
+)
 
 # NumPy's mask has three bits for each of divide, overflow, underflow and invalid, from the lowest
 # up. They are 0 to ignore and 1 to warn.
@@ -37,14 +46,6 @@ EVERY_TIME, ONCE, NEVER = range(3)
 _FILTERS_NAME = sys.intern("filters")
 _WARNINGS = vars(warnings)
 _JUDGED = static(WORD)  # The last result of `_judge_filters`.
-
-PyContextVar_Get = external("int PyContextVar_Get(ptr, ptr, ptr)")
-PyDict_GetItemWithError = external("ptr PyDict_GetItemWithError(ptr, ptr)")
-PyErr_Clear = external("void PyErr_Clear()")
-PyErr_ExceptionMatches = external("int PyErr_ExceptionMatches(ptr)")
-PyErr_SetInterrupt = external("void PyErr_SetInterrupt()")
-PyObject_CallFunction = external("ptr PyObject_CallFunction(ptr, ptr, ...)")
-PyObject_CallNoArgs = external("ptr PyObject_CallNoArgs(ptr)")
 
 
 def _current_filters() -> Sequence[Any]:

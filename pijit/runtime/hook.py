@@ -37,6 +37,20 @@ from pijit.ge.systems import (
 )
 from pijit.runtime.entry import RETRY, RUN_PLAIN, dispatch, must_run_eagerly, tuple_of
 from pijit.runtime.objects import drop, hold, recursion_room
+from pijit.runtime.python_api import (
+    PyErr_Clear,
+    PyErr_Fetch,
+    PyErr_Restore,
+    PyErr_SetNone,
+    PyObject_CallFunction,
+    PyObject_CallNoArgs,
+    PyThreadState_EnterTracing,
+    PyThreadState_Get,
+    PyThreadState_LeaveTracing,
+    evaluate_default,
+    get_evaluator,
+    set_evaluator,
+)
 
 # The low bits of a state. With none set it is 0, for code not seen yet, or a `record`.
 FOREIGN = 1  # a library's; above the bits, how many frames it has run without calling back
@@ -62,18 +76,6 @@ _DEFAULT = Address(
 )
 _POPS_DIRECTLY = frames.POP_FRAME is not None
 
-PyErr_Clear = external("void PyErr_Clear()")
-PyErr_Fetch = external("void PyErr_Fetch(ptr, ptr, ptr)")
-PyErr_Restore = external("void PyErr_Restore(ptr, ptr, ptr)")
-PyErr_SetNone = external("void PyErr_SetNone(ptr)")
-PyObject_CallFunction = external("ptr PyObject_CallFunction(ptr, ptr, ...)")
-PyObject_CallNoArgs = external("ptr PyObject_CallNoArgs(ptr)")
-PyThreadState_EnterTracing = external("void PyThreadState_EnterTracing(ptr)")
-PyThreadState_Get = external("ptr PyThreadState_Get()")
-PyThreadState_LeaveTracing = external("void PyThreadState_LeaveTracing(ptr)")
-evaluate_default = external("ptr _PyEval_EvalFrameDefault(ptr, ptr, int)")
-get_evaluator = external("ptr _PyInterpreterState_GetEvalFrameFunc(ptr)")
-set_evaluator = external("void _PyInterpreterState_SetEvalFrameFunc(ptr, ptr)")
 get_extra = external(f"int {frames.GET_EXTRA}(ptr, long, ptr)")
 set_extra = external(f"int {frames.SET_EXTRA}(ptr, long, ptr)")
 request_extra = external(f"long {frames.REQUEST_EXTRA}(ptr)")

@@ -12,8 +12,8 @@ import ctypes
 
 from numpy.linalg import _umath_linalg  # type: ignore[attr-defined]
 
+from pijit.ge.libc import free, malloc, memset
 from pijit.ge.systems import WORD, buffer, external, frequent, load, store
-from pijit.runtime.arrays import free, malloc, memset
 
 LEAST_RANK, LEAST_ELEMENTS = 16, 10_000  # below which NumPy's routine is as fast
 _PANEL = 32

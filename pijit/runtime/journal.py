@@ -6,11 +6,10 @@ then the old elements.
 
 from __future__ import annotations
 
-from pijit.ge.systems import WORD, external, load, routine
+from pijit.ge.libc import memcpy
+from pijit.ge.systems import WORD, load, routine
 
 ADDRESS, STRIDE, SIZE, ELEMENTS = range(0, 4 * WORD, WORD)
-
-memcpy = external("ptr memcpy(ptr, ptr, long)")
 
 
 @routine

@@ -16,12 +16,12 @@ import struct
 from typing import Any
 
 from pijit.cpython.layouts import BYTES_DATA, OB_REFCNT, OB_TYPE
+from pijit.ge.libc import memcpy, memmove, memset
 from pijit.ge.systems import (
     WORD,
     Intrinsic,
     buffer,
     call,
-    external,
     frequent,
     int32,
     keep_forever,
@@ -32,6 +32,17 @@ from pijit.ge.systems import (
     store32,
 )
 from pijit.runtime.objects import drop, hold
+from pijit.runtime.python_api import (
+    PyErr_NoMemory,
+    PyMem_Free,
+    PyMem_Malloc,
+    PyMem_Realloc,
+    PyObject_Free,
+    PyObject_GC_Del,
+    PyObject_GC_UnTrack,
+    PyObject_Malloc,
+    PyType_GenericAlloc,
+)
 
 LAYOUT = 16  # stride | references << 16 | flags | size class << 40
 TWIN = 24  # the Python object that it has been turned into, at the end of the call
@@ -55,18 +66,6 @@ _DEPTH = static(2 * WORD)
 _WAITING = _DEPTH + WORD
 NO_INDEX = static(WORD)
 
-PyErr_NoMemory = external("ptr PyErr_NoMemory()")
-PyMem_Free = external("void PyMem_Free(ptr)")
-PyMem_Malloc = external("ptr PyMem_Malloc(long)")
-PyMem_Realloc = external("ptr PyMem_Realloc(ptr, long)")
-PyObject_Free = external("void PyObject_Free(ptr)")
-PyObject_GC_Del = external("void PyObject_GC_Del(ptr)")
-PyObject_GC_UnTrack = external("void PyObject_GC_UnTrack(ptr)")
-PyObject_Malloc = external("ptr PyObject_Malloc(long)")
-PyType_GenericAlloc = external("ptr PyType_GenericAlloc(ptr, long)")
-memcpy = external("ptr memcpy(ptr, ptr, long)")
-memmove = external("ptr memmove(ptr, ptr, long)")
-memset = external("ptr memset(ptr, int, long)")
 
 _unsigned_shift = Intrinsic(lambda code, word, by: code.binary("lshr", word, by))
 stride_of = Intrinsic(lambda code, layout: layout & 0xFFFF)

@@ -14,19 +14,38 @@ import sys
 import time
 
 from pijit.cpython import layouts, verification
+from pijit.ge.libc import (
+    clock_gettime,
+    pthread_attr_destroy,
+    pthread_attr_getstack,
+    pthread_getattr_np,
+    pthread_getspecific,
+    pthread_self,
+    pthread_setspecific,
+)
 from pijit.ge.llvm import Code, Reg
 from pijit.ge.systems import (
     WORD,
     Intrinsic,
     address,
     buffer,
-    external,
     frequent,
     load,
     load32,
     routine,
     static,
     store,
+)
+from pijit.runtime.python_api import (
+    PyErr_CheckSignals,
+    PyErr_Fetch,
+    PyErr_NormalizeException,
+    PyEval_RestoreThread,
+    PyEval_SaveThread,
+    PyException_SetTraceback,
+    PyObject_CallNoArgs,
+    PyThreadState_Get,
+    PyType_Lookup,
 )
 
 verification.verify()
@@ -36,22 +55,6 @@ STACK_MARGIN = 256 << 10
 _ANY_NAME = sys.intern("__class__")
 _NEXT_SWITCH = static(WORD)
 
-PyErr_CheckSignals = external("int PyErr_CheckSignals()")
-PyErr_Fetch = external("void PyErr_Fetch(ptr, ptr, ptr)")
-PyErr_NormalizeException = external("void PyErr_NormalizeException(ptr, ptr, ptr)")
-PyEval_RestoreThread = external("void PyEval_RestoreThread(ptr)")
-PyEval_SaveThread = external("ptr PyEval_SaveThread()")
-PyException_SetTraceback = external("int PyException_SetTraceback(ptr, ptr)")
-PyObject_CallNoArgs = external("ptr PyObject_CallNoArgs(ptr)")
-PyThreadState_Get = external("ptr PyThreadState_Get()")
-PyType_Lookup = external("ptr _PyType_Lookup(ptr, ptr)")
-clock_gettime = external("int clock_gettime(int, ptr)")
-pthread_attr_destroy = external("int pthread_attr_destroy(ptr)")
-pthread_attr_getstack = external("int pthread_attr_getstack(ptr, ptr, ptr)")
-pthread_getattr_np = external("int pthread_getattr_np(long, ptr)")
-pthread_getspecific = external("ptr pthread_getspecific(int)")
-pthread_self = external("long pthread_self()")
-pthread_setspecific = external("int pthread_setspecific(int, ptr)")
 
 _STACK_KEY = static(WORD)
 if ctypes.CDLL(None).pthread_key_create(ctypes.c_void_p(_STACK_KEY), None):

@@ -7,18 +7,14 @@ half way, the capsule releases whatever is still on the second stack.
 from __future__ import annotations
 
 from pijit.cpython import layouts
-from pijit.ge.systems import WORD, address, external, load, routine, store
+from pijit.ge.libc import calloc, free, realloc
+from pijit.ge.systems import WORD, address, load, routine, store
 from pijit.runtime.objects import release
+from pijit.runtime.python_api import PyCapsule_New, PyErr_NoMemory
 
 TOP, END, BASE = 0, WORD, 2 * WORD  # the words of one stack
 NUMBERS, REFERENCES = 0, 3 * WORD  # where each stack is, in the capsule's memory
 _FIRST_BYTES = 1000
-
-PyCapsule_New = external("ptr PyCapsule_New(ptr, ptr, ptr)")
-PyErr_NoMemory = external("ptr PyErr_NoMemory()")
-calloc = external("ptr calloc(long, long)")
-free = external("void free(ptr)")
-realloc = external("ptr realloc(ptr, long)")
 
 
 @routine

@@ -6,21 +6,23 @@ assert numbered(7, owner, data, ...) is first
 
 from __future__ import annotations
 
-from pijit.ge.systems import WORD, address, external, frequent, static
+from pijit.ge.systems import WORD, address, frequent, static
 from pijit.runtime.arrays import view
-from pijit.runtime.objects import PyObject_CallNoArgs, drop
+from pijit.runtime.objects import drop
+from pijit.runtime.python_api import (
+    PyDict_GetItem,
+    PyDict_SetItem,
+    PyLong_FromLongLong,
+    PyMethod_New,
+    PyObject_CallNoArgs,
+    PyWeakref_NewRef,
+)
 
 # The first number that the next call of a compiled function gives out, and how many it has.
 NEXT_NUMBERS, NUMBERS_FOR_A_CALL = static(WORD), 1 << 36
 
 _REFERENCES: dict[int, object] = {}  # weak ones, each of which removes itself
 _FORGET = _REFERENCES.pop
-
-PyDict_GetItem = external("ptr PyDict_GetItem(ptr, ptr)")
-PyDict_SetItem = external("int PyDict_SetItem(ptr, ptr, ptr)")
-PyLong_FromLongLong = external("ptr PyLong_FromLongLong(long)")
-PyMethod_New = external("ptr PyMethod_New(ptr, ptr)")
-PyWeakref_NewRef = external("ptr PyWeakref_NewRef(ptr, ptr)")
 
 
 @frequent

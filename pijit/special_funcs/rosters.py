@@ -56,8 +56,9 @@ def _roster(b: Builder, container: Abstract, cls: type) -> Any:
     """The example to expect, if this container is to be taken apart."""
     if not isinstance(container, Value) or container.type != Object(cls):
         return None
-    example, site = b.hint_of(container).example, b.site(_SAME)
-    if example is MISSING or type(example) is not cls or not 0 < len(example) <= MAX_UNROLLED:
+    example: Any = b.hint_of(container).example
+    site = b.site(_SAME)
+    if example is MISSING or cls is not type(example) or not 0 < len(example) <= MAX_UNROLLED:
         return None
     is_named = _names_something if cls is list else lambda key: type(key) is str
     if site.failures or site.misses > 3 or not all(map(is_named, example)):

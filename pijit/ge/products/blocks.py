@@ -12,6 +12,7 @@ How the terms are grouped depends on the extents alone, so no result depends on 
 from __future__ import annotations
 
 from pijit.ge import flags, threads, toolchain
+from pijit.ge.libc import aligned_alloc, free, memset
 from pijit.ge.llvm import Code, Reg
 from pijit.ge.products.registers import (
     ADD,
@@ -34,13 +35,13 @@ from pijit.ge.systems import (
     atomic_swap,
     buffer,
     call,
-    external,
     frequent,
     load,
     routine,
     static,
     store,
 )
+from pijit.runtime.python_api import PyEval_RestoreThread, PyEval_SaveThread
 
 # What becomes of the result's elements. Those that overlap are reached by several positions of
 # one matrix, so only the batch can be shared among threads.
@@ -81,11 +82,6 @@ _PANELS = _PACKED_ROWS + _GROUP * _MAX_DEPTH * WORD
 _SPACE_BYTES = _PANELS + _BLOCK_BYTES + 64 * CACHE_LINE  # Transposing writes past the end.
 _SPACES = static(threads.MAX_WORKERS * CACHE_LINE)
 
-aligned_alloc = external("ptr aligned_alloc(long, long)")
-free = external("void free(ptr)")
-memset = external("ptr memset(ptr, int, long)")
-PyEval_RestoreThread = external("void PyEval_RestoreThread(ptr)")
-PyEval_SaveThread = external("ptr PyEval_SaveThread()")
 clear_flags, read_flags = Intrinsic(flags.clear), Intrinsic(flags.read)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract
 from pijit.ir.arrays import ArrayValue
+from pijit.ir.levels import Level
 from pijit.ir.values import Constant
 from pijit.special_funcs import attributes, numbers
 
@@ -24,7 +25,7 @@ _STORING = {id(each) for each in (np.full, np.full_like, np.ndarray.fill, operat
 _OWN = {"__module__", "__doc__", "__new__", "__init__", "__str__", "__repr__", "__format__"}
 _OWN |= {"__firstlineno__", "__static_attributes__", "__annotations__", "__dir__"}
 # From NumPy 2.1 on, only an exact int adapts to the dtype of the other operand.
-_ADAPTS = (np.zeros(1, np.int8) + enum.IntEnum("Probe", "ONE")(1)).dtype == np.int8
+_ADAPTS = (np.zeros(1, np.int8) + Level.STRICT).dtype == np.int8
 
 
 def _is_member(value: Abstract) -> bool:
