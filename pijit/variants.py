@@ -81,7 +81,7 @@ class Variant:
         self.size = sum(1 for _ in graph.walk())
         self.is_light = not any(node.op in (control.LOOP, arrays.KERNEL) for node in graph.walk())
         self.exit_count, self.has_learnt = 0, False
-        self.steady: set[Site] = set()  # whose extent has so far been one small number
+        self.steady: set[Site] = set()  # whose extent has so far been small
         hooks = Hooks(self.on_exit, self.observe, self.progress, gate, self.on_extent)
         lowered = compiler.build_module(graph, hooks)
         if checking.is_on():
@@ -121,10 +121,10 @@ class Variant:
             self.has_learnt = True
 
     def on_extent(self, site: Site, extent: int) -> None:
-        """The next call gets a new variant, if this one leaves an extent that can be a constant."""
+        """The next call gets a new variant, if this one leaves an extent that is always small."""
         site.extents.add(extent)
         was_waiting = bool(self.steady)
-        if len(site.extents) == 1 and 1 < extent <= STATIC_EXTENT:
+        if 1 < max(site.extents) <= STATIC_EXTENT:
             self.steady.add(site)
         else:
             self.steady.discard(site)

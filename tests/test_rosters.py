@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from support import assert_native, check, data, graph_text
+from support import assert_native, assert_same, check, data, graph_text
 
 import pijit
 
@@ -115,3 +115,20 @@ def test_a_length_is_not_learnt_where_nothing_would_gain():
         return np.array([points[index] * 2 for index in range(counts[0])])
 
     assert reasons(check(collect, (data((50, 30)), np.array([4])))) == ["first call"]
+
+
+def test_a_small_length_that_varies_gets_a_bound():
+    def spread(points, counts):
+        rows, total = [points[0]], np.zeros(len(points))
+        while len(rows) < counts[0]:
+            squares = ((points[:, None] - np.array(rows)) ** 2).sum(axis=2)
+            total += squares.min(axis=1) + squares.sum(axis=1) + squares.argmax(axis=1)
+            rows.append(points[len(rows)])
+        return total
+
+    points = data((5000, 3))
+    compiled = check(spread, (points, np.array([7])))
+    assert reasons(compiled) == ["first call", "a run showed the length of a list"]
+    for count in 17, 30:
+        assert_same(compiled(points, np.array([count])), spread(points, np.array([count])))
+    assert len(reasons(compiled)) == 3

@@ -15,6 +15,7 @@ from pijit.ge import toolchain
 from pijit.ge.bends import Bends
 from pijit.ge.kernels import Access, Expr, Nest, Statement, loops_of, slope, walk
 from pijit.ge.statements import is_short
+from pijit.ir.arrays import BRIEF_EXTENT
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
@@ -33,6 +34,10 @@ def counted(statement: Statement) -> Expr | None:
     is_sum = statement.rule is rules.add and statement.reduced and value.dtype.kind in "iu"
     is_count = is_sum and value.what is rules.cast and value.args[0].dtype.kind == "b"
     return value.args[0] if is_count else None
+
+
+def _is_brief(extent: Sym) -> bool:
+    return extent.bounds[1] <= BRIEF_EXTENT if extent.number is None else is_short(extent)
 
 
 class Nesting:
@@ -105,7 +110,7 @@ class Nesting:
         if not last or any(s.in_order and s.scanned is None for s in self.statements):
             return last
         extent, axis = self.outer[last]
-        shorts = [is_short(e) or self._is_of_short_axes(e, at) for e, at in self.outer]
+        shorts = [_is_brief(e) or self._is_of_short_axes(e, at) for e, at in self.outer]
         if shorts[last]:
             long = max((n for n, short in enumerate(shorts) if not short), default=last)
             is_better = self._scattering(self.outer[long][1]) <= self._scattering(axis)

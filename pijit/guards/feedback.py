@@ -24,7 +24,7 @@ class Site:
     exits: int = 0
     pinned: bool = False  # its check failed after being moved earlier, so it stays put
     seen: Hint = field(default_factory=Hint)
-    extents: set[int] = field(default_factory=set)  # up to two that arrived here
+    extents: set[int] = field(default_factory=set)  # those that arrived here, if small
     assumed: Type | None = None  # the join of the types that earlier variants checked for
 
     def observe(self, value: Any) -> bool:

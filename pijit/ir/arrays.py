@@ -14,6 +14,7 @@ from pijit.ir.values import Value
 if TYPE_CHECKING:
     from pijit.ir.graph import Node
 
+BRIEF_EXTENT = 16  # An axis that is known to be no longer is not worth vectors of its own.
 Shape = tuple[Sym, ...]
 MAX_STRIDE = 2**48
 

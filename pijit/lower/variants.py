@@ -103,13 +103,13 @@ def is_current(w: Writer, node: Node) -> Reg:
 
 @adapter(objects.NOTE_EXTENT)
 def note_extent(w: Writer, node: Node) -> None:
-    """Tell of the first extent, and of the first that differs from it. Long ones are all alike."""
-    code, cell = w.code, ctypes.c_int64(-1)
+    """Tell of each extent once. Long ones are all alike."""
+    code, cell = w.code, ctypes.c_int64(0)
     place = Reg(code, "ptr", w.unit.module.symbol(ctypes.addressof(cell), cell))
     extent = code.intrinsic("smin", w.one(node.inputs[0]), node.attrs["most"] + 1)
-    last = code.load("i64", place)
-    with code.when(code.compare("ne", last, extent) & code.compare("ne", last, -2), likely=False):
-        code.store(code.select(code.compare("eq", last, -1), extent, -2), place)
+    seen, bit = code.load("i64", place), code.word(1) << extent
+    with code.when(code.compare("eq", seen & bit, 0), likely=False):
+        code.store(seen | bit, place)
         tell = functools.partial(w.shared["hooks"].on_extent, node.attrs["site"])
         w.or_fail(code.routine(calls.call_with_word, code.object(tell), extent))
 

@@ -6,13 +6,14 @@ sizes of the function are run-time values.
     np.zeros(2 * n)    ->    check n == 3;  allocate f64[6]
 
 A size that is counted, such as the length of a list to be stacked, becomes a constant too once a
-call has shown it to be small and always the same.
+call has shown it to be small and always the same. If it is small and varies, it gets a bound.
 """
 
 from __future__ import annotations
 
 from pijit.abstract.builder import Builder
 from pijit.guards.hints import STATIC_EXTENT
+from pijit.ir.arrays import BRIEF_EXTENT
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import BOOL, INT
 from pijit.ir.values import Constant, Value
@@ -55,7 +56,10 @@ def _usual(b: Builder, size: Value) -> Value:
         return size
     if not site.extents:
         b.node(objects.NOTE_EXTENT, [size], site=site, most=STATIC_EXTENT)
-    elif len(site.extents) == 1 and 1 < (extent := min(site.extents)) <= STATIC_EXTENT:
-        b.same_extent(size, extent, site.name)
-        return Constant(extent)
+    elif 1 < (longest := max(site.extents)) <= STATIC_EXTENT:
+        if len(site.extents) > 1:
+            b.in_range(size, BRIEF_EXTENT + 1, site.name)
+            return b.counter(size, 0, BRIEF_EXTENT)
+        b.same_extent(size, longest, site.name)
+        return Constant(longest)
     return size
