@@ -78,7 +78,8 @@ def cross_entropy(
     if logits.ndim > 1:
         return _cross_entropy(logits, target, weight, ignore_index, reduction, smoothing)
     row = np.full(1, target) if target.ndim == 0 else target[None]
-    return _cross_entropy(logits[None], row, weight, ignore_index, reduction, smoothing).sum()
+    found = _cross_entropy(logits[None], row, weight, ignore_index, reduction, smoothing)
+    return found[0] if reduction == "none" else found
 
 
 def _cross_entropy(
