@@ -104,6 +104,7 @@ class Body:
         self.writer, self.code, self.rows = writer, writer.code, rows
         self.position, self.lanes, self.totals = position, lanes, totals
         self.counting = vectors.counting(self.code, lanes)  # the element that each lane has
+        self.filled = filled
         self.is_inside: Reg | None = None
         if filled is not None:
             last = self.code.splat(filled - 1, lanes)
@@ -190,8 +191,7 @@ class Body:
                 self.witnessed.append(self.computed[key])
             return self.computed[key]
         if isinstance(what, Access):
-            address, moves = self._place(what, expr.args)
-            return writer.load(what, address, moves, self.lanes)
+            return self._load(what, expr.args)
         step = slope(writer.plan.bends.straightened(what), writer.axis)
         first = self.row.fixed[expr] + self._distance(step)
         counts = [first, writer.frame.number(step)]
@@ -201,6 +201,17 @@ class Body:
         if self.lanes == 1:
             return first
         return code.splat(first, self.lanes) + code.splat(rest[0], self.lanes) * rest[1]
+
+    def _load(self, access: Access, indices: tuple[Expr, ...]) -> Number:
+        writer, dtype = self.writer, access.dtype
+        step = slope(writer.offset(access), writer.axis)
+        has_masked_load = dtype.kind != "c" and dtype.itemsize >= 4 and step.number in (1, 2)
+        if self.filled is None or indices or not has_masked_load:
+            return writer.load(access, *self._place(access, indices), self.lanes)
+        address = moved(self.code, self.row.origins[access, ()], self._distance(step), dtype)
+        return vectors.load_first(
+            self.code, dtype, address, step.number or 1, self.lanes, self.filled
+        )
 
     def _distance(self, step: Sym) -> Reg:
         if step not in self.distances:

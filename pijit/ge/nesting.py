@@ -15,6 +15,7 @@ from pijit.ge import toolchain
 from pijit.ge.bends import Bends
 from pijit.ge.kernels import Access, Expr, Nest, Statement, loops_of, slope, walk
 from pijit.ge.statements import is_short
+from pijit.ge.vectors import is_shuffled
 from pijit.ir.arrays import BRIEF_EXTENT
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.values import Value
@@ -24,6 +25,7 @@ from pijit.ops.elementwise import Rule
 
 MAX_UNROLLED = 9
 UNROLL_SIZE = 160  # expressions that unrolling more than four times may produce
+LONG_BODY = 24  # expressions, which take longer than the latency of a running sum
 HEAVY = 20  # the cost from which a rule has a long latency
 Loop = tuple[Sym, int]
 
@@ -57,7 +59,9 @@ class Nesting:
         self.is_heavy = any(isinstance(e.what, Rule) and e.what.cost > HEAVY for e in self.varying)
         self.lanes = self._choose_lanes()
         # A maths function costs as much for one element as for a vector.
-        self.pads_remainder = self.is_heavy and not any(s.in_order for s in self.statements)
+        # And a choice between single floats is a branch, which short rows would often mispredict.
+        is_costly = self.is_heavy or bool(self.outer) and self._chooses_floats()
+        self.pads_remainder = is_costly and not any(s.in_order for s in self.statements)
 
     def step(self, access: Access, axis: int | None = None) -> int | None:
         """How many elements an access moves in one step of a loop, if that is constant."""
@@ -79,6 +83,12 @@ class Nesting:
             if moves or not varying.isdisjoint(expr.args):
                 varying.add(expr)
         return varying
+
+    def _chooses_floats(self) -> bool:
+        moving = [access for access in self.accesses if self.step(access) != 0]
+        if self.bends or any(a.strides or not is_shuffled(a.dtype, self.step(a)) for a in moving):
+            return False
+        return any(expr.what is rules.where and expr.dtype.kind == "f" for expr in self.varying)
 
     def _may_unroll(self, extent: Sym, axis: int) -> bool:
         copies = math.prod(count.number or 0 for count, _ in (*self.unrolled, (extent, axis)))
@@ -128,6 +138,7 @@ class Nesting:
         scattered = any(a.strides or self.step(a) not in (0, 1) for a in self.accesses)
         # A second register hides latency, unless the body is long enough to do that itself.
         has_chain = any(self.axis in s.reduced and not s.in_order for s in self.statements)
+        has_chain &= len(self.varying) < LONG_BODY
         is_light = len(self.expressions) < 8 and not scattered and not self.unrolled
         is_light &= not any(s.rule in (rules.maximum, rules.minimum) for s in self.statements)
         count = 2 if self.is_heavy or has_chain or is_light else 1

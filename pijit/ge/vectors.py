@@ -13,7 +13,7 @@ from typing import Any
 
 from pijit.ge import scalars
 from pijit.ge.kernels import Statement, identity
-from pijit.ge.llvm import Code, Reg, Variable, bits_of, lanes_of, vector
+from pijit.ge.llvm import Code, Reg, Variable, bits_of, lanes_of, mangle, vector
 from pijit.ge.scalars import Emitter, Number, each
 from pijit.ops import elementwise as rules
 from pijit.ops.elementwise import Dtype, Rule
@@ -76,6 +76,27 @@ def load(code: Code, dtype: Dtype, address: Reg, step: int, count: int) -> Numbe
     if dtype.kind == "b":
         return code.compare("ne", found[0], 0)
     return tuple(found) if parts == 2 else found[0]
+
+
+def load_first(code: Code, dtype: Dtype, address: Reg, step: int, count: int, filled: Reg) -> Reg:
+    """The first `filled` real numbers at a short stride. The other lanes repeat the last."""
+    element, last = scalars.stored_element(dtype), (filled - 1) * step
+    others = code.splat(code.load(element, moved(code, address, last, dtype)), count * step)
+    loaded = masked_load(address, below(last + 1, count * step), others)
+    return loaded if step == 1 else code.shuffle(loaded, loaded, range(0, count * step, step))
+
+
+def below(limit: Reg, count: int) -> Reg:
+    """The mask of the lanes before `limit`."""
+    code = limit.code
+    numbers = code.resize(counting(code, count), "i32")
+    return code.compare("slt", numbers, code.splat(code.resize(limit, "i32"), count))
+
+
+def masked_load(address: Reg, mask: Reg, others: Reg) -> Reg:
+    """Memory is not touched where the mask is false."""
+    code, name = address.code, f"llvm.masked.load.{mangle(others.type)}.p0"
+    return code.call(name, others.type, address, code.const("i32", 1), mask, others)
 
 
 def store(code: Code, dtype: Dtype, numbers: Sequence[Number], address: Reg) -> None:

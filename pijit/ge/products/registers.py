@@ -10,6 +10,7 @@ the same in whichever tile it falls.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -17,6 +18,7 @@ import math
 from pijit.ge import llvm, scalars, systems, toolchain
 from pijit.ge.llvm import Code, Reg, Variable, vector
 from pijit.ge.systems import WORD
+from pijit.ge.vectors import below, masked_load
 from pijit.ops.elementwise import Dtype
 
 # Twelve sums, two vectors of a panel and a factor fill the sixteen registers of AVX2.
@@ -39,10 +41,6 @@ class _Writer:
         kinds = ["ptr" if letter == "p" else "i64" for letter in params]
         return self.module.function(name, "i64", kinds, export=True, tail="noinline")
 
-    def masked(self, address: Reg, mask: Reg, others: Reg) -> Reg:
-        code, name = address.code, f"llvm.masked.load.{llvm.mangle(others.type)}.p0"
-        return code.call(name, others.type, address, code.const("i32", 1), mask, others)
-
     def pack(self, width: int) -> str:
         """Fill the lanes from `low` to `high` of some terms from neighbouring elements.
 
@@ -52,7 +50,7 @@ class _Writer:
         code = self.function(f"pack{width}", "pppiiii")
         panel, source, terms, depth, low, high, apart = code.params
         kind, pitch = vector(self.element, width), width * self.size
-        mask = _below(high, width) & ~_below(low, width)
+        mask = below(high, width) & ~below(low, width)
         source, is_first = code.offset(source, -low * self.size), code.compare("eq", low, 0)
         is_whole = is_first & code.compare("sge", high, width)
         with code.when(is_whole), code.loop(0, depth) as term:
@@ -65,7 +63,7 @@ class _Writer:
             with code.when(holds), code.loop(0, depth) as term:
                 place = code.offset(panel, term * pitch)
                 old = code.const(kind, math.nan) if starts else code.load(kind, place)
-                code.store(self.masked(code.offset(source, _entry(terms, term)), mask, old), place)
+                code.store(masked_load(code.offset(source, _entry(terms, term)), mask, old), place)
         code.ret(code.word(0))
         return code.name
 
@@ -83,8 +81,8 @@ class _Writer:
         position = code.variable(code.word(0))
         with code.until(position, depth) as term:
             length, offset = code.intrinsic("smin", _entry(runs, term), lanes), _entry(terms, term)
-            mask, zeros = _below(length, lanes), code.const(self.kind, 0)
-            square = [self.masked(code.offset(start, offset), mask, zeros) for start in starts]
+            mask, zeros = below(length, lanes), code.const(self.kind, 0)
+            square = [masked_load(code.offset(start, offset), mask, zeros) for start in starts]
             place = code.offset(panel, term * (2 * self.vector_bytes))
             for number, row in enumerate(_transposed(code, square)):
                 code.store(row, place, number * 2 * self.vector_bytes)
@@ -100,7 +98,10 @@ class _Writer:
             source, line = code.offset(block, row * pitch), code.offset(target, _entry(rows, row))
             with code.loop(0, width) as column:
                 number = code.load(self.element, source, column * self.size)
-                _deliver(number, code.offset(line, _entry(columns, column)), adds)
+                place, total = code.offset(line, _entry(columns, column)), code.variable(number)
+                with code.when(code.compare("ne", adds, 0)):
+                    total.set(code.load(self.element, place) + number)
+                code.store(total.get(), place)
         code.ret(code.word(0))
         return code.name
 
@@ -120,7 +121,7 @@ class _Writer:
         count, start, stop, adds, runs = rest
         picks = [code.intrinsic("smin", count - 1, row) for row in range(height)]
         factors = [code.offset(left, _entry(lines, pick)) for pick in picks]
-        spill = code.alloca(self.kind, height * vectors)
+        spill = code.alloca(self.kind, height)
         with code.loop(start, stop, 2 * self.lanes) as first:
             with code.when(code.compare("sge", depth, _LONG)):
                 # Its own elements of the result, and a piece of the next rows for each tile.
@@ -131,32 +132,23 @@ class _Writer:
                     _prefetch(code.offset(ahead, _entry(lines, count + row)))
             panel = code.offset(panels, first * depth * self.size)
             sums = self._sums(factors, terms, depth, panel, vectors)
-            firsts = [first + number * self.lanes for number in range(vectors)]
-            dense = [code.compare("sge", _entry(runs, each), self.lanes) for each in firsts]
-            for column, is_dense, totals in zip(firsts, dense, sums, strict=True):
+            for number, totals in enumerate(sums):
+                column = first + number * self.lanes
+                is_dense = code.compare("sge", _entry(runs, column), self.lanes)
                 with code.when(is_dense, likely=True):
-                    self._store(
-                        totals, code.offset(target, _entry(columns, column)), rows, count, adds
-                    )
-            with code.when(~functools.reduce(Reg.__and__, dense), likely=False):
-                # All are set aside first, since no register outlives a call.
-                for place, total in enumerate(each for totals in sums for each in totals):
-                    code.store(total.get(), spill, place * self.vector_bytes)
-                for number, column in enumerate(firsts):
-                    with code.when(~dense[number]):
-                        block = code.offset(spill, number * height * self.vector_bytes)
-                        width = code.intrinsic("smin", stop - column, self.lanes)
-                        places = target, rows, count, code.offset(columns, column * WORD), width
-                        pitch = code.word(self.vector_bytes)
-                        code.call("scatter", "i64", block, pitch, *places, adds)
+                    base = code.offset(target, _entry(columns, column))
+                    _deliver_column([total.get() for total in totals], base, rows, count, adds)
+                with code.when(~is_dense, likely=False):
+                    for row, total in enumerate(totals):
+                        code.store(total.get(), spill, row * self.vector_bytes)
+                    with code.loop(column, code.intrinsic("smin", column + self.lanes, stop)) as at:
+                        lane = code.offset(spill, (at - column) * self.size)
+                        places = range(0, height * self.vector_bytes, self.vector_bytes)
+                        numbers = [code.load(self.element, lane, place) for place in places]
+                        base = code.offset(target, _entry(columns, at))
+                        _deliver_column(numbers, base, rows, count, adds)
         code.ret(code.word(0))
         return code.name
-
-    def _store(self, totals: list[Variable], base: Reg, rows: Reg, count: Reg, adds: Reg) -> None:
-        code = base.code
-        for row, total in enumerate(totals):
-            with code.when(code.compare("sgt", count, row), likely=True):
-                _deliver(total.get(), code.offset(base, _entry(rows, row)), adds)
 
     def _sums(
         self, factors: list[Reg], terms: Reg, depth: Reg, panel: Reg, vectors: int
@@ -182,19 +174,17 @@ def _prefetch(address: Reg) -> None:
     address.code.call("llvm.prefetch.p0", "void", address, *options)
 
 
-def _below(limit: Reg, width: int) -> Reg:
-    """The mask of the lanes before `limit`."""
-    code, listed = limit.code, ", ".join(f"i32 {lane}" for lane in range(width))
-    numbers = Reg(code, vector("i32", width), f"<{listed}>")
-    return code.compare("slt", numbers, code.splat(code.resize(limit, "i32"), width))
-
-
-def _deliver(value: Reg, place: Reg, adds: Reg) -> None:
-    code = value.code
-    total = code.variable(value)
-    with code.when(code.compare("ne", adds, 0)):
-        total.set(code.load(value.type, place) + value)
-    code.store(total.get(), place)
+def _deliver_column(values: list[Reg], base: Reg, rows: Reg, count: Reg, adds: Reg) -> None:
+    """The rows from `count` on only repeat the one before. A full tile has at most one."""
+    code, certain = base.code, 1 if len(values) == FEW_ROWS else FEW_ROWS + 1
+    is_sum = code.compare("ne", adds, 0)
+    for sums, holds in (True, is_sum), (False, ~is_sum):
+        with code.when(holds):
+            for row, value in enumerate(values):
+                exists = code.compare("sgt", count, row)
+                with code.when(exists, True) if row >= certain else contextlib.nullcontext():
+                    place = code.offset(base, _entry(rows, row))
+                    code.store(code.load(value.type, place) + value if sums else value, place)
 
 
 def _transposed(code: Code, rows: list[Reg]) -> list[Reg]:
