@@ -125,6 +125,17 @@ def test_batches_fold_into_rows_columns_and_terms():
     assert "kernel" not in graph_text(mixed, *args)
 
 
+def test_a_copy_that_an_exit_needs_is_made():
+    def product(a, b, log):
+        columns = a.transpose(1, 0, 2).reshape(a.shape[1], -1)
+        log[0] += 1
+        return columns @ b
+
+    a, b = data((10, 11, 12)), data((120, 13))
+    with np.errstate(over="raise"):
+        check(product, (a, b, np.zeros(1)), (a * 1e200, b * 1e200, np.zeros(1)))
+
+
 def test_a_copy_is_not_read_through_once_either_side_has_changed():
     def late(a, b):
         first, second = a.T.copy(), b.T.copy()

@@ -1,7 +1,7 @@
 """Adapters for products and factorisations: written out if small, and else NumPy's own loops.
 
 Those loops are the ones that `np.matmul` and `np.linalg` end up in, called here with pointers and
-strides instead of objects. So a large result is NumPy's to the bit, from the same BLAS.
+strides instead of objects. A product that the engine has regrouped goes to `ge.products` instead.
 """
 
 from __future__ import annotations

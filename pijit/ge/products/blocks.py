@@ -221,18 +221,19 @@ def _multiply_group(
         for row in range(height):
             store(lines + row * WORD, (row + _quotient(row, ROWS) * ROWS * (depth - 1)) * size)
     wide = min((width + lanes - 1) & -2 * lanes, width)  # The rest fits one vector.
-    columns, runs, row = space + _TARGET_COLUMNS, space + _COLUMN_RUNS, 0
-    while row < height:
-        count = FEW_ROWS if ROWS < height - row <= 2 * FEW_ROWS else min(height - row, ROWS)
-        tiles = table + (TILES if count > FEW_ROWS else LOW_TILES)
-        own, rows = lines + row * WORD, space + _TARGET_ROWS + row * WORD
+    # Low tiles take what would leave a high one more than a row short.
+    rest = height - _quotient(height, ROWS) * ROWS
+    low = 0 if rest > FEW_ROWS else min(rest + ROWS, height) if 0 < rest <= 2 else rest
+    for is_low in range(low == height, 1 + (low > 0)):
+        tiles = table + (LOW_TILES if is_low else TILES)
+        skipped, count = (height - low) * WORD * is_low, low if is_low else height - low
         for narrow in range(not wide, 1 + (wide < width)):
             start, stop = wide if narrow else 0, width if narrow else wide
             call(
-                load(tiles + narrow * WORD), left, own, terms, depth, space + _PANELS,
-                target, rows, columns, count, start, stop, adds, runs,
+                load(tiles + narrow * WORD), left, lines + skipped, terms, depth, space + _PANELS,
+                target, space + _TARGET_ROWS + skipped, space + _TARGET_COLUMNS, count,
+                start, stop, adds, space + _COLUMN_RUNS,
             )  # fmt: skip
-        row += count
 
 
 @frequent

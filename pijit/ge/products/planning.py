@@ -32,6 +32,7 @@ from pijit.ops import arrays as ops
 from pijit.ops import control, elementwise, linalg, tiny
 from pijit.ops.windows import overlapping_axes
 
+_NARROW = 4  # columns
 _STORES = (ops.ASSIGN, ops.SCATTER, ops.STORE, tiny.UNROLLED_UPDATE)
 
 
@@ -40,6 +41,10 @@ class _Place(NamedTuple):
 
     array: ArrayValue
     layout: Layout
+
+    @staticmethod
+    def of(array: ArrayValue) -> _Place:
+        return _Place(array, layout_of(array))
 
 
 class _Output(NamedTuple):
@@ -107,24 +112,27 @@ class _Planner:
         outputs = {node: self.output(node) for node in region.nodes if _is_candidate(node)}
         self.absorbed = {link for output in outputs.values() for link in output.links[1:]}
         sources = {
-            (node, side): self.source(node.inputs[side], output.links[-1], output)
+            (node, operand): self.source(operand, output)
             for node, output in outputs.items()
-            for side in (0, 1)
+            for operand in node.inputs
         }
+
+        def is_spared(copy: ArrayValue) -> bool:
+            """A copy that has to be made anyway is the better operand."""
+            readers = self.users[copy]
+            held = (value for user in readers if user.snapshot for value in user.snapshot.values)
+            return copy not in _roots(held) and all(
+                user in outputs and all(sources[user, x] for x in user.inputs if x.root is copy)
+                for user in readers
+            )
+
         made: dict[Node, Node] = {}
         for node, output in outputs.items():
-            places = []
-            for side, operand in enumerate(node.inputs):
-                # A copy that has to be made anyway is the better operand.
-                readers = [(user, n) for user in self.users[operand.root] for n in (0, 1)]
-                is_spared = all(
-                    user in outputs
-                    and (user.inputs[n].root is not operand.root or sources[user, n] is not None)
-                    for user, n in readers
-                )
-                source = sources[node, side] if is_spared else None
-                places.append(source or _Place(operand, layout_of(operand)))
-            if (planned := self.product(node, places[0], places[1], output)) is not None:
+            left, right = (
+                source if (source := sources[node, x]) and is_spared(x.root) else _Place.of(x)
+                for x in node.inputs
+            )
+            if (planned := self.product(node, left, right, output)) is not None:
                 made[node] = planned
         for node, planned in made.items():
             self.replace(node, planned, outputs[node])
@@ -154,9 +162,9 @@ class _Planner:
 
     # What it reads
 
-    def source(self, operand: ArrayValue, at: Node, output: _Output) -> _Place | None:
+    def source(self, operand: ArrayValue, output: _Output) -> _Place | None:
         """Where the elements of an operand were copied from, if they are still there."""
-        copy = operand.root.node
+        copy, at = operand.root.node, output.links[-1]
         if copy is None or not _is_copy(copy) or copy not in self.position or copy in self.absorbed:
             return None
         original = copy.inputs[0]
@@ -282,9 +290,11 @@ class _Planner:
         return planned
 
     def suits_blas(self, node: Node) -> bool:
-        """BLAS has its own loops for vectors. And its threads spin on after a call of LAPACK."""
-        is_vector = 1 in node.result.shape[-2:]
-        return is_vector or (self.calls_lapack and node.result.ndim == 2)
+        """BLAS has its own loops for vectors, and for a few long columns. And its threads spin on
+        after a call of LAPACK, where ours would have to compete with them."""
+        rows, columns = node.result.shape[-2:]
+        is_narrow = rows.number is None and 0 < (columns.number or 0) <= _NARROW
+        return 1 in (rows, columns) or node.result.ndim == 2 and (is_narrow or self.calls_lapack)
 
 
 def _before_sum(reduction: Node, layout: Layout) -> Layout:

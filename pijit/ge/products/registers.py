@@ -14,6 +14,7 @@ import contextlib
 import ctypes
 import functools
 import math
+from typing import NamedTuple
 
 from pijit.ge import llvm, scalars, systems, toolchain
 from pijit.ge.llvm import Code, Reg, Variable, vector
@@ -27,6 +28,31 @@ ROWS, FEW_ROWS = 6, 4
 ITEM_SIZE, LANES, PACK_PANEL, PACK_ROWS, TRANSPOSE, SCATTER, ADD = range(0, 7 * WORD, WORD)
 TILES, LOW_TILES = 7 * WORD, 9 * WORD
 _LONG = 48  # terms, from which a tile takes long enough to fetch memory meanwhile
+
+
+class _Result(NamedTuple):
+    """The rows that a line of tiles goes to."""
+
+    data: Reg
+    rows: Reg
+    height: Reg
+    columns: Reg
+    runs: Reg
+    stop: Reg
+    adds: Reg
+
+    def deliver(self, values: list[Reg], column: Reg) -> None:
+        """A tile is only as high as it has to be, so its first rows are certain to exist."""
+        code, certain = column.code, 1 if len(values) == FEW_ROWS else FEW_ROWS + 1
+        base = code.offset(self.data, _entry(self.columns, column))
+        is_sum = code.compare("ne", self.adds, 0)
+        for sums, holds in (True, is_sum), (False, ~is_sum):
+            with code.when(holds):
+                for row, value in enumerate(values):
+                    exists = code.compare("sgt", self.height, row)
+                    with code.when(exists, True) if row >= certain else contextlib.nullcontext():
+                        place = code.offset(base, _entry(self.rows, row))
+                        code.store(code.load(value.type, place) + value if sums else value, place)
 
 
 class _Writer:
@@ -115,40 +141,48 @@ class _Writer:
         return code.name
 
     def tiles(self, height: int, vectors: int) -> str:
-        """Multiply `count` rows by the panels of the columns from `start` to `stop`."""
+        """Multiply `total` rows by the panels of the columns from `start` to `stop`."""
         code = self.function(f"tiles{height}x{vectors}", "pppippppiiiip")
-        left, lines, terms, depth, panels, target, rows, columns, *rest = code.params
-        count, start, stop, adds, runs = rest
-        picks = [code.intrinsic("smin", count - 1, row) for row in range(height)]
-        factors = [code.offset(left, _entry(lines, pick)) for pick in picks]
-        spill = code.alloca(self.kind, height)
-        with code.loop(start, stop, 2 * self.lanes) as first:
-            with code.when(code.compare("sge", depth, _LONG)):
-                # Its own elements of the result, and a piece of the next rows for each tile.
-                corner = code.offset(target, _entry(columns, first))
-                ahead = code.offset(left, _entry(terms, code.intrinsic("smin", first, depth - 1)))
-                for row in range(height):
-                    _prefetch(code.offset(corner, _entry(rows, row)))
-                    _prefetch(code.offset(ahead, _entry(lines, count + row)))
-            panel = code.offset(panels, first * depth * self.size)
-            sums = self._sums(factors, terms, depth, panel, vectors)
-            for number, totals in enumerate(sums):
-                column = first + number * self.lanes
-                is_dense = code.compare("sge", _entry(runs, column), self.lanes)
-                with code.when(is_dense, likely=True):
-                    base = code.offset(target, _entry(columns, column))
-                    _deliver_column([total.get() for total in totals], base, rows, count, adds)
-                with code.when(~is_dense, likely=False):
-                    for row, total in enumerate(totals):
-                        code.store(total.get(), spill, row * self.vector_bytes)
-                    with code.loop(column, code.intrinsic("smin", column + self.lanes, stop)) as at:
-                        lane = code.offset(spill, (at - column) * self.size)
-                        places = range(0, height * self.vector_bytes, self.vector_bytes)
-                        numbers = [code.load(self.element, lane, place) for place in places]
-                        base = code.offset(target, _entry(columns, at))
-                        _deliver_column(numbers, base, rows, count, adds)
+        left, all_lines, terms, depth, panels, target, all_rows, columns, *rest = code.params
+        total, start, stop, adds, runs = rest
+        with code.loop(0, total, height) as top:
+            count = code.intrinsic("smin", total - top, height)
+            lines, rows = (code.offset(table, top * WORD) for table in (all_lines, all_rows))
+            picks = [code.intrinsic("smin", count - 1, row) for row in range(height)]
+            factors = [code.offset(left, _entry(lines, pick)) for pick in picks]
+            result = _Result(target, rows, count, columns, runs, stop, adds)
+            with code.loop(start, stop, 2 * self.lanes) as first:
+                with code.when(code.compare("sge", depth, _LONG)):
+                    # Its own elements of the result, and a piece of the next rows for each tile.
+                    corner = code.offset(target, _entry(columns, first))
+                    ahead = _entry(terms, code.intrinsic("smin", first, depth - 1))
+                    for row in range(height):
+                        _prefetch(code.offset(corner, _entry(rows, row)))
+                        _prefetch(code.offset(left, ahead + _entry(lines, height + row)))
+                panel = code.offset(panels, first * depth * self.size)
+                for number, sums in enumerate(self._sums(factors, terms, depth, panel, vectors)):
+                    self._deliver(
+                        [each.get() for each in sums], result, first + number * self.lanes
+                    )
         code.ret(code.word(0))
         return code.name
+
+    def _deliver(self, sums: list[Reg], result: _Result, first: Reg) -> None:
+        """One vector for each row: whole if its columns are neighbours, or else lane by lane."""
+        code, size = first.code, self.vector_bytes
+        is_dense = code.compare("sge", _entry(result.runs, first), self.lanes)
+        with code.when(is_dense, likely=True):
+            result.deliver(sums, first)
+        with code.when(~is_dense, likely=False):
+            spill = code.alloca(self.kind, len(sums))
+            for row, each in enumerate(sums):
+                code.store(each, spill, row * size)
+            with code.loop(
+                first, code.intrinsic("smin", first + self.lanes, result.stop)
+            ) as column:
+                lane = code.offset(spill, (column - first) * self.size)
+                numbers = [code.load(self.element, lane, row * size) for row in range(len(sums))]
+                result.deliver(numbers, column)
 
     def _sums(
         self, factors: list[Reg], terms: Reg, depth: Reg, panel: Reg, vectors: int
@@ -172,19 +206,6 @@ def _entry(table: Reg, position: Reg | int) -> Reg:
 def _prefetch(address: Reg) -> None:
     options = (address.code.const("i32", number) for number in (0, 2, 1))  # to the second cache
     address.code.call("llvm.prefetch.p0", "void", address, *options)
-
-
-def _deliver_column(values: list[Reg], base: Reg, rows: Reg, count: Reg, adds: Reg) -> None:
-    """The rows from `count` on only repeat the one before. A full tile has at most one."""
-    code, certain = base.code, 1 if len(values) == FEW_ROWS else FEW_ROWS + 1
-    is_sum = code.compare("ne", adds, 0)
-    for sums, holds in (True, is_sum), (False, ~is_sum):
-        with code.when(holds):
-            for row, value in enumerate(values):
-                exists = code.compare("sgt", count, row)
-                with code.when(exists, True) if row >= certain else contextlib.nullcontext():
-                    place = code.offset(base, _entry(rows, row))
-                    code.store(code.load(value.type, place) + value if sums else value, place)
 
 
 def _transposed(code: Code, rows: list[Reg]) -> list[Reg]:
