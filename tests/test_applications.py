@@ -207,3 +207,16 @@ def test_item_with_an_index_and_putmask():
     )
     assert_native(put, data((4, 12)), data((4, 12)))
     check(put, (data((4, 12)), -data((12, 4)).T), (data((4, 12)), data((2, 3))))
+
+
+def test_tables_of_distances():
+    distance = pytest.importorskip("scipy.spatial.distance")
+
+    def tables(a, b):
+        named = [distance.cdist(a, b, m) for m in ("sqeuclidean", "cityblock", "chebyshev")]
+        return named, distance.cdist(a, b).argmin(axis=1)
+
+    a = data((30, 3))
+    assert_native(tables, a, a)
+    wide = data((20, 25), np.float32).T, data((11, 20), int)
+    check(tables, (a, a[::2]), wide, (a, a[:, :2]), (a + np.inf, a + np.inf), level="LAX")

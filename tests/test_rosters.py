@@ -129,6 +129,6 @@ def test_a_small_length_that_varies_gets_a_bound():
     points = data((5000, 3))
     compiled = check(spread, (points, np.array([7])))
     assert reasons(compiled) == ["first call", "a run showed the length of a list"]
-    for count in 17, 30:
+    for count in 17, 30, 30:
         assert_same(compiled(points, np.array([count])), spread(points, np.array([count])))
     assert len(reasons(compiled)) == 3
