@@ -82,7 +82,9 @@ class Variant:
         self.is_light = not any(node.op in (control.LOOP, arrays.KERNEL) for node in graph.walk())
         self.exit_count, self.has_learnt = 0, False
         self.steady: set[Site] = set()  # whose extent has so far been small
-        hooks = Hooks(self.on_exit, self.observe, self.progress, gate, self.on_extent)
+        hooks = Hooks(
+            self.on_exit, self.observe, self.progress, gate, self.on_extent, effort.is_bulky(args)
+        )
         lowered = compiler.build_module(graph, hooks)
         if checking.is_on():
             checking.instrument(lowered.module)

@@ -108,7 +108,6 @@ class Routine:
 
     def __init__(self, function: types.FunctionType, is_frequent: bool) -> None:
         self.function, self.is_frequent = function, is_frequent
-        self.effort = toolchain.FULL if is_frequent else toolchain.NONE
         self.name = re.sub(r"[^\w.]", "", f"{function.__module__}.{function.__qualname__}")
         self.arity = function.__code__.co_argcount
         self.__doc__ = function.__doc__
@@ -297,7 +296,8 @@ def _compile(wanted: Routine) -> None:
     while unit.unwritten:
         each = unit.unwritten.pop()
         _Translator(each.function, unit.module.functions[each.name], unit).run(_parsed(each))
-    library = toolchain.link(unit.module, [each.name for each in exported], wanted.effort)
+    effort = toolchain.QUICK if wanted.is_frequent else toolchain.NONE
+    library = toolchain.link(unit.module, [each.name for each in exported], effort)
     keep_forever(library)
     for each in exported:
         each._address = library[each.name]

@@ -7,13 +7,19 @@ compiles three times as fast and runs about as well. The result is the same at e
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
 from pijit.ge import toolchain
 from pijit.ir.graph import Function, Graph, Node, Region
 from pijit.ops import arrays, control, elementwise, linalg, objects, tiny
 
 SMALL = 500  # nodes, up to which the full pipeline is cheap enough for any scalar loop
 HOT_SHARE = 0.15
-LONG_GLUE = 4000  # lines of LLVM IR
+SHORT_GLUE, LONG_GLUE = 600, 4000  # lines of LLVM IR
+BULKY = 20_000  # elements
 
 
 def _is_slow(node: Node) -> bool:
@@ -45,8 +51,15 @@ def level(graph: Graph) -> int:
     return toolchain.FULL if pays or len(graph.functions) > 1 else toolchain.QUICK
 
 
-def is_long_glue(graph: Graph, lines: int) -> bool:
+def is_bulky(args: Sequence[Any]) -> bool:
+    """Whether a kernel on one of these would take far longer than any glue around it."""
+    return any(type(arg) is np.ndarray and arg.size >= BULKY for arg in args)
+
+
+def is_long_glue(graph: Graph, lines: int, has_bulk: bool) -> bool:
     """Whether the main function is long, and its loops, if any, only keep books."""
+    if has_bulk and lines > SHORT_GLUE and all(n.op is not control.LOOP for n in graph.walk()):
+        return len(graph.functions) == 1
     computes = any(
         node.op in (arrays.LOAD, arrays.STORE, control.CALL)
         or (node.op is elementwise.SCALAR and node.result.type.kind != "b")

@@ -54,6 +54,7 @@ class Hooks:
     progress: Progress
     gate: Gate | None = None
     on_extent: Any = print
+    has_bulk: bool = False  # whether the first call has large arrays
 
 
 def lower(graph: Graph, hooks: Hooks) -> Shared:
@@ -73,7 +74,7 @@ def lower(graph: Graph, hooks: Hooks) -> Shared:
         )
     learns = any(node.op in (objects.OBSERVE, objects.NOTE_EXTENT) for node in graph.walk())
     _write_main(unit, main, hooks, learns)
-    if effort.is_long_glue(graph, len(unit.module.functions[ENTRY].lines)):
+    if effort.is_long_glue(graph, len(unit.module.functions[ENTRY].lines), hooks.has_bulk):
         unit.module.functions[ENTRY].skip_optimising()
     for writer in writers:
         _begin(writer, hooks)

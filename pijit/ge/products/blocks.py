@@ -11,7 +11,7 @@ How the terms are grouped depends on the extents alone, so no result depends on 
 
 from __future__ import annotations
 
-from pijit.ge import flags, threads, toolchain
+from pijit.ge import flags, threads
 from pijit.ge.libc import aligned_alloc, free, memset
 from pijit.ge.llvm import Code, Reg
 from pijit.ge.products.registers import (
@@ -334,9 +334,6 @@ def _chunk(job: int, chunk: int, worker: int) -> int:
     raised = read_flags() & watched if watched else 0
     free(atomic_swap(slot, space))
     return raised
-
-
-_chunk.effort = toolchain.QUICK  # Inlining would take four times as long, and gain nothing.
 
 
 # The whole product
