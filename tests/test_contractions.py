@@ -108,6 +108,12 @@ def test_a_reshape_that_only_the_extents_show_to_be_a_copy():
     check(lambda x, n: x[:, :12].reshape(n, -1, 3), (data((20, 14)), 10), (data((20, 14)), 20))
 
 
+def test_a_gradient_follows_an_optimised_einsum():
+    a, b = data((12, 13)), data((13, 14))
+    slope = pijit.grad(lambda a: np.einsum("ij,jk->ki", a, b, optimize=True).sum())(a)
+    assert_same(slope, np.ones((12, 14)) @ b.T)
+
+
 def test_a_second_derivative_of_a_convolution():
     x, w = (each.astype(float) for each in IMAGES)
     slope = pijit.grad(lambda x: (by_einsum(x, w) ** 2).sum() / 2)

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 from pijit.ge import matrices, products
 from pijit.ge.aliases import may_alias
+from pijit.ge.products.folding import fold
 from pijit.ge.products.regrouping import (
     Irregular,
     Layout,
     Regrouper,
-    as_matrices,
     layout_of,
     repeated,
 )
@@ -271,7 +271,7 @@ class _Planner:
     def product(self, node: Node, left: _Place, right: _Place, output: _Output) -> Node | None:
         layouts = left.layout, right.layout, output.place.layout
         is_plain = len(output.links) == 1 and [left.array, right.array] == node.inputs
-        groups = as_matrices(*layouts)
+        groups = fold(self.known[output.links[-1]], *layouts)
         is_plain &= groups[2].lines == layouts[2][-2] and groups[2].terms == layouts[2][-1]
         if is_plain and self.suits_blas(node):
             return None

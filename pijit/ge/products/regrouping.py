@@ -63,7 +63,7 @@ class Regrouper:
         """The layout of a view, if its root were to have this one."""
         for node in reversed(list(_views(array))):
             if self._is_reshape(node):
-                layout = self._regrouped(layout, node.result.shape)
+                layout = self.regrouped(layout, node.result.shape)
             else:
                 pairs = zip(self._sources(node), node.result.shape, strict=True)
                 layout = [repeated(n) if source is None else layout[source] for source, n in pairs]
@@ -74,7 +74,7 @@ class Regrouper:
         for node in _views(array):
             base = node.inputs[0]
             if self._is_reshape(node):
-                layout = self._regrouped(layout, base.shape)
+                layout = self.regrouped(layout, base.shape)
                 continue
             pairs = list(zip(self._sources(node), layout, strict=True))
             if any(index for source, index in pairs if source is None):
@@ -118,7 +118,7 @@ class Regrouper:
             raise Irregular
         return sources
 
-    def _regrouped(self, layout: Layout, shape: Sequence[Sym]) -> Layout:
+    def regrouped(self, layout: Layout, shape: Sequence[Sym]) -> Layout:
         """The sizes are known to agree, so once all others are matched, one takes what is left."""
         axes = [axis for index in layout for axis in index]
         pending = [position for position, extent in enumerate(shape) if extent != 1]
@@ -144,70 +144,7 @@ class Regrouper:
         return next((run for run, size in sizes if self._are_equal(size, extent)), None)
 
 
-class Matrices(NamedTuple):
-    """An operand of a product. The `lines` and `terms` of a result are its rows and columns."""
-
-    batch: Index
-    lines: Index
-    terms: Index
-
-
-def as_matrices(left: Layout, right: Layout, result: Layout) -> tuple[Matrices, ...]:
-    """The operands of a product, with each batch axis that one of them lacks made part of the
-    matrices. Where the result overlaps itself, threads can only share a batch, so one is kept."""
-    a, b, c = (Matrices([], [], []) for _ in range(3))
-    overlaps = any(axis.overlaps for index in result for axis in index)
-    for mine, its, made in zip(left[:-2], right[:-2], result[:-2], strict=True):
-        if _is_repeated(made):
-            a.terms.extend(mine)
-            b.terms.extend(its)
-        elif _is_repeated(its) and not overlaps:
-            a.lines.extend(mine)
-            c.lines.extend(made)
-        elif _is_repeated(mine) and not overlaps:
-            b.lines.extend(its)
-            c.terms.extend(made)
-        else:
-            for operand, index in (a, mine), (b, its), (c, made):
-                operand.batch.extend(index)
-    for operand, lines, terms in (a, *left[-2:]), (b, right[-1], right[-2]), (c, *result[-2:]):
-        operand.lines.extend(lines)
-        operand.terms.extend(terms)
-    if overlaps and not c.batch:
-        # The side of the images is the one whose overlapping axes are long.
-        if any(axis.overlaps and axis.extent.number is None for axis in c.terms):
-            _make_batch(b, a, c.batch, c.terms)
-        else:
-            _make_batch(a, b, c.batch, c.lines)
-    if overlaps:
-        _part_overlaps(a.lines, c.lines)
-        _part_overlaps(b.lines, c.terms)
-    return a, b, c
-
-
-def _part_overlaps(own: Index, lines: Index) -> None:
-    """Walk a window's own axes outermost, since a load from what was just stored would stall."""
-    if len(own) == 1 and all(axis.extent.number for axis in lines if axis.overlaps):
-        parts = _split(own[0], [axis.extent for axis in lines])
-        order = sorted(range(len(lines)), key=lambda position: not lines[position].overlaps)
-        own[:], lines[:] = [parts[n] for n in order], [lines[n] for n in order]
-
-
 def _split(axis: Axis, extents: Sequence[Sym]) -> Index:
     steps = (product(extents[position + 1 :]) for position in range(len(extents)))
     pairs = zip(extents, steps, strict=True)
     return [axis._replace(extent=extent, stride=axis.stride * step) for extent, step in pairs]
-
-
-def _make_batch(own: Matrices, other: Matrices, batch: Index, lines: Index) -> None:
-    """Move the outermost of an operand's lines, which are the result's `lines`, to the batch."""
-    if len(lines) > 1 and not lines[0].overlaps and len(own.lines) == 1:
-        item = lines.pop(0)
-        outer, own.lines[0] = _split(own.lines[0], [item.extent, product(n.extent for n in lines)])
-        own.batch.append(outer)
-        other.batch.extend(repeated(item.extent))
-        batch.append(item)
-
-
-def _is_repeated(index: Index) -> bool:
-    return bool(index) and all(axis.stride == 0 for axis in index)

@@ -20,14 +20,16 @@ from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym, product
-from pijit.ir.values import Constant
+from pijit.ir.values import FALSE, TRUE, Constant
 from pijit.ops import arrays as ops
 from pijit.ops import elementwise, tiny
 from pijit.special_funcs.numpy import operands, products
 from pijit.special_funcs.table import entry
+from pijit.special_funcs.transforms.seal import is_sealed
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 _BROADCAST = "01234567"  # the labels of the axes that an ellipsis stands for, from the right
+_PATHS = (TRUE, Constant("greedy"), Constant("optimal"))
 _LONG = 1000  # what an extent that is not known counts for
 
 
@@ -189,8 +191,13 @@ def _labels(terms: Sequence[Term]) -> str:
 
 
 @entry(np.einsum)
-def einsum(b: Builder, subscripts: Abstract, /, *given: Abstract) -> Any:
+def einsum(
+    b: Builder, subscripts: Abstract, /, *given: Abstract, optimize: Abstract = FALSE
+) -> Any:
     if b.type_of(subscripts).cls is not str or not given:
+        return NotImplemented
+    # With a path, NumPy's layout and warnings depend on it. Neither shows under a transform.
+    if optimize != FALSE and not (optimize in _PATHS and is_sealed(b)):
         return NotImplemented
     factors = products.common(b, *given)
     inputs, output = _parse(b.constant(subscripts, "the subscripts"), [x.ndim for x in factors])

@@ -25,6 +25,7 @@ from pijit.ir.types import Scalar
 from pijit.ir.values import NONE, Constant
 from pijit.ops import arrays as ops
 from pijit.ops import elementwise, linalg, tiny
+from pijit.ops.windows import overlapping_axes
 from pijit.special_funcs import containers
 from pijit.special_funcs.numpy import creation, operands, views
 from pijit.special_funcs.table import entry
@@ -153,7 +154,16 @@ def _is_better_fused(b: Builder, x: ArrayValue, y: ArrayValue) -> bool:
         return True
     # Where errors may raise, each operation gets a kernel, and all the terms would be stored.
     is_thin = any(small) and (x.shape[-1].number or 0) in range(1, MAX_THIN + 1)
+    is_thin &= not (_is_copy_of_windows(x) or _is_copy_of_windows(y))
     return is_thin and x.dtype.kind == "f" and bool(b.session.memory["quiet"])
+
+
+def _is_copy_of_windows(array: ArrayValue) -> bool:
+    """A real product reads through such a copy, which is many times the size of its source."""
+    node = array.root.node
+    if node is None or node.op is not ops.MAP or node.attrs["rule"] is not elementwise.positive:
+        return False
+    return isinstance(node.inputs[0], ArrayValue) and bool(overlapping_axes(node.inputs[0]))
 
 
 def as_column(b: Builder, vectors: ArrayValue) -> ArrayValue:
