@@ -56,8 +56,8 @@ def round_trip(function, *calls, rtol=None, atol=None, level=None, **options):
     """Export for the first call, and make every call. `level` also compiles what `load` gives."""
     model = pijit.export(function, *calls[0], **options)
     onnx.checker.check_model(model, full_check=True)
-    loaded = [] if NO_LOAD else [pijit.load(model).__wrapped__]
-    loaded += [pijit.jit(loaded[0], jit_syntax_level=level)] if level and loaded else []
+    loaded = [pijit.load(model).__wrapped__]
+    loaded += [pijit.jit(loaded[0], jit_syntax_level=level)] if level else []
     for args in calls:
         after = copy.deepcopy(args)
         with warnings.catch_warnings():
@@ -75,6 +75,3 @@ def round_trip(function, *calls, rtol=None, atol=None, level=None, **options):
             for name, got, want in zip(outputs, results, wanted, strict=True):
                 assert_close(got, want, f"{name} from {way}", rtol, atol)
     return model
-
-
-NO_LOAD = True

@@ -163,23 +163,3 @@ def pad(
     if value is None:
         return np.pad(x, widths)
     return np.pad(x, widths, constant_values=reshaped(value, ()) if np.ndim(value) else value)
-
-
-@operator("DepthToSpace", mode=("DCR", "CRD"))
-def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    count, depth, height, width = x.shape
-    size, channels = blocksize, depth // blocksize**2
-    if mode == "DCR":
-        x = reshaped(x, (count, size, size, channels, height, width)).transpose(0, 3, 4, 1, 5, 2)
-    else:
-        x = reshaped(x, (count, channels, size, size, height, width)).transpose(0, 1, 4, 2, 5, 3)
-    return reshaped(x, (count, channels, height * size, width * size))
-
-
-@operator("SpaceToDepth", mode=("DCR", "CRD"))
-def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    count, channels, height, width = x.shape
-    size = blocksize
-    x = reshaped(x, (count, channels, height // size, size, width // size, size))
-    x = x.transpose(0, 3, 5, 1, 2, 4) if mode == "DCR" else x.transpose(0, 1, 3, 5, 2, 4)
-    return reshaped(x, (count, channels * size * size, height // size, width // size))
