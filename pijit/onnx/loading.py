@@ -15,7 +15,7 @@ from pijit.onnx.operators import OPERATORS
 if TYPE_CHECKING:
     import onnx
 
-OPSETS = range(7, 30)
+OPSETS = range(1, 30)
 _serials = itertools.count(1)
 
 

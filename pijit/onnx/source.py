@@ -105,7 +105,7 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
 
 class Source:
     def __init__(self, model: onnx.ModelProto, opset: int) -> None:
-        self.opset, self.lines, self.depth = opset, list[str](), 2
+        self.opset, self.lines, self.depth = opset, list[str](), 1
         self.scope: dict[str, Any] = {"_np": np, "_boundary": boundary, "_operator": operator}
         self.serials, self.arrays = itertools.count(), dict[Term, str]()
         graph, names = model.graph, dict[str, Term]()
@@ -120,8 +120,7 @@ class Source:
         results = [self._output(term) for term in self._graph(graph, names)]
         self.line(f"return {', '.join(results)}")
         signature = ", ".join(name + default for name, default in parameters.items())
-        # ONNX's operators report no floating-point errors.
-        self.lines[:0] = [f"def _model({signature}):", "    with _np.errstate(all='ignore'):"]
+        self.lines.insert(0, f"def _model({signature}):")
 
     def _identifier(self, given: str, taken: dict[str, str]) -> str:
         name = re.sub("[^0-9A-Za-z]+", "_", given).strip("_")

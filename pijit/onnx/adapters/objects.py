@@ -33,7 +33,12 @@ def read_input(e: Evaluation, node: Node) -> Any:
 
 
 @adapter(objects.PY_EXECUTE, objects.PURE_CALL)
-def python(e: Evaluation, node: Node, *_: Any) -> None:
+def python(e: Evaluation, node: Node, callee: Any = None, *args: Any) -> Any:
+    """`np.errstate` decides nothing in a model, unless it is there to raise."""
+    if callee == Known(np.errstate) and Known("raise") not in args:
+        return Known(np.errstate())
+    if callee in (Known(np.errstate.__enter__), Known(np.errstate.__exit__)):
+        return Known(None)
     e.m.refuse(f"this has to run as Python, because {node.attrs.get('reason') or 'of a call'}")
 
 

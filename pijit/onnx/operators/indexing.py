@@ -7,7 +7,7 @@ import numpy as np
 from pijit.onnx.operators.shapes import along, product, replaced, reshaped
 from pijit.onnx.operators.table import Int, Ints, Tensor, operator
 
-_REDUCTIONS = ("none", "add", "mul", "max", "min")
+_REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 _FAR = 2**40  # beyond any extent, and small enough for arithmetic that cannot overflow
 
 
@@ -72,6 +72,11 @@ def _scattered(x: Tensor, index: tuple[Tensor, ...], updates: Tensor, reduction:
         result[index] = updates
     elif reduction == "add":
         np.add.at(result, index, updates)
+    elif reduction == "mean":
+        counts = np.ones(x.shape, x.dtype)
+        np.add.at(result, index, updates)
+        np.add.at(counts, index, np.ones_like(updates))
+        return result / counts if x.dtype.kind == "f" else result // counts
     elif reduction == "mul":
         np.multiply.at(result, index, updates)
     elif reduction == "max":

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from pijit import nn
-from pijit.onnx.operators.shapes import flatten, replaced, reshaped
+from pijit.functional import stop_gradient
+from pijit.onnx.operators.shapes import flatten, replaced, reshaped, widened
 from pijit.onnx.operators.table import Dtype, Float, Int, Ints, Tensor, operator
 
 
@@ -96,8 +97,17 @@ def _over_rows(name: str, function: Tensor) -> None:
         return reshaped(function(flatten(x, axis=1 if axis is None else axis), 1), x.shape)
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """ONNX asks for the digits of a result near zero, which `nn.log_softmax` rounds away."""
+    shifted = widened(x) - stop_gradient(x.max(axis, keepdims=True))
+    is_peak = shifted == 0
+    rest = np.where(is_peak, np.expm1(shifted), np.exp(shifted)).sum(axis, keepdims=True)
+    ties = is_peak.sum(axis, shifted.dtype, keepdims=True)
+    return (shifted - np.log1p(rest + (ties - 1))).astype(x.dtype, copy=False)
+
+
 _over_rows("Softmax", nn.softmax)
-_over_rows("LogSoftmax", nn.log_softmax)
+_over_rows("LogSoftmax", _log_softmax)
 
 
 @operator("Dropout", training_mode=(None, False))
@@ -198,9 +208,11 @@ def lp_norm(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 def local_response_norm(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
-    squares = np.pad(x * x, ((0, 0), ((size - 1) // 2, size // 2)) + ((0, 0),) * (x.ndim - 2))
+    squares = np.pad(
+        np.square(widened(x)), ((0, 0), ((size - 1) // 2, size // 2)) + ((0, 0),) * (x.ndim - 2)
+    )
     totals = np.lib.stride_tricks.sliding_window_view(squares, size, 1).sum(-1)
-    return x / (bias + alpha / size * totals) ** beta
+    return (x / (bias + alpha / size * totals) ** beta).astype(x.dtype, copy=False)
 
 
 @operator("QuantizeLinear", block_size=(0,), precision=(0,))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.onnx.operators.shapes import along
+from pijit.onnx.operators.shapes import along, widened
 from pijit.onnx.operators.table import Int, Ints, Tensor, operator
 
 
@@ -88,10 +88,10 @@ def _log_of_sum(x: Tensor, axes: Any, keeps: bool) -> Tensor:
 
 @_reduction("ReduceLogSumExp")
 def _log_of_exponentials(x: Tensor, axes: Any, keeps: bool) -> Tensor:
-    finite = np.where(np.isfinite(x), x, -np.inf)
-    peak = _maximum(finite, axes, True)
+    wide = widened(x)
+    peak = _maximum(wide, axes, True)
     peak = np.where(np.isfinite(peak), peak, 0)
-    result = np.log(_sum(np.exp(x - peak), axes, keeps)) + _sum(peak, axes, keeps)
+    result = np.log(_sum(np.exp(wide - peak), axes, keeps)) + _sum(peak, axes, keeps)
     return result.astype(x.dtype)
 
 
@@ -150,7 +150,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    result = (x.T if transA else x) @ (y.T if transB else y)
+    result = (x.mT if transA else x) @ (y.mT if transB else y)
     if alpha != 1:
         result = (alpha * result).astype(x.dtype)
     if bias is None or beta == 0:

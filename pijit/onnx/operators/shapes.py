@@ -23,6 +23,11 @@ def reshaped(x: Tensor, shape: Ints) -> Tensor:
     return np.ascontiguousarray(x).reshape(shape)
 
 
+def widened(x: Tensor) -> Tensor:
+    """Sums of float16 overflow too soon."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x
+
+
 def counted_from_start(axes: Ints, ndim: int) -> Ints:
     result: Ints = ()
     for axis in axes:
@@ -125,6 +130,7 @@ def constant_of_shape(shape: Ints, *, value: Tensor | None = None) -> Tensor:
 
 @operator("Range")
 def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    start, limit, delta = reshaped(start, ()), reshaped(limit, ()), reshaped(delta, ())
     if start.dtype.kind == "i":
         return np.arange(int(start), int(limit), int(delta)).astype(start.dtype)
     count = max(int(np.ceil((float(limit) - float(start)) / float(delta))), 0)
@@ -156,8 +162,11 @@ def pad(
     for position, axis in enumerate(chosen):
         before, after = pads[position], pads[position + len(chosen)]
         if before < 0 or after < 0:
-            x = along(x, axis, slice(max(-before, 0), x.shape[axis] - max(-after, 0)))
-        widths = (*widths[:axis], (max(before, 0), max(after, 0)), *widths[axis + 1 :])
+            total = x.shape[axis] + before + after
+            x = along(x, axis, slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0)))
+            before = min(max(before, 0), total)
+            after = total - before - x.shape[axis]
+        widths = (*widths[:axis], (before, after), *widths[axis + 1 :])
     if mode != "constant":
         return np.pad(x, widths, mode)  # type: ignore[call-overload]
     if value is None:
