@@ -32,9 +32,16 @@ _UPDATES: dict[Op, slice] = {
     **dict.fromkeys((natives.REMOVE, natives.CLEAR), _FIRST),
 }
 _CARRIERS = _BUILDS | _READS | _UPDATES
+# The C functions that make a list or tuple of the items of others, as `tuple(rows)` and slices do.
+_DERIVES: dict[str, slice] = {
+    **dict.fromkeys(("PyList_AsTuple", "PySequence_List", "PySequence_Concat"), _ALL),
+    **dict.fromkeys(("PyObject_GetItem", "PySequence_Repeat"), _FIRST),
+}
 
 
 def carries(node: Node) -> bool:
+    if node.op is objects.C_CALL:
+        return node.attrs["function"] in _DERIVES and node.result.type.cls in (list, tuple)
     return node.op in _CARRIERS and bool(node.inputs or node.results)
 
 
@@ -54,6 +61,8 @@ def data_positions(node: Node) -> range:
         return positions[1::2]
     if node.attrs.get("field") == KEY:
         return positions[:0]
+    if node.op is objects.C_CALL:
+        return positions[_DERIVES[node.attrs["function"]]]
     return positions[_CARRIERS[node.op]]
 
 

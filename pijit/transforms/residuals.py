@@ -210,10 +210,10 @@ class Residuals:
     def _is_not_worth_keeping(self, value: Any) -> bool:
         if self._is_spread(value):
             return True
-        if not isinstance(value, ArrayValue) or value not in self.survey.definer:
+        if not isinstance(value, ArrayValue) or (node := self.survey.definer.get(value)) is None:
             return False
         # A product parts the two sweeps, so whatever crosses it goes through memory.
-        is_parted = self.survey.time[self.survey.definer[value]] < self._last_product
+        is_parted = self.survey.time[node] < self._last_product
         return is_parted and value.dtype.kind != "b" and self._origin(value)[0] is not value
 
     def _origin(self, value: ArrayValue) -> tuple[Value | None, int]:

@@ -40,7 +40,7 @@ def fold(regrouper: Regrouper, left: Layout, right: Layout, result: Layout) -> l
         else:
             for operand, index in (a, mine), (b, its), (c, made):
                 operand.batch.extend(index)
-    for operand, lines, terms in (a, *left[-2:]), (b, right[-1], right[-2]), (c, *result[-2:]):
+    for operand, (lines, terms) in (a, left[-2:]), (b, right[-2:][::-1]), (c, result[-2:]):
         operand.lines.extend(lines)
         operand.terms.extend(terms)
     for own, other, lines in ((a, b, c.lines), (b, a, c.terms)) if overlaps else ():

@@ -62,8 +62,8 @@ def _is_candidate(node: Node) -> bool:
     if node.op is not linalg.MATMUL or not products.supports(node.result.dtype):
         return False
     left, right = node.inputs
-    sizes = [extent.number or 0 for extent in (*left.shape[-2:], right.shape[-1])]
-    return not matrices.is_short_product(*sizes, is_complex=False)
+    rows, inner, columns = (extent.number or 0 for extent in (*left.shape[-2:], right.shape[-1]))
+    return not matrices.is_short_product(rows, inner, columns, is_complex=False)
 
 
 def _is_copy(node: Node | None) -> bool:

@@ -81,10 +81,10 @@ class _Writer:
         is_whole = is_first & code.compare("sge", high, width)
         with code.when(is_whole), code.loop(0, depth) as term:
             line = code.offset(source, _entry(terms, term))
-            place = code.variable(code.offset(panel, term * pitch))
+            cursor = code.variable(code.offset(panel, term * pitch))
             with code.loop(0, high * self.size, pitch) as at:
-                code.store(code.load(kind, line, at), place.get())
-                place.set(code.offset(place.get(), apart))
+                code.store(code.load(kind, line, at), cursor.get())
+                cursor.set(code.offset(cursor.get(), apart))
         for starts, holds in (True, is_first & ~is_whole), (False, ~is_first):
             with code.when(holds), code.loop(0, depth) as term:
                 place = code.offset(panel, term * pitch)
@@ -231,5 +231,5 @@ def table(dtype: Dtype) -> systems.Address:
     systems.keep_forever(library)
     words = [writer.size, writer.lanes, *(library[name] for name in names)]
     memory = systems.static(len(words) * WORD)
-    (ctypes.c_int64 * len(words)).from_address(memory)[:] = words
+    ctypes.memmove(memory, (ctypes.c_int64 * len(words))(*words), len(words) * WORD)
     return memory
