@@ -85,7 +85,7 @@ def broadcast_variables(target: Any, root: int = 0) -> None:
 
     Arrays change in place. If the state of any rank does not fit, no rank changes.
     """
-    from pijit.state.assignment import Entry, assign
+    from pijit.state.assignment import Entry, Mismatch, assign
     from pijit.state.listing import find
 
     job, found = world(), find(target)
@@ -96,13 +96,14 @@ def broadcast_variables(target: Any, root: int = 0) -> None:
     from mpi4py.util import pkl5  # It sends arrays as they are, at any size.
 
     entries = pkl5.Intracomm(job.comm).bcast(own if job.rank == root else None, root)
-    before, problem = copy.deepcopy(own) if job.rank != root else own, None
+    meetings, confirm = job.meetings, functools.partial(job.agree, "assigns its variables")
     try:
-        if job.rank != root:
-            assign(found, entries)
-    except ValueError as error:
-        problem = error
-    job.agree("assigns its variables", problem)
+        confirm() if job.rank == root else assign(found, entries, confirm=confirm)
+    except Mismatch as error:
+        if job.meetings != meetings:
+            raise
+        text = str(error).replace("in the file", f"on rank {root}")
+        confirm(Mismatch(text.replace("the file", f"rank {root}")))
 
 
 def checked_strategy(strategy: Any, shape: Sequence[int] | None, what: str) -> tuple[int, ...]:

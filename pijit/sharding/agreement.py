@@ -17,7 +17,7 @@ from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node, Region
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.types import BOOL, Scalar
-from pijit.ir.values import Constant, Value
+from pijit.ir.values import FALSE, Constant, Value
 from pijit.mpi import steps
 from pijit.ops import arrays as ops
 from pijit.ops import collectives, control, elementwise, objects
@@ -33,12 +33,16 @@ def opening(plan: Plan, body: Region, places: list[Node], changed: list[ArrayVal
     """What runs before the body. `changed` holds the arrays from outside that it has copies of."""
     section, enter = plan.section, plan.section.enter
     pen = Pen([*section.early, *places], enter.place)
+    for node in section.nodes:
+        # Capture has put a writeable array in the place of a read-only one, and has to try again.
+        if node.attrs.get("stands_in") and plan.groups.may_change(node.result):
+            pen.node(control.CHECK, [FALSE], site=node.attrs["stands_in"]).snapshot = enter.snapshot
     _check_apart(plan, body, changed, pen)
     flow = _Flow(body, {node.result for node in places})
     numbers = flow.deciding(plan.split_shapes)
     for region in regions(body):
         region.nodes = [each for node in region.nodes for each in flow.compared(node)]
-    text = [(node.attrs["step"].name, node.attrs["step"].key, *_typed(node)) for node in flow.steps]
+    text = [_described(node, plan) for node in flow.steps]
     shapes = [extent.number for extent in plan.split_shapes]
     digest = hashlib.sha256(repr((text, shapes)).encode()).hexdigest()[:16]
     step = steps.Enter((digest, f"the sharded call at {where(enter)}"))
@@ -47,8 +51,16 @@ def opening(plan: Plan, body: Region, places: list[Node], changed: list[ArrayVal
     return pen.nodes
 
 
-def _typed(node: Node) -> Iterator[object]:
-    return (v.value if isinstance(v, Constant) else str(v.type) for v in node.inputs)
+def _described(node: Node, plan: Plan) -> tuple[object, ...]:
+    """A step, and which arrays it is for."""
+
+    def operand(value: Value) -> object:
+        if value in plan.arrays_from_outside:
+            return plan.arrays_from_outside.index(value)
+        return value.value if isinstance(value, Constant) else str(value.type)
+
+    step = node.attrs["step"]
+    return step.name, step.key, where(node), *map(operand, node.inputs)
 
 
 def _check_apart(plan: Plan, body: Region, changed: list[ArrayValue], pen: Pen) -> None:

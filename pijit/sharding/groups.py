@@ -68,7 +68,7 @@ class Groups:
         # For each node that passes arrays on, the array that each input becomes.
         self.received: dict[Node, dict[int, ArrayValue]] = defaultdict(dict)
         self.copied: set[tuple[Node, int]] = set()  # the inputs of those that join no group
-        self._targets: set[Value] = set()
+        self._targets: dict[Value, None] = {}  # Every rank has to find them in one order.
         self._survey_merges()
         pins = [pin for node in section.nodes for pin in self._survey_node(node)]
         for node, received in self.received.items():
@@ -102,7 +102,7 @@ class Groups:
         found = [root]
         for value in found:
             found += [each for each in self._onward[value] if each not in found]
-        return not self._targets.isdisjoint(found)
+        return not self._targets.keys().isdisjoint(found)
 
     def _survey_merges(self) -> None:
         for node, given, received in self.survey.merges:
@@ -133,7 +133,7 @@ class Groups:
                 continue
             targets = _TARGETS.get(node.op)
             if targets is None or position in (n % len(node.inputs) for n in targets):
-                self._targets.add(self.survey.root(array))
+                self._targets[self.survey.root(array)] = None
                 if node not in self.works or is_alias(self.window(array).root):
                     yield array, use_of(node)
 

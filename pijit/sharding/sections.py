@@ -60,11 +60,13 @@ class Section:
 
     def __init__(self, function: Function, nodes: list[Node], equal: Equalities) -> None:
         self.enter, self.has_end = nodes[0], nodes[-1].op is collectives.LEAVE
-        self.early, rest = self._split_off_checks(_without_markers(nodes[1:]))
+        self.early: list[Node] = []
+        self.body = Region(nodes=_without_markers(nodes[1:]))
+        self._take_checks(self.body, set())
         for node in self.early:
             if node.op is control.SAME_EXTENT:
                 equal = equal.assume(*node.inputs)
-        self.body, self.equal = Region(nodes=rest), equal
+        self.equal = equal
         self.look_again()
         inside = {*self.nodes, *self.early}
         self.outside = [node for node in function.body.walk() if node not in inside]
@@ -81,22 +83,22 @@ class Section:
     def look_again(self) -> None:
         self.survey, self.nodes = Survey(self.body, self.equal), list(self.body.walk())
 
-    def _split_off_checks(self, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
-        early, rest, late = [], [], set[Value]()
-        for position, node in enumerate(nodes):
+    def _take_checks(self, region: Region, late: set[Value]) -> None:
+        """Move checks to `early`, up to the first effect or branch."""
+        for node in list(region.nodes):
             if node.writes or node.region is not None:
-                return early, rest + nodes[position:]
+                return self._take_checks(node.body, late) if node.op is control.BLOCK else None
             may_move = node.op.repeatable and not conflict(MEMORY, node.reads)
             if (
                 (may_move or node.op is control.COUNTER)
                 and late.isdisjoint(node.uses())
                 and (node.snapshot is None or not self.is_inside(node.snapshot))
             ):
-                early.append(node)
+                self.early.append(node)
+                region.nodes.remove(node)
             else:
-                rest.append(node)
                 late.update(node.results)
-        return early, rest
+        return None
 
     def has(self, value: Value) -> bool:
         """Whether the value is defined in the section, after its early checks."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,8 @@ class _Arguments:
         self.assembled: list[tuple[ArrayValue, ArrayValue, Counts]] = []
         self.blocks: dict[Abstract, ArrayValue] = {}
         self.copies: dict[ArrayValue, ArrayValue] = {}
-        self._read_only: dict[Value, Hashable] = {}
+        self._read_only: dict[Value, Site] = {}
+        self.stand_ins: dict[Any, Site] = {}
         self._extents: dict[Any, Sym] = {}
 
     def visit(self, value: Abstract, counts: Counts, what: str) -> Abstract:
@@ -104,23 +105,22 @@ class _Arguments:
                 self.notes.append((value, counts))
                 example = getattr(value.hint, "example", MISSING)
                 self._match(value.shape, getattr(example, "shape", None), counts)
-                if self._is_copied(value):
+                if site := self._copy_site(value):
                     copy = arrays.dense(value.dtype, value.shape, operands.kept_order(value))
-                    return self.copies.setdefault(value, copy)
+                    self.stand_ins[self.copies.setdefault(value, copy)] = site
+                    return self.copies[value]
             return value
 
-    def _is_copied(self, array: ArrayValue) -> bool:
-        """Whether an earlier round has asked for a writeable copy of a read-only array."""
-        if array.type.writeable:
-            return False
-        key = self._read_only[array] = "is copied", self.b.frame.path, self.b.detail
-        return key in self.b.session.memory
+    def _copy_site(self, array: ArrayValue) -> Site | None:
+        """If an earlier round has asked to copy a read-only array, the assumption behind that."""
+        if array.type.writeable or (site := self.b.site("read-only is not written")).failures:
+            return None
+        self._read_only[array] = site
+        return site if site in self.b.session.memory else None
 
     def ask_for_copies(self, nodes: list[Node]) -> None:
         """In `u = step(u)`, a read-only first `u` gives a union of types, which cannot be split."""
         inside, memory = list(Region(nodes=nodes).walk()), self.b.session.memory
-        if any("read-only" in str(node.attrs.get("reason")) for node in inside):
-            return  # It is written, which has to raise.
         for node in (node for node in inside if node.op in (control.JUMP, control.LOOP)):
             for given, phi in zip(
                 node.inputs, node.attrs.get("target", node).defined(), strict=True
@@ -171,8 +171,8 @@ class _Arguments:
         order = range(array.ndim)
         strides = arrays.dense_strides(shape, order)
         whole = arrays.strided(array.dtype, shape, strides, order, array.type.writeable)
-        if self._is_copied(whole):
-            whole = arrays.dense(array.dtype, shape)
+        if site := self._copy_site(whole):
+            self.stand_ins[whole := arrays.dense(array.dtype, shape)] = site
         self.assembled.append((array, whole, counts))
         return whole
 
@@ -215,6 +215,8 @@ def apply(
         b.node(control.KEEP, [array], strategy=counts)
     for array, copy in arguments.copies.items():
         b.node(array_ops.MAP, [array], copy, rule=elementwise.positive)
+    for array, site in arguments.stand_ins.items():
+        array.node.attrs["stands_in"] = site
     blocks = make_tuple([make_tuple(pair) for pair in arguments.blocks.items()])
     named = b.new(kinds.DICT, tuple(map(Constant, kwargs)), kwargs.values())
     memory = b.session.memory
