@@ -105,9 +105,7 @@ _shared = functools.cache(lambda plan: plan)  # Capture knows a plan by its iden
 
 def make_plan(in_strategy: Any, out_strategy: Any) -> Plan:
     if not isinstance(in_strategy, tuple | list):
-        raise TypeError(
-            f"in_strategy has to be a tuple, one for each argument, not {in_strategy!r}"
-        )
+        raise TypeError(f"in_strategy has to be a tuple of strategies, not {in_strategy!r}")
     inputs = _parsed(in_strategy, ARGUMENTS, is_list=True)
     return _shared(Plan(inputs, _parsed(out_strategy, "the result")))
 

@@ -53,7 +53,8 @@ ENDINGS = {
     ),
     "a rank that ends in the sharded function": (
         "def f(x, stop):\n stop()\n return x.sum()\n"
-        "pijit.shard(f, ((2,), None))(np.ones(20), pijit.forbidden(lambda: is_last and sys.exit()))",
+        "stop = pijit.forbidden(lambda: is_last and sys.exit())\n"
+        "pijit.shard(f, ((2,), None))(np.ones(20), stop)",
         "rank 1 alone has left the sharded call",
     ),
 }

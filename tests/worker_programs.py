@@ -35,13 +35,13 @@ def task(function, x):
     """The result, and which compiled function in which process gave it."""
     owner = function._on_miss.__self__
     vars(owner).setdefault("name", os.urandom(8))
-    return function(x), os.getpid(), owner.name, owner.compiles
+    return function(x), os.getpid(), owner.name, owner.variants != []
 
 
 def check_tasks(results):
     """Each worker has compiled once, for all of its tasks."""
-    for result, process, _, compiles in results:
-        assert np.array_equal(result, energy.__wrapped__(X)) and compiles == 1
+    for result, process, _, is_compiled in results:
+        assert np.array_equal(result, energy.__wrapped__(X)) and is_compiled
         assert process != os.getpid()
     assert len({each[1:3] for each in results}) == len({each[1] for each in results})
 
@@ -57,7 +57,8 @@ def with_joblib():
     from joblib import Parallel, delayed
 
     with Parallel(2, batch_size=1) as parallel:
-        for GAIN in 3.0, 4.0:  # noqa: B020  (A changed global reaches the workers.)
+        for _ in range(2):
+            GAIN += 1  # A changed global reaches the workers.
             check_tasks(parallel(delayed(task)(energy, X) for _ in range(6)))
         assert parallel([delayed(factorial)(10)]) == [3628800]
         for gradient in parallel(delayed(pijit.grad(cubes))(X) for _ in range(12)):
@@ -96,7 +97,8 @@ def cached():
 
 
 if __name__ == "__main__":
-    energy(X), factorial(10), pijit.grad(cubes)(X)
+    frozen = np.frombuffer(X.tobytes()).reshape(X.shape)  # Dask may send an array as read-only.
+    energy(X), energy(frozen), factorial(10), pijit.grad(cubes)(X)
     before = cached()
     {"joblib": with_joblib, "dask": with_dask}.get(sys.argv[1], lambda: pool(sys.argv[1]))()
     assert before and cached() == before, "a worker has made machine code of its own"

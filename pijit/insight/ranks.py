@@ -54,13 +54,13 @@ class Traffic:
 
 
 def _line(place: Place) -> tuple[str, int]:
-    """What belongs to the call as a whole has no line, unless a compiled function makes the call."""
+    """What belongs to the whole call has no line, unless compiled code makes that call."""
     users = [each for each in place.chain() if not is_ours(each.globals)]
     return key_of(users[-1]) if users else ("", 0)
 
 
 class Lockstep:
-    """It only communicates once the function has, so other functions can be measured on one rank."""
+    """It communicates only once the function has, so others can be measured on one rank."""
 
     def __init__(self) -> None:
         self.before = self._meetings()

@@ -77,7 +77,7 @@ class Collective(Step):
 
 
 class AllReduce(Step):
-    """Combines partial results in place. Its detail is the ufunc, and the lines to combine along."""
+    """Combines partial results in place. Its detail is the ufunc, and the lines of ranks."""
 
     name = "all-reduce"
 

@@ -4,7 +4,7 @@ Every rank has to communicate in the same order, so all of these write one resou
 moved or dropped. One that has a snapshot throws its exception there.
 
     enter;  keep<split> x;  y = reduce x;  leave
-        ->  communicate<meeting>;  p = reduce (this rank's rows of x);  y = communicate<all-reduce> p
+        ->  communicate<meeting>;  p = reduce (own rows of x);  y = communicate<all-reduce> p
 """
 
 from __future__ import annotations
