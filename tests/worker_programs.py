@@ -39,10 +39,11 @@ def task(function, x):
 
 
 def check_tasks(results):
-    """Each worker has compiled once, for all of its tasks."""
+    """Each worker has one function for all of its tasks, with machine code from the cache."""
     for result, process, _, is_compiled in results:
         assert np.array_equal(result, energy.__wrapped__(X)) and is_compiled
         assert process != os.getpid()
+    assert BEFORE and cached() == BEFORE, "a worker has made machine code of its own"
     assert len({each[1:3] for each in results}) == len({each[1] for each in results})
 
 
@@ -99,6 +100,5 @@ def cached():
 if __name__ == "__main__":
     frozen = np.frombuffer(X.tobytes()).reshape(X.shape)  # Dask may send an array as read-only.
     energy(X), energy(frozen), factorial(10), pijit.grad(cubes)(X)
-    before = cached()
+    BEFORE = cached()
     {"joblib": with_joblib, "dask": with_dask}.get(sys.argv[1], lambda: pool(sys.argv[1]))()
-    assert before and cached() == before, "a worker has made machine code of its own"

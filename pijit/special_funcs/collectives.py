@@ -23,7 +23,13 @@ from pijit.special_funcs.table import entry, once_imported
 from pijit.special_funcs.transforms import trees
 from pijit.special_funcs.transforms.seal import is_sealed
 
+DEPTH = "open sharded calls"
 _SUM, _ZERO = Constant("sum"), Constant(0)
+
+
+def is_sharded(b: Builder) -> bool:
+    """Whether a sharded function is being captured, which is best made of ops that can be split."""
+    return bool(b.session.memory.get(DEPTH))
 
 
 def place(b: Builder, count: int, step: int = 1) -> Value:

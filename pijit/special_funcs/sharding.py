@@ -29,7 +29,7 @@ from pijit.ops import arrays as array_ops
 from pijit.ops import collectives as ops
 from pijit.ops import control, elementwise
 from pijit.special_funcs import python
-from pijit.special_funcs.collectives import place
+from pijit.special_funcs.collectives import DEPTH, is_sharded, place
 from pijit.special_funcs.numpy import operands
 from pijit.special_funcs.table import entry, once_imported
 from pijit.special_funcs.transforms import entries, trees
@@ -37,7 +37,6 @@ from pijit.special_funcs.transforms.seal import is_sealed, refusal
 
 Counts = tuple[int, ...]
 _CONTAINERS = (kinds.TUPLE, kinds.LIST, kinds.DICT)
-_DEPTH = "open sharded calls"
 
 
 def _call(finish: Any, plan: Any, blocks: Any, function: Any, args: Any, kwargs: Any) -> Any:
@@ -165,7 +164,7 @@ class _Arguments:
             b.check(b.call(operator.eq, array.shape[axis], wanted), "raise")
         if max(counts, default=1) == 1:
             return array
-        if b.session.memory.get(_DEPTH):
+        if is_sharded(b):
             raise Decline("a block is made inside another sharded function")
         self._match(shape, getattr(b.hint_of(block).example, "shape", None), counts)
         order = range(array.ndim)
@@ -220,11 +219,11 @@ def apply(
     blocks = make_tuple([make_tuple(pair) for pair in arguments.blocks.items()])
     named = b.new(kinds.DICT, tuple(map(Constant, kwargs)), kwargs.values())
     memory = b.session.memory
-    memory[_DEPTH] = memory.get(_DEPTH, 0) + 1
+    memory[DEPTH] = memory.get(DEPTH, 0) + 1
     try:
         result = b.tail_call(_call, _api().finish, Constant(plan), blocks, function, given, named)
     finally:
-        memory[_DEPTH] -= 1
+        memory[DEPTH] -= 1
     arguments.ask_for_copies(region.nodes[start:])
     b.wrote(b.node(ops.LEAVE, []))  # A later exit must not repeat the call on one rank.
     return result
@@ -268,7 +267,7 @@ def _register(api: Any) -> None:
 
     @entry(api.finish)
     def finish(b: Builder, plan: Constant, blocks: Abstract, result: Abstract) -> Abstract:
-        if not b.session.memory.get(_DEPTH):
+        if not is_sharded(b):
             return NotImplemented  # CPython has taken over, and comes back in a loop.
 
         def split(whole: Any, counts: Counts, what: str) -> Abstract:
