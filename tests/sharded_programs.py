@@ -167,7 +167,7 @@ def mistakes_are_errors_on_every_rank():
 
 
 def _statistics(x):
-    return x.sum(), x.max(0), x.min(), x.argmax(), (x > 19).any(), x.mean(0), x.sum(1)
+    return x.sum(), x.max(0), x.min(), (x + 0).argmax(), (x > 19).any(), x.mean(0), x.sum(1)
 
 
 @check
