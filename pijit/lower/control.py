@@ -6,7 +6,7 @@ from typing import Any
 
 from pijit.ge.llvm import Code, Reg
 from pijit.ir.graph import Node
-from pijit.ir.types import Type
+from pijit.ir.types import INT, Type
 from pijit.ir.values import Value
 from pijit.lower import layout
 from pijit.lower.writer import Parts, Writer, adapter
@@ -68,7 +68,8 @@ def loop(w: Writer, node: Node) -> None:
 def jump(w: Writer, node: Node) -> None:
     target = node.attrs["target"]
     parts = _taken(w, node, target.defined())
-    w.code.jump(w.arrive(target, parts))
+    # What a vector form leaves to its loop is too little to be worth unrolling.
+    (w.code.repeat if target.attrs.get("is_spare") else w.code.jump)(w.arrive(target, parts))
 
 
 @adapter(control.IF)
@@ -156,9 +157,11 @@ adapter(control.SAME_EXTENT)(
 @adapter(control.IN_RANGE)
 def in_range(w: Writer, node: Node) -> None:
     index, length = map(w.one, node.inputs)
+    if node.attrs.get("is_below"):
+        return w.check(w.code.compare("sge", index, 0), node)
     if node.inputs[1].bounds[0] < 0:
         length = w.code.intrinsic("smax", length, 0)
-    w.check(w.code.compare("ult", index, length), node)
+    return w.check(w.code.compare("ult", index, length), node)
 
 
 @adapter(control.SPAN_IN_RANGE)
@@ -188,10 +191,20 @@ def is_finite(code: Code, value: Reg) -> Reg:
 
 @adapter(elementwise.SCALAR)
 def scalar(w: Writer, node: Node) -> Any:
+    code, rule, dtype = w.code, node.attrs["rule"], node.inputs[0].type.dtype
     operands = [w.number(value) for value in node.inputs]
-    return w.emitter.apply(
-        node.attrs["rule"], node.inputs[0].type.dtype, node.result.type.dtype, operands
-    )
+    is_remainder = rule in (elementwise.remainder, elementwise.positive_remainder)
+    if not (is_remainder and dtype == INT.dtype and w.is_hot) or not node.inputs[1].placed():
+        return w.emitter.apply(rule, dtype, node.result.type.dtype, operands)
+    # An index that wraps round, or a sum of residues, is at most one period out.
+    dividend, period = operands
+    near = code.select(code.compare("sge", dividend, period), dividend - period, dividend)
+    if rule is elementwise.remainder:
+        near += dividend >> 63 & period
+    result = code.variable(near)
+    with code.when(code.compare("uge", near, code.intrinsic("smax", period, 0))):
+        result.set(w.emitter.apply(rule, dtype, dtype, operands))
+    return result.get()
 
 
 adapter(control.COUNTER)(lambda w, node: w.parts(node.inputs[0]))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pijit.ge import toolchain
+from pijit.ge.passes.counted import usual_walk
 from pijit.ir.graph import Function, Graph, Node, Region
 from pijit.ops import arrays, control, elementwise, linalg, objects, tiny
 
@@ -33,8 +34,8 @@ def hot_nodes(function: Function) -> set[Node]:
     found: set[Node] = set()
 
     def visit(region: Region, repeats: bool) -> None:
-        if repeats and not any(map(_is_slow, region.walk())):
-            found.update(region.walk())
+        if repeats and not any(map(_is_slow, usual_walk(region))):
+            found.update(usual_walk(region))
             return
         for node in (node for node in region.nodes if node.region is not None):
             visit(node.body, node.op is control.LOOP)

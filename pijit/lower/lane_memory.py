@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pijit.ge import scalars, vectors
-from pijit.ge.llvm import Reg, bits_of
+from pijit.ge.llvm import Reg
 from pijit.ge.passes.steps import SERIAL, UNIFORM, Access, Cell, VectorPlan, walk
 from pijit.ge.scalars import Number, each
 from pijit.lower.counted import Span, are_apart, span_of
@@ -20,7 +20,8 @@ class LaneMemory(Lanes):
     def __init__(self, w: Writer, plan: VectorPlan) -> None:
         super().__init__(w, plan)
         code = self.code
-        self.nowhere = code.alloca("i64", 2)  # where lanes that are off load and store
+        self.nowhere = code.alloca("i64", 4)  # where lanes that are off load and store
+        code.head.append(f"store <4 x i64> zeroinitializer, {self.nowhere}, align 16")
         self.fresh: Reg | None = None  # the lanes that the vector before has not made already
         self.overwritten: list[tuple[Access, Reg, Number]] = []  # by ordered stores
         stores = [step.what for step in walk(plan.steps) if step.op is arrays.STORE]
@@ -120,12 +121,17 @@ class LaneMemory(Lanes):
         mask = self.if_fresh(mask)
         self.store(access, value if mask is None else self.choose(mask, value, old))
 
-    def place_in_lane(self, access: Access, lane: int, is_on: Reg) -> Reg:
-        return self.code.select(is_on, self.address(access, lane), self.nowhere)
+    def places_in_lane(self, access: Access, lane: int, is_on: Reg) -> tuple[Reg, Reg]:
+        """Where to load, and where to store. If lanes that are off used one place for both, each
+        would wait for the one before."""
+        code, place = self.code, self.address(access, lane)
+        spare = code.offset(self.nowhere, 16), self.nowhere
+        return code.select(is_on, place, spare[0]), code.select(is_on, place, spare[1])
 
-    def store_ordered(self, access: Access, place: Reg, value: Number) -> None:
-        self.overwritten.append((access, place, scalars.load(self.code, access.dtype, place)))
-        scalars.store(self.code, access.dtype, value, place)
+    def store_ordered(self, access: Access, places: tuple[Reg, Reg], value: Number) -> None:
+        old = scalars.load(self.code, access.dtype, places[0])
+        self.overwritten.append((access, places[1], old))
+        scalars.store(self.code, access.dtype, value, places[1])
 
     def undo_ordered(self) -> None:
         for access, place, old in reversed(self.overwritten):
@@ -135,6 +141,10 @@ class LaneMemory(Lanes):
         if self.entry_bytes:
             given = self.journal.get(), self.used.get(), self.lanes, self.entry_bytes
             self.code.routine(journal.undo, *given)
+
+    def free_journal(self) -> None:
+        if self.entry_bytes:
+            self.code.call("free", "void", self.journal.get())
 
     # Hazards
 
@@ -174,14 +184,8 @@ class LaneMemory(Lanes):
         # As in `d[i, j] = min(d[i, j], d[i, k] + d[k, j])`, where `d[i, k]` stays as it is.
         with code.when(~safe, likely=False):
             is_hit = code.compare("eq", self.whole(store.offset), self.whole(other.offset))
-            pairs = (
-                scalars.registers(n)
-                for n in (self.read(self.plan.elements[store]), self.load(store))
-            )
-            for new, old in zip(*pairs, strict=True):
-                if new.is_float:
-                    new, old = (code.cast("bitcast", n, f"i{bits_of(n.type)}") for n in (new, old))
-                self.require(~is_hit | code.compare("eq", new, old))
+            new, old = self.read(self.plan.elements[store]), self.load(store)
+            self.require(~(is_hit & self.differ(new, old)))
 
     def span(self, access: Access) -> Span:
         code = self.code

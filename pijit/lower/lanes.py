@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from pijit.ge import scalars, toolchain, vectors
-from pijit.ge.llvm import Reg, element_of, lanes_of
+from pijit.ge.llvm import Reg, bits_of, element_of, lanes_of
 from pijit.ge.passes.steps import SERIAL, UNIFORM, WIDE, Cell, VectorPlan, dtype_of
 from pijit.ge.scalars import Number, each
 from pijit.ir.symbolic import Derived, Sym
@@ -129,3 +129,11 @@ class Lanes:
 
     def choose(self, mask: Reg, chosen: Number, other: Number) -> Number:
         return each(lambda a, b: self.code.select(mask, a, b), chosen, other)
+
+    def differ(self, first: Number, second: Number) -> Reg:
+        """In any bit."""
+        code, found = self.code, []
+        for pair in zip(scalars.registers(first), scalars.registers(second), strict=True):
+            bits = (code.cast("bitcast", part, f"i{bits_of(part.type)}") for part in pair)
+            found.append(code.compare("ne", *bits))
+        return functools.reduce(Reg.__or__, found)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pijit.ir.graph import Graph, Node, Region
 from pijit.ir.symbolic import Sym
 from pijit.ops import control, linalg, objects, tiny
+from pijit.rewrite.ranges import is_walk
 
 SHORT_LOOP = 1 << 16
 INNER_LOOP_WEIGHT = 256  # what a pass counts for if it holds work that does not poll
@@ -39,7 +40,7 @@ def thin_polls(graph: Graph) -> None:
         for node in loop.body.nodes:
             if node.op is control.POLL:
                 node.attrs["weight"] = INNER_LOOP_WEIGHT if heavy else 1
-                if not heavy and _is_bounded(loop):
+                if not heavy and (_is_bounded(loop) or is_walk(loop)):
                     dropped.add(node)
             elif (
                 node.op is control.CHECK

@@ -22,6 +22,7 @@ from pijit.ir.symbolic import Sym
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
 from pijit.ops import control, elementwise, linalg, tiny
+from pijit.ops.loops import spreading
 from pijit.rewrite.checks import regions
 
 _CHECKS = (control.FINITE, tiny.ALL_FINITE)
@@ -142,7 +143,7 @@ class _Stretch:
 def _spreads(node: Node) -> tuple[int, ...]:
     rule = node.attrs["rule"]
     if rule is not elementwise.cast:
-        return rule.spreads
+        return spreading(rule, node.inputs)
     kinds = node.inputs[0].type.dtype.kind + node.result.type.dtype.kind
     return (0,) if kinds in ("ff", "fc", "cc") else ()
 

@@ -13,6 +13,7 @@ from pijit.rewrite.extents import drop_idle_notes
 from pijit.rewrite.finite import merge_finite_checks
 from pijit.rewrite.hoisting import hoist
 from pijit.rewrite.keys import admit_keys
+from pijit.rewrite.ranges import narrow_checks
 from pijit.rewrite.stack import allocate_outputs, place_on_stack
 from pijit.rewrite.summaries import lift_guards, summarise_calls
 from pijit.rewrite.unrolling import unroll_tiny
@@ -57,6 +58,7 @@ SHARDING: list[tuple[str, Pass]] = [
 ]
 FUSED_PASSES: list[tuple[str, Pass]] = [
     ("drop_notes", drop_idle_notes),  # asks what loops the kernels have
+    ("narrow", narrow_checks),  # once no check will move any more
     ("allocate", allocate_outputs),  # only now, since a node that fills an array looks pure
     ("stack", place_on_stack),  # last, since no node may move past a copy
 ]

@@ -10,7 +10,8 @@ from pijit.ge.passes.recurrences import carry_stores
 from pijit.ge.passes.steps import VectorPlan
 from pijit.ge.passes.vectors import flatten
 from pijit.ir.graph import Graph, Node, Region
-from pijit.ops import control
+from pijit.ir.values import Value
+from pijit.ops import arrays, control
 from pijit.ops.loops import PARALLEL_PASSES, VECTOR_PASSES
 
 
@@ -23,7 +24,10 @@ def widen_loops(graph: Graph) -> None:
         plans = _plan_vectors(loops)
         for plan in plans.values():
             use_own_maths(plan)
-        _install(function.body, plans, may_thread=True)
+            for node in (plan.loop.node, *plan.loop.inside):
+                if node.op is control.LOOP:
+                    node.attrs["is_spare"] = True
+        _install(function.body, plans, set())
 
 
 def _carry(region: Region) -> None:
@@ -38,7 +42,7 @@ def _plan_vectors(loops: list[Node]) -> dict[Node, VectorPlan]:
     plans: dict[Node, VectorPlan] = {}
     shares: dict[Node, float] = {}
     for node in reversed(loops):
-        if (loop := recognise(node)) is None or costs.is_well_served(loop, plans):
+        if (loop := recognise(node)) is None or costs.is_well_served(loop, plans, shares):
             continue
         if (plan := flatten(loop)) is None:
             continue
@@ -51,10 +55,20 @@ def _plan_vectors(loops: list[Node]) -> dict[Node, VectorPlan]:
     return plans
 
 
-def _install(region: Region, plans: dict[Node, VectorPlan], may_thread: bool) -> None:
-    for node in [node for node in region.nodes if node.region is not None]:
-        loop = recognise(node) if node.op is control.LOOP and may_thread else None
-        threads = plan_threads(loop) if loop else None
-        _install(node.body, plans, may_thread and threads is None)
-        forms = (PARALLEL_PASSES, threads), (VECTOR_PASSES, plans.get(node))
-        node.body.nodes[:0] = [Node(op, place=node.place, plan=plan) for op, plan in forms if plan]
+def _install(region: Region, plans: dict[Node, VectorPlan], blank: set[Value] | None) -> None:
+    """`blank` has the arrays that nothing has used since they were made. It is None in a loop that
+    already has threads."""
+    for node in region.nodes[:]:
+        if node.op is control.LOOP:
+            loop = None if blank is None else recognise(node)
+            threads = plan_threads(loop, blank or set()) if loop else None
+            _install(node.body, plans, None if threads or blank is None else set())
+            forms = (PARALLEL_PASSES, threads), (VECTOR_PASSES, plans.get(node))
+            node.body.nodes[:0] = [Node(op, place=node.place, plan=it) for op, it in forms if it]
+        elif node.region is not None:
+            _install(node.region, plans, blank)
+        if blank is not None and node.op is arrays.ALLOCATE:
+            blank.add(node.result)
+        elif blank and not node.op.is_view:
+            users = node.body.walk() if node.op is control.LOOP else ()
+            blank -= {getattr(each, "root", each) for n in (node, *users) for each in n.inputs}

@@ -11,7 +11,7 @@ from pijit.ge.passes import steps
 from pijit.ge.passes.counted import Counted, recognise
 from pijit.ge.passes.steps import SERIAL, UNIFORM, WIDE, Step, VectorPlan, dtype_of
 from pijit.ir.graph import Node
-from pijit.ir.values import TRUE, Constant
+from pijit.ir.values import TRUE, Constant, Value
 from pijit.ops import arrays, control
 from pijit.ops import elementwise as rules
 
@@ -19,7 +19,9 @@ UNKNOWN_PASSES = 32
 CHAIN = 10  # the least that a pass takes if it waits for a float from the one before
 LOOP_START = 15
 VECTOR_START = 40
-MISPREDICTION = 3  # on average, for a choice that depends on data
+MISPREDICTION = 10  # on average, for a branch that depends on data
+RECORDS = 0.15  # the share of vectors in which a running maximum changes
+GOOD_SHARE = 0.35
 MARGIN = 0.85
 MAX_LANES = 16
 _FREE = (steps.READ, steps.WRITE, steps.INSIDE, steps.ORDERED)
@@ -35,19 +37,66 @@ def choose_lanes(plan: VectorPlan) -> None:
     dtypes = [dtype_of(step.result) for step in wide if step.result]
     dtypes += [cell.dtype for cell in plan.elements.values()]
     size = max((dtype.itemsize >> (dtype.kind == "c") for dtype in dtypes), default=8)
-    waits = plan.is_nest or any(getattr(step.what, "cost", 0) > 20 for step in wide)
-    is_short = len(wide) < 60 and plan.is_nest or len(wide) < 24
-    registers = 2 if is_short and (waits or not plan.serial) else 1
+    plan.seldom_changes = _keeps_records(plan.serial)
+    is_chained = plan.serial and not plan.seldom_changes
+    is_heavy = any(
+        not _is_by_lane(step) and step.what.cost > 20 and step.what.name != "power"
+        for step in wide
+        if step.op is rules.SCALAR
+    )
+    # A mask that spans two registers is packed and unpacked at every turn.
+    logic = sum(
+        step.op is rules.SCALAR
+        and dtype_of(step.inputs[0]).kind == "b"
+        and step.what is not rules.invert
+        for step in wide
+    )
+    is_short = (
+        len(wide) < 60
+        if plan.is_nest or is_heavy
+        else len(wide) < 24 and not logic and not is_chained
+    )
+    registers = 2 if is_short else 1
     most = 8 if plan.serial else MAX_LANES
     plan.lanes = min(registers * toolchain.vector_bytes() // size, most)
     while plan.lanes > plan.loop.most_passes():
         plan.lanes //= 2
 
 
-def is_well_served(loop: Counted, plans: dict[Node, VectorPlan]) -> bool:
-    """Whether the innermost loops inside it already run along memory, with nothing serial."""
+def _keeps_records(serial: list[Step]) -> bool:
+    """Whether they change nothing unless a comparison with what they carry says so."""
+    made = {step.result: step for step in serial}
+
+    def is_choice(value: Value, cell: steps.Cell) -> bool:
+        step = made.get(value)
+        if step is None or step.what is not rules.where:
+            return step is not None and step.what is cell
+        arms = step.inputs[:2]
+        return (
+            step.inputs[2] in made
+            and any(is_choice(arm, cell) for arm in arms)
+            or all(is_choice(arm, cell) for arm in arms)
+        )
+
+    return (
+        bool(serial)
+        and all(
+            step.op in (rules.SCALAR, steps.READ, steps.SILENT)
+            or step.mask in made
+            or (step.op is steps.WRITE and is_choice(step.inputs[0], step.what))
+            for step in serial
+        )
+        and not any(step.op is arrays.LOAD for step in serial)
+    )
+
+
+def is_well_served(loop: Counted, plans: dict[Node, VectorPlan], shares: dict[Node, float]) -> bool:
+    """Whether the innermost loops inside it already run along memory, with nothing serial, or a
+    nest inside it gains much."""
     inner = [node for node in loop.inside if node.op is control.LOOP]
     last = [node for node in inner if not any(n.op is control.LOOP for n in node.body.walk())]
+    if any(plans[node].is_nest and shares[node] < GOOD_SHARE for node in inner if node in plans):
+        return True
     for plan in map(plans.get, last):
         if plan is None or plan.serial or plan.loop.most_passes() < UNKNOWN_PASSES:
             return False
@@ -67,9 +116,9 @@ def savings(plan: VectorPlan, inner: dict[Node, float]) -> float | None:
     the shares of the loops inside it, which this form would replace."""
     everything = plan.steps + plan.serial
     stores = len(plan.elements)
-    chain = CHAIN if _waits(plan.serial) else 0
+    chain = CHAIN if _waits(plan.serial) and not plan.seldom_changes else 0
     plain, best = (
-        max(_scalar(everything, shares) + 2 * stores + 2, chain) for shares in ({}, inner)
+        max(_scalar(plan, everything, shares) + 2 * stores + 2, chain) for shares in ({}, inner)
     )
     vector = _vector(plan, everything) + 4 + len(plan.hazards)
     vector += sum(_memory(plan, cell.home) for cell in plan.elements.values())
@@ -96,19 +145,30 @@ def _is_simple_power(step: Step) -> bool:
     return is_simple and dtype_of(exponent).itemsize == 8
 
 
-def _scalar(body: list[Step], shares: dict[Node, float]) -> float:
+def _scalar(plan: VectorPlan, body: list[Step], shares: dict[Node, float]) -> float:
     total = 0.0
     for step in body:
-        inside = _scalar(step.body, shares)
+        inside = _scalar(plan, step.body, shares)
         if step.op is control.LOOP:
             each = max(inside, CHAIN * _waits(step.body)) * shares.get(step.what, 1)
             total += LOOP_START + passes(step.what) * each
         else:
-            is_choice = step.op in (steps.WRITE, arrays.STORE) and step.mask != TRUE
             # Only one arm of a branch runs.
             is_skipped = step.op is rules.SCALAR and step.path and step.kind != UNIFORM
-            total += _weight(step) * (0.8 if is_skipped else 1) + inside + is_choice * MISPREDICTION
-    return total
+            total += _weight(step) * (0.8 if is_skipped else 1) + inside
+    # LLVM does without a branch whose arms only compute.
+    conditions = {each for step in body for each in step.path} & plan.guarding
+    return total + MISPREDICTION * any(_is_by_data(plan, each) for each in conditions)
+
+
+def _is_by_data(plan: VectorPlan, condition: Value) -> bool:
+    found = {condition}
+    for step in reversed(list(plan.walk())):
+        if step.result in found:
+            if step.op is not rules.SCALAR and step.kind != UNIFORM:
+                return True
+            found.update(step.operands())
+    return False
 
 
 def _vector(plan: VectorPlan, body: list[Step]) -> float:
@@ -116,11 +176,14 @@ def _vector(plan: VectorPlan, body: list[Step]) -> float:
     for step in body:
         if step.op is control.LOOP:
             each = max(_vector(plan, step.body), CHAIN * _waits(step.body))
-            diverges = plan.kind(step.inputs[0]) == WIDE
-            total += LOOP_START + passes(step.what) * each * (1.5 if diverges else 1)
+            if plan.kind(step.inputs[0]) == WIDE:  # Lanes wait for the slowest.
+                loads = any(s.op is arrays.LOAD and s.kind == WIDE for s in steps.walk(step.body))
+                each *= 2.5 if loads else 1.5
+            total += LOOP_START + passes(step.what) * each
         elif step.kind == SERIAL:
             taken = sum(plan.kind(value) == WIDE for value in step.inputs)
-            total += plan.lanes * (_weight(step) + 0.75 * taken)
+            each = plan.lanes * (_weight(step) + 0.75 * taken)
+            total += 2 * _weight(step) + RECORDS * each if plan.seldom_changes else each
         elif step.kind == UNIFORM:
             total += _weight(step) + _vector(plan, step.body)
         elif step.op in (arrays.LOAD, arrays.STORE):

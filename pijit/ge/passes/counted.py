@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from pijit.ir.arrays import ArrayValue
-from pijit.ir.graph import Node
+from pijit.ir.graph import Node, Region
 from pijit.ir.symbolic import Sym
 from pijit.ir.types import INT
 from pijit.ir.values import Value
-from pijit.ops import control, elementwise
+from pijit.ops import control, elementwise, numerics
 
 
 @dataclass(eq=False)
@@ -110,3 +111,18 @@ def _test(loop: Counted, branch: Node) -> tuple[Sym, Sym, int] | None:
 def offset_of(array: ArrayValue, index: list[Value]) -> Sym:
     """Where an element lies from the first of its root, in elements."""
     return sum((stride * at for stride, at in zip(array.strides, index, strict=True)), array.offset)
+
+
+def usual_nodes(region: Region) -> Iterator[Node]:
+    """The nodes of a region, less those that only run to have NumPy give a warning."""
+    for node in region.nodes:
+        yield node
+        if node.op is control.IF and getattr(node.inputs[0].node, "op", None) is numerics.MUTED:
+            return
+
+
+def usual_walk(region: Region) -> Iterator[Node]:
+    for node in usual_nodes(region):
+        yield node
+        if node.region is not None:
+            yield from usual_walk(node.region)

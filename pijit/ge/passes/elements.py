@@ -18,7 +18,7 @@ from typing import NamedTuple
 from pijit.ge.aliases import may_alias
 from pijit.ge.passes import steps
 from pijit.ge.passes.counted import offset_of
-from pijit.ge.passes.independence import independence, index_of
+from pijit.ge.passes.independence import element_use, independence, index_of
 from pijit.ge.passes.steps import SERIAL, WIDE, Access, Cell, Recorder, Unsuited
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
@@ -50,7 +50,8 @@ class Elements:
     def __init__(self, recorder: Recorder, nodes: list[Node], lessons: set[Hashable]) -> None:
         self.r, self.plan, self.lessons = recorder, recorder.plan, lessons
         self.uses: list[_Use] = []
-        self.is_nest = any(node.op is control.LOOP for node in nodes)
+        in_loops = {each for n in nodes if n.op is control.LOOP for each in n.body.walk()}
+        self.is_nest = bool(in_loops)
         by_root: dict[ArrayValue, list[Node]] = defaultdict(list)
         for node in (node for node in nodes if node.op in (arrays.LOAD, arrays.STORE)):
             by_root[node.inputs[0].root].append(node)
@@ -61,7 +62,9 @@ class Elements:
             lessons.update((IN_CELL, node) for node in uses if stored and _place(node) in stored)
             self.plan.rereads |= bool(stored) and any(node.op is arrays.LOAD for node in uses)
             if stored and self.is_nest:
-                if (gaps := independence(self.plan.loop, uses)) is None:
+                if (gaps := independence(self.plan.loop, [*map(element_use, uses)])) is None:
+                    if not in_loops.isdisjoint(uses):
+                        raise Unsuited
                     lessons.add((ORDERED, root))
                 self.plan.distinct += gaps or []
 

@@ -8,8 +8,10 @@ own positions along it, or the two never meet on it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from pijit.ge.kernels import COUNTERS, Kernel
 from pijit.ge.passes.counted import Counted, offset_of
 from pijit.ir import types
 from pijit.ir.arrays import ArrayValue, position_in_base
@@ -25,18 +27,47 @@ def index_of(node: Node) -> list[Value]:
     return node.inputs[1 + (node.op is arrays.STORE) :]
 
 
-def independence(loop: Counted, nodes: Sequence[Node]) -> list[Sym] | None:
-    """For the loads and stores of one root: the numbers that must turn out not to be zero for the
-    passes to be independent, or None if they may not be."""
-    root = nodes[0].inputs[0].root
-    sizes = zip(root.type.steps, root.type.shape, strict=True)
+class Use(NamedTuple):
+    root: ArrayValue
+    positions: Positions
+    stores: bool
+
+
+def element_use(node: Node) -> Use:
+    return Use(node.inputs[0].root, _positions(node), node.op is arrays.STORE)
+
+
+def kernel_uses(loop: Counted, kernel: Kernel) -> Iterator[Use]:
+    """Each of its loops counts as one inside the user's."""
+    in_memory = kernel.arrays()
+    for statement in kernel.statements:
+        own = {}
+        for shared, extent in zip(COUNTERS, statement.domain, strict=False):
+            counter = own[shared] = Value(types.INT)
+            counter.span, counter.limits = (Sym.of(0), extent - 1), (0, max(extent.bounds[1], 0))
+        loop.local.update(own.values())
+        updates = [statement.target] if statement.rule or statement.mask else []
+        for number, access in enumerate([statement.target, *statement.reads, *updates]):
+            if isinstance(root := access.root, ArrayValue) and root in in_memory:
+                is_flat = access.dtype == root.dtype and not access.strides
+                positions = (
+                    at and at.substitute(lambda atom, own=own: own.get(atom, atom))  # type: ignore[misc]
+                    for at in (*access.index, access.offset if is_flat else None)
+                )
+                yield Use(root, tuple(positions), number == 0)
+
+
+def independence(loop: Counted, uses: Sequence[Use]) -> list[Sym] | None:
+    """For the uses of one root: the numbers that must turn out not to be zero for the passes to be
+    independent, or None if they may not be."""
+    sizes = zip(uses[0].root.type.steps, uses[0].root.type.shape, strict=True)
     if any(step == types.ZERO and extent != 1 for step, extent in sizes):
         return None
-    used = dict.fromkeys(map(_positions, nodes))
-    written = dict.fromkeys(_positions(node) for node in nodes if node.op is arrays.STORE)
+    used = dict.fromkeys(use.positions for use in uses)
+    written = dict.fromkeys(use.positions for use in uses if use.stores)
     gaps = []
     for first, second in ((first, second) for first in written for second in used):
-        pairs = [(a, b) for a, b in zip(first, second, strict=True) if None not in (a, b)]
+        pairs = [(a, b) for a, b in zip(first, second, strict=True) if a and b]
         if any(_separates(loop, *pair) or _never_meet(loop, *pair) for pair in pairs):
             continue
         fixed = (a - b for a, b in pairs if a != b and all(map(loop.is_invariant, (a, b))))

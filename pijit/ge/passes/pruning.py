@@ -14,6 +14,7 @@ from pijit.ir.types import Scalar
 from pijit.ir.values import TRUE, Value
 from pijit.ops import control
 from pijit.ops import elementwise as rules
+from pijit.ops.loops import spreading
 
 Conditions = frozenset[Value]
 
@@ -40,7 +41,7 @@ class _Finite:
         step = self.definer.get(value)
         if step is None or step.op is not rules.SCALAR or dtype_of(value).kind not in "fc":
             return []
-        spreads = (0,) if step.what is rules.cast else step.what.spreads
+        spreads = (0,) if step.what is rules.cast else spreading(step.what, step.inputs)
         return [step.inputs[position] for position in spreads]
 
     def keeps(self, value: Value, old: Value) -> bool:

@@ -108,6 +108,10 @@ class VectorPlan:
     apart: dict[tuple[ArrayValue, ArrayValue], bool] = field(default_factory=dict)
     distinct: list[Sym] = field(default_factory=list)  # numbers that must not be zero
     rereads: bool = False  # whether making a pass twice would change what it stores
+    seldom_changes: bool = False  # whether the serial steps only keep records, like a maximum
+    guarding: set[Value] = field(
+        default_factory=set
+    )  # conditions with checks or stores behind them
     lanes: int = 0
 
     def kind(self, value: Value) -> int:
@@ -164,6 +168,8 @@ class Recorder:
         given = [self.visible(value) for value in inputs]
         kind = max(kind, *(self.plan.kind(each) for each in (*given, mask)))
         step = Step(op, given, result and Value(result), what, mask, kind, self.path)
+        if op not in (rules.SCALAR, READ):
+            self.plan.guarding.update(self.path)
         if kind == SERIAL and self.depth:
             raise Unsuited
         (self.plan.serial if kind == SERIAL else self.steps).append(step)

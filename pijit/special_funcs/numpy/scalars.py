@@ -95,11 +95,23 @@ def _either(b: Builder, conditions: Sequence[Value]) -> Value:
     return functools.reduce(lambda x, y: b.scalar(rules.bitwise_or, BOOL, x, y), conditions)
 
 
+def _explained(e: Any, t: Dtype, result: Any, x: Any, y: Any) -> Any:
+    """`_is_explained` in a few instructions. `x - x` is NaN unless `x` is finite."""
+    gap, *gaps = (e.intrinsic("arithmetic.fence", each - each) for each in (result, x, y))
+    stays_infinite = e.compare("uno", *gaps) & e.compare("ord", result, result)
+    return e.compare("ord", gap, gap) | e.compare("uno", x, y) | stays_infinite
+
+
+_EXPLAINED = Rule("is_explained", "f", _explained, cost=5)
+
+
 def _is_explained(b: Builder, rule: Rule, result: Value, operands: Sequence[Value]) -> Value:
     """Whether the result is finite, or is not only because an operand is not."""
     is_finite = b.scalar(rules.isfinite, BOOL, result)
     if rule.warns_of_nan or dtype_of(result).kind == "c":
         return is_finite
+    if len(operands) <= 2 and all(dtype_of(each) == dtype_of(result) for each in operands):
+        return b.scalar(_EXPLAINED, BOOL, result, operands[0], operands[-1])
     was_nan = _either(b, [b.scalar(rules.isnan, BOOL, value) for value in operands])
     was_infinite = _either(b, [b.scalar(rules.isinf, BOOL, value) for value in operands])
     stays_infinite = b.both(was_infinite, b.negate(b.scalar(rules.isnan, BOOL, result)))
