@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Hashable
+
 from pijit.ge import scalars, vectors
 from pijit.ge.llvm import Reg
 from pijit.ge.passes.steps import SERIAL, UNIFORM, Access, Cell, VectorPlan, walk
 from pijit.ge.scalars import Number, each
+from pijit.ir.symbolic import Sym
+from pijit.ir.values import Value
 from pijit.lower.counted import Span, are_apart, span_of
 from pijit.lower.lanes import Lanes
 from pijit.lower.writer import Writer
@@ -20,13 +25,20 @@ class LaneMemory(Lanes):
     def __init__(self, w: Writer, plan: VectorPlan) -> None:
         super().__init__(w, plan)
         code = self.code
-        self.nowhere = code.alloca("i64", 4)  # where lanes that are off load and store
-        code.head.append(f"store <4 x i64> zeroinitializer, {self.nowhere}, align 16")
+        # Where lanes that are off load and store. If LLVM saw that, it would branch instead.
+        self.nowhere = Reg(code, "ptr", "%" + code.fresh("nowhere"))
+        spare = code.alloca("i64", 4)
+        code.head.append(f'{self.nowhere.text} = call ptr asm "", "=r,0"({spare}) nounwind willreturn memory(none)')
         self.fresh: Reg | None = None  # the lanes that the vector before has not made already
         self.overwritten: list[tuple[Access, Reg, Number]] = []  # by ordered stores
+        # The ordered elements that wait in registers, by root and position, and which are stored.
+        self.shadows: dict[tuple[Value, Sym], Number] = {}
+        self.dirty: dict[tuple[Value, Sym], tuple[Access, int]] = {}
         stores = [step.what for step in walk(plan.steps) if step.op is arrays.STORE]
         widest = max((access.dtype.itemsize for access in stores), default=0)
-        self.entry_bytes = widest and journal.ELEMENTS + self.lanes * widest + 7 & -8
+        self.entry_bytes = (
+            plan.may_fail * widest and journal.ELEMENTS + self.lanes * widest + 7 & -8
+        )
         self.journal = code.variable(code.const("ptr", 0))
         self.used, self.room = code.variable(code.word(0)), code.variable(code.word(0))
 
@@ -75,7 +87,7 @@ class LaneMemory(Lanes):
         code, places = self.code, self.addresses(access)
         if mask is not None:
             pairs = zip(code.unpack(mask), places, strict=True)
-            places = [code.select(is_on, place, self.nowhere) for is_on, place in pairs]
+            places = [self.pick(is_on, place, self.nowhere) for is_on, place in pairs]
         for number, place in zip(vectors.lanes(code, value), places, strict=True):
             scalars.store(code, access.dtype, number, place)
 
@@ -103,6 +115,12 @@ class LaneMemory(Lanes):
         return mask if self.fresh is None else self.fresh if mask is None else mask & self.fresh
 
     def store_journalled(self, access: Access, value: Number, mask: Reg | None) -> None:
+        mask, old = self.if_fresh(mask), self.load(access)
+        if self.entry_bytes:
+            self.note(access, old)
+        self.store(access, value if mask is None else self.choose(mask, value, old))
+
+    def note(self, access: Access, old: Number) -> None:
         assert access.slope is not None
         code, used, size = self.code, self.used.get(), access.dtype.itemsize
         with code.when(code.compare("sgt", used + self.entry_bytes, self.room.get()), likely=False):
@@ -112,26 +130,38 @@ class LaneMemory(Lanes):
             self.require(code.compare("ne", larger, 0))
             self.journal.set(larger)
             self.room.set(room)
-        entry, old = code.offset(self.journal.get(), used), self.load(access)
+        entry = code.offset(self.journal.get(), used)
         code.store(self.address(access, 0), entry, journal.ADDRESS)
         code.store(self.lane(access.slope * size, 0), entry, journal.STRIDE)
         code.store(code.word(size), entry, journal.SIZE)
         vectors.store(code, access.dtype, [old], code.offset(entry, journal.ELEMENTS))
         self.used.set(used + self.entry_bytes)
-        mask = self.if_fresh(mask)
-        self.store(access, value if mask is None else self.choose(mask, value, old))
 
-    def places_in_lane(self, access: Access, lane: int, is_on: Reg) -> tuple[Reg, Reg]:
-        """Where to load, and where to store. If lanes that are off used one place for both, each
-        would wait for the one before."""
+    def shadow(self, access: Access, lane: int) -> tuple[Value, Sym] | None:
+        if self.plan.lines[access.root] is None or access.slope is None:
+            return None
+        return access.root, access.offset + access.slope * lane
+
+    def load_ordered(self, access: Access, lane: int, is_on: Reg) -> Number:
         code, place = self.code, self.address(access, lane)
-        spare = code.offset(self.nowhere, 16), self.nowhere
-        return code.select(is_on, place, spare[0]), code.select(is_on, place, spare[1])
+        if (key := self.shadow(access, lane)) is not None:
+            return self.shadows.get(key) or scalars.load(code, access.dtype, place)
+        # If lanes that are off loaded where they store, each would wait for the one before.
+        spare = code.offset(self.nowhere, 16)
+        return scalars.load(code, access.dtype, self.pick(is_on, place, spare))
 
-    def store_ordered(self, access: Access, places: tuple[Reg, Reg], value: Number) -> None:
-        old = scalars.load(self.code, access.dtype, places[0])
-        self.overwritten.append((access, places[1], old))
-        scalars.store(self.code, access.dtype, value, places[1])
+    def store_ordered(self, access: Access, lane: int, is_on: Reg, value: Number) -> None:
+        old = self.load_ordered(access, lane, is_on)
+        if (key := self.shadow(access, lane)) is not None:
+            self.shadows[key], self.dirty[key] = self.choose(is_on, value, old), (access, lane)
+            return
+        place = self.pick(is_on, self.address(access, lane), self.nowhere)
+        self.overwritten.append((access, place, old))
+        scalars.store(self.code, access.dtype, value, place)
+
+    def store_shadows(self) -> None:
+        for key, (access, lane) in self.dirty.items():
+            scalars.store(self.code, access.dtype, self.shadows[key], self.address(access, lane))
 
     def undo_ordered(self) -> None:
         for access, place, old in reversed(self.overwritten):
@@ -157,6 +187,25 @@ class LaneMemory(Lanes):
         for gap in self.plan.distinct:
             holds &= code.compare("ne", w.one(gap), 0)
         return holds
+
+    def require_no_hazards(self) -> None:
+        """Neighbours, such as `f[i, 0]` and `f[i, 2]`, are tested together against others."""
+        together: dict[Hashable, list[tuple[Access, Access]]] = defaultdict(list)
+        for pair in self.plan.hazards:
+            places = (each.offset - each.offset.terms.get((), 0) for each in pair)
+            is_alike = pair[0].slope == pair[1].slope
+            together[
+                pair if is_alike else (pair[0].root, *(a.dtype for a in pair), *places)
+            ].append(pair)
+        for pairs in together.values():
+            if len(pairs) == 1:
+                self.require_safe(*pairs[0], self.plan.hazards[pairs[0]])
+                continue
+            spans = []
+            for accesses in zip(*pairs, strict=True):
+                ordered = sorted(accesses, key=lambda each: each.offset.terms.get((), 0))
+                spans.append((self.span(ordered[0])[0], self.span(ordered[-1])[1]))
+            self.require(are_apart(self.w, *spans))
 
     def require_safe(self, store: Access, other: Access, order: int) -> None:
         """No lane may touch what another has yet to store."""

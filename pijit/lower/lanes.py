@@ -66,6 +66,8 @@ class Lanes:
     def apply(
         self, rule: rules.Rule, result: rules.Dtype, source: rules.Dtype, *given: Number
     ) -> Number:
+        if rule is rules.where:
+            return self.choose(given[2], given[0], given[1])
         is_vector = lanes_of(scalars.registers(given[0])[0].type) > 1
         if (
             rule is rules.cast
@@ -128,7 +130,13 @@ class Lanes:
             self.code.store(part, address)
 
     def choose(self, mask: Reg, chosen: Number, other: Number) -> Number:
-        return each(lambda a, b: self.code.select(mask, a, b), chosen, other)
+        return each(functools.partial(self.pick, mask), chosen, other)
+
+    def pick(self, mask: Reg, chosen: Reg, other: Reg) -> Reg:
+        """A choice that LLVM is not to turn back into a branch."""
+        return self.code.emit(
+            chosen.type, f"select {mask}, {chosen}, {other}, !unpredictable !{{}}"
+        )
 
     def differ(self, first: Number, second: Number) -> Reg:
         """In any bit."""

@@ -10,7 +10,7 @@ import functools
 
 from pijit.ge import scalars, vectors
 from pijit.ge.llvm import Reg
-from pijit.ge.passes.steps import VectorPlan
+from pijit.ge.passes.steps import SHARE_BITS, WIDE, VectorPlan
 from pijit.ir.graph import Node
 from pijit.ir.types import Union
 from pijit.lower import layout, outlining
@@ -74,15 +74,18 @@ def _run(plan: VectorPlan, w: Writer, given: Parts) -> Parts:
     form, done = StepWriter(w, plan, Watch(*watch)), code.variable(code.word(0))
     count = code.intrinsic("smin", left, LONGEST_RUN * lanes)
     # The last vector overlaps the one before, where that is cheaper than a remainder.
-    overlaps = not plan.serial and (plan.is_nest or not plan.rereads)
+    overlaps = not (plan.serial or plan.carried) and (plan.is_nest or not plan.rereads)
     enough = code.compare("sge", count, lanes)
     count = code.select(enough, count, 0) if overlaps else count & -lanes
-    state = []
+    state, may_start = [], form.are_roots_apart()
     for param, (steady, cell) in plan.carried.items():
         parts = w.convert(w.parts(param), param.type, steady)
+        if cell.kind == WIDE:  # The first lane starts with the sum so far.
+            may_start &= code.compare("ult", parts[0] + 2**SHARE_BITS, 2 ** (SHARE_BITS + 1))
+            parts = [code.pack(parts + [code.word(0)] * (lanes - 1))]
         form.write(cell, parts[0] if len(parts) == 1 else tuple(parts))
         state.append([*map(code.variable, parts)])
-    form.require(form.are_roots_apart())
+    form.require(may_start)
     with code.until(done, count) as position:
         first = code.intrinsic("smin", position, count - lanes) if overlaps else position
         if overlaps and plan.rereads:
@@ -106,6 +109,9 @@ def _run(plan: VectorPlan, w: Writer, given: Parts) -> Parts:
     code.jump(w.arrive((form, "ends"), [longer]))
     results = [*(w.meet((form, "ends")) or ()), form.status.get()]
     form.free_journal()
-    for variables, (param, (steady, _)) in zip(state, plan.carried.items(), strict=True):
-        results += w.convert([variable.get() for variable in variables], steady, param.type)
+    for variables, (param, (steady, cell)) in zip(state, plan.carried.items(), strict=True):
+        parts = [variable.get() for variable in variables]
+        if cell.kind == WIDE:
+            parts = [code.intrinsic("vector.reduce.add", parts[0], result="i64")]
+        results += w.convert(parts, steady, param.type)
     return [done.get(), *results]

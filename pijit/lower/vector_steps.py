@@ -44,8 +44,7 @@ class StepWriter(LaneMemory):
             part = scalars.registers(zero)[0]
             self.suspects[part.type] = code.variable(part)
         self.steps(plan.steps)
-        for (store, other), order in plan.hazards.items():
-            self.require_safe(store, other, order)
+        self.require_no_hazards()
         self.require(self.all_is_well())
         if plan.serial:
             with code.when(self.may_change() if plan.seldom_changes else code.const("i1", True)):
@@ -216,13 +215,12 @@ class StepWriter(LaneMemory):
             for step in self.plan.serial:
                 mask = None if step.mask == TRUE else get(step.mask)
                 if step.op in (arrays.LOAD, arrays.STORE):
-                    places = self.places_in_lane(step.what, lane, is_safe & (mask or True))
+                    is_on = code.const("i1", True) if self.plan.lines[step.what.root] else is_safe
+                    is_on &= mask or True
                     if step.result is None:
-                        self.store_ordered(step.what, places, get(step.inputs[1]))
+                        self.store_ordered(step.what, lane, is_on, get(step.inputs[1]))
                     else:
-                        self.serial[lane][step.result] = scalars.load(
-                            code, step.what.dtype, places[0]
-                        )
+                        self.serial[lane][step.result] = self.load_ordered(step.what, lane, is_on)
                 elif step.op in (elementwise.SCALAR, steps.READ, steps.WRITE, control.FINITE):
                     if (made := self.compute(step, get, mask)) is not None and step.result:
                         self.serial[lane][step.result] = made
@@ -235,3 +233,4 @@ class StepWriter(LaneMemory):
         with code.when(~(is_safe & is_silent & self.all_is_well()), likely=False):
             self.undo_ordered()
             self.require(code.const("i1", False))
+        self.store_shadows()

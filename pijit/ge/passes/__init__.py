@@ -7,6 +7,7 @@ from pijit.ge.passes.counted import recognise
 from pijit.ge.passes.own_maths import use_own_maths
 from pijit.ge.passes.parallel import plan_threads
 from pijit.ge.passes.recurrences import carry_stores
+from pijit.ge.passes.speculation import speculate
 from pijit.ge.passes.steps import VectorPlan
 from pijit.ge.passes.vectors import flatten
 from pijit.ir.graph import Graph, Node, Region
@@ -28,6 +29,7 @@ def widen_loops(graph: Graph) -> None:
                 if node.op is control.LOOP:
                     node.attrs["is_spare"] = True
         _install(function.body, plans, set())
+        speculate(loops)
 
 
 def _carry(region: Region) -> None:

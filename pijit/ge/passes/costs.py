@@ -52,7 +52,7 @@ def choose_lanes(plan: VectorPlan) -> None:
         for step in wide
     )
     is_short = (
-        len(wide) < 60
+        len(wide) < 60 and logic < 6
         if plan.is_nest or is_heavy
         else len(wide) < 24 and not logic and not is_chained
     )
@@ -117,6 +117,8 @@ def savings(plan: VectorPlan, inner: dict[Node, float]) -> float | None:
     everything = plan.steps + plan.serial
     stores = len(plan.elements)
     chain = CHAIN if _waits(plan.serial) and not plan.seldom_changes else 0
+    if plan.serial and _may_end_early(plan.loop):
+        return None
     plain, best = (
         max(_scalar(plan, everything, shares) + 2 * stores + 2, chain) for shares in ({}, inner)
     )
@@ -124,6 +126,13 @@ def savings(plan: VectorPlan, inner: dict[Node, float]) -> float | None:
     vector += sum(_memory(plan, cell.home) for cell in plan.elements.values())
     cost = max(vector / plan.lanes, chain) + VECTOR_START / max(passes(plan.loop.node), 1) / 2
     return cost / plain if cost < MARGIN * best else None
+
+
+def _may_end_early(loop: Counted) -> bool:
+    """Whether it carries a value until that passes a test, which is often after a few passes."""
+    ends = {node for test in loop.tests for node in test.body.walk()}
+    floats = (p for p in loop.node.body.params if getattr(p.type, "kind", "") in ("f", "c"))
+    return any(floats) and any(loop.leaves(node) for node in loop.inside if node not in ends)
 
 
 def _waits(body: list[Step]) -> bool:
@@ -178,16 +187,22 @@ def _vector(plan: VectorPlan, body: list[Step]) -> float:
             each = max(_vector(plan, step.body), CHAIN * _waits(step.body))
             if plan.kind(step.inputs[0]) == WIDE:  # Lanes wait for the slowest.
                 loads = any(s.op is arrays.LOAD and s.kind == WIDE for s in steps.walk(step.body))
-                each *= 2.5 if loads else 1.5
+                each *= 2.5 if loads else 2
             total += LOOP_START + passes(step.what) * each
         elif step.kind == SERIAL:
-            taken = sum(plan.kind(value) == WIDE for value in step.inputs)
+            given = (value for value in (*step.inputs, step.mask) if plan.kind(value) == WIDE)
+            taken = sum(1 if dtype_of(value).kind == "f" else 2 for value in given)
+            if step.op in (arrays.LOAD, arrays.STORE):
+                taken = 0 if plan.lines[step.what.root] else taken + 2
             each = plan.lanes * (_weight(step) + 0.75 * taken)
             total += 2 * _weight(step) + RECORDS * each if plan.seldom_changes else each
         elif step.kind == UNIFORM:
             total += _weight(step) + _vector(plan, step.body)
         elif step.op in (arrays.LOAD, arrays.STORE):
-            total += _memory(plan, step.what) * (1 if step.op is arrays.LOAD else 3)
+            is_store = step.op is arrays.STORE
+            total += (
+                _memory(plan, step.what) * (1 + is_store) + is_store * plan.may_fail * plan.lanes
+            )
         elif step.op is rules.SCALAR and _is_by_lane(step):
             total += plan.lanes * (_weight(step) + 2)
         else:

@@ -51,7 +51,8 @@ class Elements:
         self.r, self.plan, self.lessons = recorder, recorder.plan, lessons
         self.uses: list[_Use] = []
         in_loops = {each for n in nodes if n.op is control.LOOP for each in n.body.walk()}
-        self.is_nest = bool(in_loops)
+        self.is_nest, self.independent = bool(in_loops), set[ArrayValue]()
+        counters = {node.result for node in in_loops if node.op is control.COUNTER}
         by_root: dict[ArrayValue, list[Node]] = defaultdict(list)
         for node in (node for node in nodes if node.op in (arrays.LOAD, arrays.STORE)):
             by_root[node.inputs[0].root].append(node)
@@ -62,11 +63,12 @@ class Elements:
             lessons.update((IN_CELL, node) for node in uses if stored and _place(node) in stored)
             self.plan.rereads |= bool(stored) and any(node.op is arrays.LOAD for node in uses)
             if stored and self.is_nest:
-                if (gaps := independence(self.plan.loop, [*map(element_use, uses)])) is None:
-                    if not in_loops.isdisjoint(uses):
-                        raise Unsuited
-                    lessons.add((ORDERED, root))
-                self.plan.distinct += gaps or []
+                gaps = independence(self.plan.loop, [*map(element_use, uses)])
+                if gaps is not None:
+                    self.independent.add(root)
+                    self.plan.distinct += gaps
+                elif any(not counters.isdisjoint(_place(node)[1].placed()) for node in uses):
+                    raise Unsuited
 
     def access(self, node: Node, offset: Value) -> Access:
         array, offset = node.inputs[0], self.r.visible(offset)
@@ -74,9 +76,25 @@ class Elements:
         self.uses.append(_Use(node, access))
         return access
 
+    def is_ordered(self, node: Node) -> bool:
+        return (ORDERED, node) in self.lessons
+
+    def order(self, node: Node, access: Access) -> None:
+        """Note an access that is made lane by lane."""
+        r, lines = self.r, self.plan.lines
+        self.lessons.add((ORDERED, node))
+        first = lines.setdefault(access.root, access)
+        is_sure = r.steps is self.plan.steps and (r.is_trusted or not r.path)
+        is_in_line = first and (first.dtype, first.slope) == (access.dtype, access.slope)
+        if not (is_sure and first and is_in_line and access.slope and access.slope.number) or (
+            (first.offset - access.offset).number is None
+        ):
+            lines[access.root] = None
+
     def load(self, node: Node, offset: Value) -> Value:
         r, access = self.r, self.access(node, offset)
-        if (ORDERED, access.root) in self.lessons or self.plan.kind(access.offset) == SERIAL:
+        if self.is_ordered(node) or self.plan.kind(access.offset) == SERIAL:
+            self.order(node, access)
             made: Value = r.add(
                 arrays.LOAD, [access.offset], node.result.type, access, r.mask(SERIAL), SERIAL
             )
@@ -103,21 +121,23 @@ class Elements:
         is_serial = SERIAL in map(self.plan.kind, (value, access.offset, *r.path))
         if (cell := self.cell(node, access)) is not None and (cell.kind == SERIAL or not is_serial):
             mask = r.mask(cell.kind)
-            r.write(cell, value, mask)
+            r.update(cell, value)
             if cell.written is not None:
                 r.write(cell.written, TRUE, mask)
-        elif self.is_nest and not is_serial and (ORDERED, access.root) not in self.lessons:
-            if access.slope is None or (not r.is_trusted and r.mask() != TRUE):
+        elif (
+            r.depth and access.root in self.independent or (JOURNALLED, access.root) in self.lessons
+        ):
+            if is_serial or access.slope is None or (not r.is_trusted and r.mask() != TRUE):
                 raise Unsuited
             self.lessons.add((JOURNALLED, access.root))
             r.add(arrays.STORE, [access.offset, value], None, access, r.mask(), WIDE)
         else:
-            self.lessons.add((ORDERED, access.root))
+            self.order(node, access)
             r.add(arrays.STORE, [access.offset, value], None, access, r.mask(SERIAL), SERIAL)
 
     def cell(self, node: Node, access: Access) -> Cell | None:
         r, cells = self.r, self.plan.elements
-        if any((way, access.root) in self.lessons for way in (JOURNALLED, ORDERED)):
+        if (JOURNALLED, access.root) in self.lessons or self.is_ordered(node):
             return None
         if access in cells or (IN_CELL, node) not in self.lessons:
             return cells.get(access)
@@ -138,6 +158,7 @@ class Elements:
     def note_hazards(self) -> None:
         counts = Counter(use.access for use in self.uses if use.stores)
         self.plan.stored_once = {access for access, count in counts.items() if count == 1}
+        self.plan.stored_once &= self.plan.elements.keys()
         for position, store in enumerate(self.uses):
             for other_position, other in enumerate(self.uses if store.stores else ()):
                 if may_alias(store.access.root, other.access.root):
@@ -146,27 +167,31 @@ class Elements:
 
     def note(self, store: _Use, other: _Use, order: int) -> None:
         plan, mine, its = self.plan, store.access, other.access
-        is_ordered = [(ORDERED, each.root) in self.lessons for each in (mine, its)]
-        if all(is_ordered):
-            return
+        is_ordered = [self.is_ordered(each.node) for each in (store, other)]
+        is_nested = not self.r.nested.isdisjoint([*mine.offset.placed(), *its.offset.placed()])
         if mine.root is not its.root:
             is_same = (mine.dtype, mine.offset) == (its.dtype, its.offset) and mine.slope != 0
             may_coincide = is_same and order < 0 and not self.is_nest and not any(is_ordered)
             pair = mine.root, its.root
             plan.apart[pair] = plan.apart.get(pair, True) and may_coincide
             plan.rereads |= may_coincide
-        elif mine == its:
+        elif (JOURNALLED, mine.root) in self.lessons:
+            if any(is_ordered):
+                raise Unsuited
+        elif all(is_ordered):
+            pass
+        elif mine == its and not any(is_ordered):
             self.lessons.add((IN_CELL, other.node))
-        elif self.is_nest:
+        elif mine.root in self.independent and not any(is_ordered):
             gap = _place(store.node)[1] - _place(other.node)[1]
             if mine.dtype != its.dtype or not (gap.at_least(1) or (-gap).at_least(1)):
                 self.lessons.add((JOURNALLED, mine.root))
-        elif mine.slope is None or its.slope is None or _is_near(mine, its, order):
-            self.lessons.add((ORDERED, mine.root))
-        elif self.r.nested.isdisjoint(its.offset.placed()):
-            plan.hazards[mine, its] = max(order, plan.hazards.get((mine, its), -1), key=_severity)
+        elif (
+            is_nested or mine == its or not (mine.slope and its.slope) or _is_near(mine, its, order)
+        ):
+            self.lessons.update((ORDERED, each.node) for each in (store, other))
         else:
-            self.lessons.add((ORDERED, mine.root))
+            plan.hazards[mine, its] = max(order, plan.hazards.get((mine, its), -1), key=_severity)
 
 
 def _severity(order: int) -> int:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from pijit.ge.passes import steps
+from pijit.ge.passes import steps, totals
 from pijit.ge.passes.counted import Counted, offset_of
 from pijit.ge.passes.elements import Elements
 from pijit.ge.passes.independence import index_of
@@ -27,6 +27,7 @@ from pijit.ops.elementwise import RULES
 
 Bundle = dict[Hashable, Value]  # by dtype, and `TAG`
 TAG = "tag"
+STALE = Constant(-1)  # the tag of what an earlier pass has left in a variable
 LONG_PERIOD = 32
 SMALL_FACTOR = 1 << 16
 _SKIPPED = (control.KEEP, control.RELEASE)
@@ -57,6 +58,8 @@ class Operations(Recorder):
         self.loop, self.lessons = loop, lessons
         self.bundles: dict[Value, Bundle] = {}
         self.tags: dict[Type, int] = {}
+        self.summed: set[Value] = set()  # of which each lane has a share
+        self.has_stale = False
         self.elements = Elements(self, loop.inside, lessons)
         accesses = (node for node in loop.inside if node.op in (arrays.LOAD, arrays.STORE))
         indices = [part for node in accesses for at in index_of(node) for part in at.placed()]
@@ -92,6 +95,12 @@ class Operations(Recorder):
             number = self.outside(narrowed) if isinstance(member, Scalar) else None
             for part, each in self.tagged(member, number).items():
                 bundle[part] = self.select(holds, each, bundle.get(part, each))
+        return bundle
+
+    def inspected(self, value: Value) -> Bundle:
+        bundle = self.bundle(value)
+        if self.has_stale and types.UNBOUND in types.members(value.type):
+            self.check(control.CHECK, self.compute(rules.not_equal, BOOL, bundle[TAG], STALE))
         return bundle
 
     def outside(self, node: Node) -> Value:
@@ -149,7 +158,7 @@ class Operations(Recorder):
             self.is_trusted &= self.mask() == TRUE or (is_own and self.is_tested(node))
             self.define(node, self.number(inputs[0]))
         elif op is control.HAS_TAG:
-            self.define(node, self.has_tag(self.bundle(inputs[0]), node.attrs["member"]))
+            self.define(node, self.has_tag(self.inspected(inputs[0]), node.attrs["member"]))
         elif op in (control.NARROW, control.WIDEN):
             self.retag(node)
         elif op is control.ITEM and self.loop.is_invariant(inputs[0]):
@@ -175,7 +184,7 @@ class Operations(Recorder):
         self.bundles[node.result] = self.tagged(node.result.type, number)
 
     def retag(self, node: Node) -> None:
-        bundle, kind = self.bundle(node.inputs[0]), node.result.type
+        bundle, kind = self.inspected(node.inputs[0]), node.result.type
         if isinstance(kind, Scalar):
             self.define(node, bundle.get(kind.dtype, steps.zero(kind.dtype)))
         else:
@@ -190,6 +199,15 @@ class Operations(Recorder):
             return self.select(inputs[2], inputs[0], inputs[1])
         if is_truth and rule.scalar is rules.invert.scalar:
             return self.negate(inputs[0])
+        if totals.is_test(node, self.summed):
+            return FALSE
+        if rule in (rules.add, rules.subtract) and node.result in self.summed:
+            # While no lane's share is long, neither is the sum, at any time.
+            made = self.compute(rule, result, *inputs)
+            self.check_short(steps.SILENT, made, steps.SHARE_BITS)
+            return made
+        if rule in (rules.add, rules.subtract) and self.is_masked_sum(*inputs):
+            return self.accumulate(rule, result, *inputs)
         if dtype_of(inputs[0]) == INT.dtype and max(map(self.plan.kind, inputs)) == WIDE:
             if (linear := self.linear(node, *inputs)) is not None:
                 return linear
@@ -197,11 +215,19 @@ class Operations(Recorder):
                 # Vectors cannot test a product, but can tell that its factors are short.
                 urgency = control.CHECK if node.inputs[0].type.python else steps.SILENT
                 for factor in inputs:
-                    moved = self.compute(rules.add, INT, factor, Constant(2**31))
-                    high = self.compute(rules.bitwise_and, INT, moved, Constant(-(2**32)))
-                    self.check(urgency, self.compute(rules.equal, BOOL, high, Constant(0)))
+                    self.check_short(urgency, factor, 31)
                 return FALSE
         return self.compute(rule, result, *inputs)
+
+    def check_short(self, urgency: Op, number: Value, bits: int) -> None:
+        moved = self.compute(rules.add, INT, number, Constant(2**bits))
+        high = self.compute(rules.bitwise_and, INT, moved, Constant(-(2 ** (bits + 1))))
+        self.check(urgency, self.compute(rules.equal, BOOL, high, Constant(0)))
+
+    def is_masked_sum(self, total: Value, term: Value) -> bool:
+        is_masked = {*map(self.plan.kind, self.path)} == {WIDE} and self.steps is self.plan.steps
+        is_serial = self.plan.kind(total) == SERIAL > self.plan.kind(term)
+        return is_masked and is_serial and dtype_of(total).kind == "f"
 
     def linear(self, node: Node, left: Value, right: Value = FALSE, *_: Value) -> Value | None:
         """The result as a polynomial, where it is linear in the counter, or nearly always so."""

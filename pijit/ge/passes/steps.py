@@ -23,10 +23,11 @@ from pijit.ir.graph import Op
 from pijit.ir.symbolic import Sym, substitute
 from pijit.ir.types import BOOL, Scalar, Type
 from pijit.ir.values import FALSE, TRUE, Constant, Value
-from pijit.ops import control
+from pijit.ops import arrays, control
 from pijit.ops import elementwise as rules
 
 UNIFORM, WIDE, SERIAL = range(3)
+SHARE_BITS = 57  # of one lane's share of a sum
 Path = tuple[Value, ...]
 
 # Besides these, steps have the ops of the graph. A `loop` repeats its body while its input holds
@@ -103,6 +104,9 @@ class VectorPlan:
     # To be tested at run time. A store, another access to its array, and whether that only loads
     # before the store (-1), loads after it (1), or stores (0).
     hazards: dict[tuple[Access, Access], int] = field(default_factory=dict)
+    # The roots with ordered accesses. Where those all move in step and are sure to be in range, one
+    # of them: then the elements can wait in registers.
+    lines: dict[ArrayValue, Access | None] = field(default_factory=dict)
     stored_once: set[Access] = field(default_factory=set)
     # Roots that must not overlap, and whether they may be one and the same instead.
     apart: dict[tuple[ArrayValue, ArrayValue], bool] = field(default_factory=dict)
@@ -127,6 +131,12 @@ class VectorPlan:
         return walk(self.steps + self.serial)
 
     @property
+    def may_fail(self) -> bool:
+        """Whether anything can go wrong once a vector has begun."""
+        harmless = (rules.SCALAR, READ, WRITE, control.IF, control.LOOP, arrays.LOAD, arrays.STORE)
+        return bool(self.hazards) or any(step.op not in harmless for step in self.walk())
+
+    @property
     def is_nest(self) -> bool:
         return any(step.op is control.LOOP for step in walk(self.steps))
 
@@ -145,6 +155,9 @@ class Recorder:
         self.renamed: dict[Value, Value] = {}  # as each lane had them when it left a loop
         self.terms: dict[Value, Path] = {}  # the conditions that a mask is made of
         self.opposite: dict[Value, Value] = {}
+        self.last_read: dict[Cell, Value] = {}
+        # Sums that equal an earlier value, except on some path.
+        self.unchanged: dict[Value, tuple[Value, Path]] = {}
         # Whether lanes that are off have passed the same checks as the others, so far.
         self.is_trusted = True
 
@@ -224,11 +237,25 @@ class Recorder:
         return self.all_of(tuple(each for each in self.path if self.plan.kind(each) == WIDE))
 
     def read(self, cell: Cell) -> Value:
-        made: Value = self.add(READ, [], Scalar(cell.dtype), cell, kind=cell.kind)
-        return made
+        self.last_read[cell] = self.add(READ, [], Scalar(cell.dtype), cell, kind=cell.kind)
+        return self.last_read[cell]
 
     def write(self, cell: Cell, value: Value, mask: Value = TRUE) -> None:
         self.add(WRITE, [value], None, cell, mask, cell.kind)
+        self.last_read.pop(cell, None)
+
+    def update(self, cell: Cell, value: Value) -> None:
+        """Write in the lanes of the present path."""
+        is_harmless = self.unchanged.get(value) == (self.last_read.get(cell), self.path)
+        self.write(cell, value, TRUE if is_harmless else self.mask(cell.kind))
+
+    def accumulate(self, rule: rules.Rule, result: Type, total: Value, term: Value) -> Value:
+        """Lanes that are off add nothing, which saves a choice in every link of a serial chain."""
+        nothing = Constant(dtype_of(term).type(-0.0 if rule is rules.add else 0.0))
+        made = self.compute(rule, result, total, self.select(self.mask(), term, nothing))
+        earlier, path = self.unchanged.get(total, (total, self.path))
+        self.unchanged[made] = (earlier if path == self.path else total), self.path
+        return made
 
     @contextlib.contextmanager
     def inside(self, op: Op, *inputs: Value) -> Iterator[Step]:

@@ -15,9 +15,10 @@ from collections.abc import Hashable
 
 from pijit.ge.passes import steps
 from pijit.ge.passes.counted import Counted, recognise
-from pijit.ge.passes.operations import TAG, Bundle, Operations, parts_of
+from pijit.ge.passes.operations import STALE, TAG, Bundle, Operations, parts_of
 from pijit.ge.passes.pruning import prune
 from pijit.ge.passes.steps import SERIAL, UNIFORM, WIDE, Cell, Path, Step, Unsuited, VectorPlan
+from pijit.ge.passes.totals import total_of
 from pijit.ir import types
 from pijit.ir.graph import Node, Region
 from pijit.ir.types import BOOL, Scalar
@@ -33,7 +34,8 @@ def flatten(loop: Counted) -> VectorPlan | None:
         return None
     if any(node.op is control.POLL for node in loop.inside) and loop.poll is None:
         return None
-    lessons: set[Hashable] = set()
+    is_nest = any(node.op is control.LOOP for node in loop.inside)
+    lessons: set[Hashable] = {STALE} if is_nest else set()
     try:
         while True:
             attempt = _Flattener(loop, lessons)
@@ -54,8 +56,14 @@ class _Flattener(Operations):
             # A sum that starts as `0.0` or `0` settles on the type that was joined last.
             parts_of(param.type)
             steady = [kind for kind in types.members(param.type) if isinstance(kind, Scalar)][-1]
-            plan.carried[param] = steady, Cell(steady.dtype, SERIAL)
-            self.bundles[param] = self.tagged(steady, self.read(plan.carried[param][1]))
+            total = total_of(loop, param)
+            self.summed |= total
+            cell = Cell(steady.dtype, WIDE if total else SERIAL)
+            plan.carried[param] = steady, cell
+            self.bundles[param] = self.tagged(steady, self.read(cell))
+            if types.UNBOUND in types.members(param.type) and STALE in self.lessons:
+                # Like the counter of an inner loop, it is carried in case that loop makes no pass.
+                self.bundles[param], self.has_stale = {TAG: STALE}, True
         self.region(loop.node.body)
         for param, following in zip(loop.node.body.params, self.joined(loop.node), strict=True):
             if param in plan.carried:
@@ -72,13 +80,30 @@ class _Flattener(Operations):
             raise Unsuited
         (_, last), *earlier = reversed(self.edges[target])
         results = [dict(bundle) for bundle in last]
+        settled = set()
+        for number, result in enumerate(results):
+            for part in result:
+                arrivals = [(path, its[number].get(part)) for path, its in self.edges[target]]
+                if (total := self.covering(arrivals)) is not None:
+                    result[part] = total
+                    settled.add((number, part))
         for path, bundles in earlier:
-            for result, bundle in zip(results, bundles, strict=True):
+            for number, (result, bundle) in enumerate(zip(results, bundles, strict=True)):
                 for part, value in bundle.items():
-                    if result.setdefault(part, value) != value:
+                    if (number, part) not in settled and result.setdefault(part, value) != value:
                         mask = self.all_of(path[len(self.path) :])
                         result[part] = self.select(mask, value, result[part])
         return results
+
+    def covering(self, arrivals: list[tuple[Path, Value | None]]) -> Value | None:
+        """A sum that arrives on one path, and already equals what arrives on all others."""
+        for path, value in arrivals:
+            if value is not None and value in self.unchanged:
+                earlier, where = self.unchanged[value]
+                others = [each for its, each in arrivals if its != path]
+                if where[: len(path)] == path and all(each is earlier for each in others):
+                    return value
+        return None
 
     def narrow(self, stack: contextlib.ExitStack, condition: Value) -> None:
         """Until the stack closes, record for the lanes in which a condition holds."""
