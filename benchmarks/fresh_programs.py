@@ -336,6 +336,106 @@ def ising(spins: Array, chances: Array, beta: float) -> Any:
     return flips
 
 
+# A mixture
+
+
+def shallow_water(h: Array, u: Array, v: Array, steps: int) -> Array:
+    ny, nx = h.shape
+    for _ in range(steps):
+        for y in range(ny):
+            for x in range(nx):
+                u[y, x] -= 0.05 * (h[y, (x + 1) % nx] - h[y, x])
+                v[y, x] -= 0.05 * (h[(y + 1) % ny, x] - h[y, x])
+        for y in range(ny):
+            for x in range(nx):
+                h[y, x] -= 0.05 * (u[y, x] - u[y, x - 1] + v[y, x] - v[y - 1, x])
+    return h
+
+
+def power_iteration(a: Array, steps: int) -> Any:
+    n = len(a)
+    x, norm = np.ones(n), 0.0
+    for _ in range(steps):
+        y = np.zeros(n)
+        for i in range(n):
+            for j in range(n):
+                y[i] += a[i, j] * x[j]
+        norm = np.sqrt(np.sum(y * y))
+        x = y / norm
+    return norm, x
+
+
+def dilate(image: Array, reach: int) -> Array:
+    h, w = image.shape
+    out = np.zeros_like(image)
+    for y in range(reach, h - reach):
+        for x in range(reach, w - reach):
+            best = image[y, x]
+            for dy in range(-reach, reach + 1):
+                for dx in range(-reach, reach + 1):
+                    if image[y + dy, x + dx] > best:
+                        best = image[y + dy, x + dx]
+            out[y, x] = best
+    return out
+
+
+def autocorrelation(x: Array, lags: int) -> Array:
+    out, mean = np.empty(lags), x.mean()
+    for lag in range(lags):
+        total = 0.0
+        for i in range(len(x) - lag):
+            total += (x[i] - mean) * (x[i + lag] - mean)
+        out[lag] = total / (len(x) - lag)
+    return out
+
+
+def density(samples: Array, grid: Array, width: float) -> Array:
+    out = np.zeros(len(grid))
+    for g in range(len(grid)):
+        for sample in samples:
+            z = (grid[g] - sample) / width
+            out[g] += np.exp(-0.5 * z * z)
+    return out / (len(samples) * width * math.sqrt(2 * math.pi))
+
+
+def binomial_tree(spots: Array, strike: float, steps: int) -> Array:
+    prices = np.empty(len(spots))
+    up = math.exp(0.2 / math.sqrt(steps))
+    chance = (1.0001 - 1 / up) / (up - 1 / up)
+    for option in range(len(spots)):
+        stock = spots[option] * up ** np.arange(-steps, steps + 1, 2.0)
+        value = np.maximum(strike - stock, 0.0)
+        for level in range(steps, 0, -1):
+            for j in range(level):
+                stock[j] *= up
+                held = (chance * value[j + 1] + (1 - chance) * value[j]) / 1.0001
+                value[j] = max(held, strike - stock[j])
+        prices[option] = value[0]
+    return prices
+
+
+def deposit(positions: Array, charges: Array, cells: int) -> Array:
+    grid = np.zeros((cells + 1, cells + 1))
+    for p in range(len(charges)):
+        x, y = positions[p, 0] * cells, positions[p, 1] * cells
+        i, j = int(x), int(y)
+        fx, fy = x - i, y - j
+        grid[i, j] += charges[p] * (1 - fx) * (1 - fy)
+        grid[i + 1, j] += charges[p] * fx * (1 - fy)
+        grid[i, j + 1] += charges[p] * (1 - fx) * fy
+        grid[i + 1, j + 1] += charges[p] * fx * fy
+    return grid
+
+
+def logistic_descent(x: Array, y: Array, epochs: int) -> Array:
+    weights = np.zeros(x.shape[1])
+    for _ in range(epochs):
+        for i in range(len(x)):
+            error = 1.0 / (1.0 + np.exp(-np.dot(x[i], weights))) - y[i]
+            weights -= 0.01 * (error * x[i] + 0.001 * weights)
+    return weights
+
+
 def _normal(*shapes: Any) -> list[Array]:
     rng = np.random.default_rng(0)
     return [rng.standard_normal(shape) for shape in shapes]
@@ -399,6 +499,14 @@ CASES = [
     Case("n bodies", n_body, lambda: (*_normal((200, 3), (200, 3)), *_uniform(200), 2)),
     Case("Asian option", asian_option, lambda: (*_normal((1500, 100)), 100.0, 0.03, 0.2)),
     Case("Ising", ising, lambda: (2 * _whole(0, 2, (64, 64))[0] - 1, *_uniform((25, 64, 64)), 0.4)),
+    Case("shallow water", shallow_water, lambda: (*_normal(*[(100, 120)] * 3), 6)),
+    Case("power iteration", power_iteration, lambda: (*_uniform((250, 250)), 8)),
+    Case("dilation", dilate, lambda: (_whole(0, 256, (140, 160))[0].astype(np.uint8), 2)),
+    Case("autocorrelation", autocorrelation, lambda: (*_normal(5000), 80)),
+    Case("kernel density", density, lambda: (*_normal(1000, 200), 0.3)),
+    Case("binomial tree", binomial_tree, lambda: (np.linspace(80, 120, 12), 100.0, 200)),
+    Case("charge deposit", deposit, lambda: (*_uniform((60_000, 2), 60_000), 64)),
+    Case("logistic descent", logistic_descent, lambda: (*_normal((2000, 24)), *_uniform(2000), 4)),
 ]
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ class _Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.lines, self.counters, self.floats, self.ints = [], [], ["x"], []
-        self.names = 0
+        self.names, self.last = 0, None
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -87,7 +87,7 @@ class _Writer:
         self.emit(depth, f"for {counter} in range({self.pick(*ranges)}):")
         self.counters.append(counter)
         self.block(depth + 1, self.pick(1, 1, 2, 3))
-        self.counters.pop()
+        self.last = self.counters.pop()
 
     def store(self):
         first, last = self.counters[0], self.counters[-1]
@@ -105,6 +105,8 @@ class _Writer:
             else:
                 self.loop(depth)
             self.emit(depth, f"{self.store()} = {name}")
+            if self.chance(0.1) and self.last is not None:
+                self.emit(depth, f"tally[{self.counters[0]}] = {self.last}")
         elif roll < 0.4 and depth < 5:
             self.emit(depth, f"if {self.condition()}:")
             if self.chance(0.2):
@@ -121,11 +123,26 @@ class _Writer:
         elif roll < 0.7:
             place = self.pick(self.element("k"), "count % n", self.counters[0])
             self.emit(depth, f"{self.pick('count', f'tally[{place}]')} += {self.whole()}")
+        elif roll < 0.74:
+            self.rows(depth)
         else:
             self.emit(depth, f"{self.store()} {self.pick('=', '=', '+=')} {self.real()}")
 
+    def rows(self, depth):
+        """Whole rows, without sums, which may round differently."""
+        first, row = self.counters[0], self.name()
+        self.emit(depth, f"{row} = a[{self.index('n')}, :m] * {self.real(0)} + b[{first}, :m]")
+        uses = (f"out[{first}, :m] += {row}", f"out[1 : m + 1, {first}] = {row}")
+        self.emit(depth, self.pick(*uses, f"{self.store()} = {row}.max() + {row}[{first}]"))
+
     def escape(self, depth, name):
         count = self.name()
+        if self.chance(0.3):
+            self.emit(depth, f"for {count} in range({self.pick('12', 'm', self.counters[0])}):")
+            self.emit(depth + 1, f"{name} = {name} * {name} + {self.real(1)}")
+            self.emit(depth + 1, f"if abs({name}) > 9: break")
+            self.last = count
+            return
         self.emit(depth, f"{count} = 0")
         self.emit(depth, f"while {count} < 12 and abs({name}) < 9:")
         self.emit(depth + 1, f"{name} = {name} * {name} + {self.real(1)}")
@@ -142,15 +159,19 @@ def source(seed):
     return "\n".join([*writer.lines, "    return total, count"])
 
 
-def arguments(seed, flaw):
-    rng = np.random.default_rng(seed)
+def arguments(seed, number, flaw):
+    rng = np.random.default_rng(seed + number)
     n = int(rng.integers(18, 27))
     m = n - int(rng.integers(0, 3))
     a, b, out = rng.standard_normal((3, n + 1, n + 1))
     v, k = rng.standard_normal(n + 1), rng.integers(0, m, n + 1)
+    if seed % 5 == 4:
+        a, out = a.astype(np.float32), np.asfortranarray(out, np.float32)
     row, column = rng.integers(0, n, 2)
     if flaw == "values":
         a[row, column], b[column, row], a[row - 3] = rng.choice([np.inf, np.nan, 0.0, 1e200], 3)
+    elif flaw == "huge":
+        b[row, column] = b[column, column] = b[column, row] = 1.7e308
     elif flaw == "indices":
         k[row] = rng.choice([-1, n + 5, 2**62])
     elif flaw == "overlap":
@@ -164,11 +185,14 @@ def arguments(seed, flaw):
 def compare(seed):
     scope = {"math": math}
     exec(source(seed), scope)
-    for flaws in ((None, "overlap", "sizes"), ("values", "values", "indices", None)):
+    for flaws in (
+        (None, "overlap", "sizes", "huge", "huge"),
+        ("values", "values", "indices", None),
+    ):
         compiled = pijit.jit(scope["program"])
         for number, flaw in enumerate(flaws):
             got, want = (
-                outcome(function, lambda n=number, f=flaw: arguments(seed + n, f))
+                outcome(function, lambda n=number, f=flaw: arguments(seed, n, f))
                 for function in (compiled, scope["program"])
             )
             assert_same(got, want)

@@ -28,7 +28,8 @@ class LaneMemory(Lanes):
         # Where lanes that are off load and store. If LLVM saw that, it would branch instead.
         self.nowhere = Reg(code, "ptr", "%" + code.fresh("nowhere"))
         spare = code.alloca("i64", 4)
-        code.head.append(f'{self.nowhere.text} = call ptr asm "", "=r,0"({spare}) nounwind willreturn memory(none)')
+        opaque = f'call ptr asm "", "=r,0"({spare}) nounwind willreturn memory(none)'
+        code.head.append(f"{self.nowhere.text} = {opaque}")
         self.fresh: Reg | None = None  # the lanes that the vector before has not made already
         self.overwritten: list[tuple[Access, Reg, Number]] = []  # by ordered stores
         # The ordered elements that wait in registers, by root and position, and which are stored.

@@ -104,7 +104,7 @@ class StepWriter(LaneMemory):
                 code.repeat(header)
                 code.label(after)
         elif op is control.POLL:
-            self.poll(step.what.attrs["weight"])
+            self.poll(step)
         elif op is steps.INSIDE:
             self.require(self.is_inside(step.what))
         elif isinstance(step.what, Node):
@@ -167,11 +167,12 @@ class StepWriter(LaneMemory):
         else:
             self.require(in_all_lanes())
 
-    def poll(self, weight: int) -> None:
-        code, left = self.code, self.budget.get() - weight
+    def poll(self, step: Step) -> None:
+        code, left = self.code, self.budget.get() - step.what.attrs["weight"]
         self.budget.set(left)
         with code.when(code.compare("slt", left, 0), likely=False):
             self.budget.set(POLL_BUDGET)
+            self.steps(step.body)
             self.require(self.all_is_well())  # What should have raised may never end.
             self.status.set(answer_signals(code, self.watch))
             self.require(code.compare("eq", self.status.get(), 0))

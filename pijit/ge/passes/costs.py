@@ -17,6 +17,7 @@ from pijit.ops import elementwise as rules
 
 UNKNOWN_PASSES = 32
 CHAIN = 10  # the least that a pass takes if it waits for a float from the one before
+SEARCH_STEP = 50  # ... and if it waits for a load to tell it where to load next
 LOOP_START = 15
 VECTOR_START = 40
 MISPREDICTION = 10  # on average, for a branch that depends on data
@@ -139,6 +140,11 @@ def _waits(body: list[Step]) -> bool:
     return any(step.op is steps.READ and step.what.dtype.kind in "fc" for step in steps.walk(body))
 
 
+def _is_search(loop: Step) -> bool:
+    loads = (step.what for step in steps.walk(loop.body) if step.op is arrays.LOAD)
+    return recognise(loop.what) is None and any(access.slope is None for access in loads)
+
+
 def _weight(step: Step) -> float:
     if step.op is not rules.SCALAR:
         return 0 if step.op in _FREE else 2 if step.op in (control.FINITE, arrays.STORE) else 1
@@ -157,9 +163,10 @@ def _is_simple_power(step: Step) -> bool:
 def _scalar(plan: VectorPlan, body: list[Step], shares: dict[Node, float]) -> float:
     total = 0.0
     for step in body:
-        inside = _scalar(plan, step.body, shares)
+        inside = 0 if step.op is control.POLL else _scalar(plan, step.body, shares)
         if step.op is control.LOOP:
-            each = max(inside, CHAIN * _waits(step.body)) * shares.get(step.what, 1)
+            least = SEARCH_STEP if _is_search(step) else CHAIN * _waits(step.body)
+            each = max(inside, least) * shares.get(step.what, 1)
             total += LOOP_START + passes(step.what) * each
         else:
             # Only one arm of a branch runs.
@@ -194,10 +201,13 @@ def _vector(plan: VectorPlan, body: list[Step]) -> float:
             taken = sum(1 if dtype_of(value).kind == "f" else 2 for value in given)
             if step.op in (arrays.LOAD, arrays.STORE):
                 taken = 0 if plan.lines[step.what.root] else taken + 2
+            # LLVM turns a chain of choices between integers into branches.
+            is_chosen = step.what is rules.where and plan.kind(step.inputs[2]) == SERIAL
+            taken += 3 * MISPREDICTION * (is_chosen and dtype_of(step.inputs[0]).kind in "iu")
             each = plan.lanes * (_weight(step) + 0.75 * taken)
             total += 2 * _weight(step) + RECORDS * each if plan.seldom_changes else each
         elif step.kind == UNIFORM:
-            total += _weight(step) + _vector(plan, step.body)
+            total += 1 if step.op is control.POLL else _weight(step) + _vector(plan, step.body)
         elif step.op in (arrays.LOAD, arrays.STORE):
             is_store = step.op is arrays.STORE
             total += (

@@ -86,8 +86,9 @@ class Operations(Recorder):
         if isinstance(value, Sym | Derived):
             return self.tagged(INT, self.polynomial(value))
         if isinstance(value.type, Scalar):
-            is_truth = isinstance(value, Constant) and value.type.kind == "b"
-            return self.tagged(value.type, Constant(bool(value.value)) if is_truth else value)
+            if isinstance(value, Constant) and value.type.kind == "b":
+                return self.tagged(value.type, Constant(bool(value.value)))
+            return self.tagged(value.type, value)
         bundle: Bundle = {}
         for member in types.members(value.type):
             holds = self.outside(Node(control.HAS_TAG, [value], [Value(BOOL)], member=member))
@@ -126,6 +127,8 @@ class Operations(Recorder):
             return self.number(atom)
         left, right = (self.polynomial(operand, is_index) for operand in atom.operands)
         if atom.kind == "//":
+            if (number := Sym.of(right).number or 0) > 0 and not number & number - 1:
+                return self.compute(rules.right_shift, INT, left, Constant(number.bit_length() - 1))
             return self.compute(_FLOORED, INT, left, right)
         for moving, limit in ((left, right), (right, left)) if is_index else ():
             if self.is_linear(moving) and self.plan.kind(limit) == UNIFORM:

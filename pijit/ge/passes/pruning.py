@@ -9,7 +9,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from pijit.ge.passes.steps import READ, WRITE, Cell, Recorder, Step, VectorPlan, dtype_of, walk
+from pijit.ge.passes.steps import (
+    READ,
+    WIDE,
+    WRITE,
+    Cell,
+    Recorder,
+    Step,
+    VectorPlan,
+    dtype_of,
+    walk,
+)
 from pijit.ir.types import Scalar
 from pijit.ir.values import TRUE, Value
 from pijit.ops import control
@@ -56,7 +66,8 @@ class _Finite:
     def sink(self, steps: list[Step]) -> None:
         for step in [step for step in steps if step.body]:
             self.sink(step.body)
-            if step.op is not control.LOOP:
+            # In a lane that has left a loop, its variables do not keep their values.
+            if step.op is not control.LOOP or self.plan.kind(step.inputs[0]) == WIDE:
                 continue
             uses: dict[Cell, list[Step]] = defaultdict(list)
             for each in (each for each in walk(step.body) if each.op in (READ, WRITE)):
@@ -83,12 +94,18 @@ class _Finite:
             return
         for write in writes:
             self.seen[write.inputs[0]].append(frozenset(write.path))
-        last = Value(Scalar(cell.dtype))
-        self.plan.kinds[last] = cell.kind
         at = steps.index(loop) + 1
-        steps[at:at] = [
-            Step(READ, [], last, cell, TRUE, cell.kind, loop.path),
-            Step(control.FINITE, [last], None, None, TRUE, cell.kind, loop.path),
+        steps[at:at] = self.test(cell, loop)
+        # A loop that should have raised may never end.
+        for poll in [step for step in walk(loop.body) if step.op is control.POLL]:
+            poll.body += self.test(cell, loop)
+
+    def test(self, cell: Cell, loop: Step) -> list[Step]:
+        value = Value(Scalar(cell.dtype))
+        self.plan.kinds[value] = cell.kind
+        return [
+            Step(READ, [], value, cell, TRUE, cell.kind, loop.path),
+            Step(control.FINITE, [value], None, None, TRUE, cell.kind, loop.path),
         ]
 
     def leads_to(self, value: Value, tested: set[Value]) -> bool:

@@ -61,10 +61,18 @@ def _is_sure(loop: Counted, load: Node) -> bool:
         if (
             checks_it
             or node.op in (control.SAME_EXTENT, control.SPAN_IN_RANGE)
-            or (node.region and node not in loop.tests)
+            or (node.region and node not in loop.tests and not _falls_through(node))
         ):
             return False
     return True
+
+
+def _falls_through(node: Node) -> bool:
+    """Whether it is a block that checks nothing, and always goes on with the next node."""
+    inside = [node, *node.body.walk()]
+    stays = all(each.attrs.get("target", node) in inside for each in inside)
+    leaves = any(each.snapshot or each.op in (control.RETURN, control.LOOP) for each in inside)
+    return node.op is control.BLOCK and stays and not leaves
 
 
 def _first_value(loop: Counted, load: Node) -> Node:

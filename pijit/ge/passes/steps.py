@@ -99,7 +99,7 @@ class VectorPlan:
     serial: list[Step] = field(default_factory=list)
     kinds: dict[Value, int] = field(default_factory=dict)
     # For each parameter that is no counter: the type that it has settled on, and its cell.
-    carried: dict[Value, tuple[Type, Cell]] = field(default_factory=dict)
+    carried: dict[Value, tuple[Scalar, Cell]] = field(default_factory=dict)
     elements: dict[Access, Cell] = field(default_factory=dict)
     # To be tested at run time. A store, another access to its array, and whether that only loads
     # before the store (-1), loads after it (1), or stores (0).
@@ -180,7 +180,9 @@ class Recorder:
     ) -> Any:
         given = [self.visible(value) for value in inputs]
         kind = max(kind, *(self.plan.kind(each) for each in (*given, mask)))
-        step = Step(op, given, result and Value(result), what, mask, kind, self.path)
+        step = Step(
+            op, given, None if result is None else Value(result), what, mask, kind, self.path
+        )
         if op not in (rules.SCALAR, READ):
             self.plan.guarding.update(self.path)
         if kind == SERIAL and self.depth:

@@ -56,7 +56,7 @@ class _Flattener(Operations):
             # A sum that starts as `0.0` or `0` settles on the type that was joined last.
             parts_of(param.type)
             steady = [kind for kind in types.members(param.type) if isinstance(kind, Scalar)][-1]
-            total = total_of(loop, param)
+            total = set() if param in self.lessons else total_of(loop, param)
             self.summed |= total
             cell = Cell(steady.dtype, WIDE if total else SERIAL)
             plan.carried[param] = steady, cell
@@ -71,6 +71,8 @@ class _Flattener(Operations):
                 if (stays := self.has_tag(following, steady)) == FALSE:
                     raise Unsuited
                 self.check(steps.SILENT, stays)
+                if cell.kind < self.plan.kind(self.visible(following[cell.dtype])):
+                    self.lessons.add(param)  # Its terms depend on the pass before.
                 self.write(cell, following[cell.dtype])
         self.elements.note_hazards()
 
@@ -196,17 +198,28 @@ class _Flattener(Operations):
             known = self.tagged(param.type) if TAG not in parts else {}
             self.bundles[param] = known | {part: self.read(cell) for part, cell in parts.items()}
         self.region(node.body)
-        following = zip(node.body.params, cells, self.joined(node), strict=True)
-        for param, parts, bundle in following:
-            for part, cell in ((part, cell) for part, cell in parts.items() if part in bundle):
-                if self.plan.kind(self.visible(bundle[part])) > cell.kind:
-                    self.lessons.add((param, part))
-                self.write(cell, bundle[part])
-        for target, edges in self.edges.items():
-            for path, _ in edges[before.get(target, 0) :]:
-                if any(self.plan.kind(self.visible(each)) for each in path[len(self.path) :]):
-                    self.lessons.add(node)
-        return self.any_of([path[len(self.path) :] for path, _ in self.edges.pop(node)])
+        following, depth = self.joined(node), len(self.path)
+        back = [path[depth:] for path, _ in self.edges.pop(node)]
+        again = self.any_of(back)
+        out = [
+            path[depth:]
+            for target, edges in self.edges.items()
+            for path, _ in edges[before.get(target, 0) :]
+        ]
+        if any(self.plan.kind(self.visible(each)) for path in back + out for each in path):
+            self.lessons.add(node)
+        with contextlib.ExitStack() as stack:
+            self.narrow(stack, again)
+            # What all ways back share says as much, if no way out has it too.
+            shared = tuple(each for each in back[0] if all(each in path for path in back))
+            if not any({*shared} <= {*path} for path in out):
+                self.path = self.path[:depth] + shared
+            for param, parts, bundle in zip(node.body.params, cells, following, strict=True):
+                for part, cell in ((part, cell) for part, cell in parts.items() if part in bundle):
+                    if self.plan.kind(self.visible(bundle[part])) > cell.kind:
+                        self.lessons.add((param, part))
+                    self.write(cell, bundle[part])
+        return again
 
     def freeze(self, loop: Step, is_on: Value) -> None:
         """After the loop, each lane sees the values of its own last pass."""
