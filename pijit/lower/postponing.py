@@ -65,7 +65,7 @@ def _warning_sources(node: Node) -> list[Node]:
     return [each for each in sources if "warns" in each.attrs and node.snapshot is None]
 
 
-def _repeated_from(source: Node) -> Snapshot | None:
+def repeated_from(source: Node) -> Snapshot | None:
     """The snapshot from which CPython would run an operation again."""
     made = source.attrs.get("outputs") or source.results or [source.inputs[0].root]
     return getattr(made[0].epoch, "snapshot", None)
@@ -76,7 +76,7 @@ def _may_repeat(nodes: list[Node]) -> bool:
     for node in nodes:
         if node.snapshot is not None and node.snapshot in earlier:
             return True
-        earlier.update(map(_repeated_from, _warning_sources(node)))
+        earlier.update(map(repeated_from, _warning_sources(node)))
     return False
 
 
@@ -130,8 +130,8 @@ class Postponing:
         for position, node in enumerate(self.w.unit.exits):
             numbers.setdefault(node.snapshot, []).append(position)
         for sources, repeats in self.kernels:
-            for snapshot in set(map(_repeated_from, sources)):
-                others = (each for each in sources if _repeated_from(each) is not snapshot)
+            for snapshot in set(map(repeated_from, sources)):
+                others = (each for each in sources if repeated_from(each) is not snapshot)
                 kept = functools.reduce(int.__or__, (each.attrs["warns"][0] for each in others), 0)
                 repeats.update(dict.fromkeys(numbers.get(snapshot, ()), ~kept))
         self.give(number)

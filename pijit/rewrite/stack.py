@@ -14,7 +14,6 @@ An exit builds real arrays from the elements, each array once, so views and alia
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Iterable
 from typing import Any
@@ -24,7 +23,7 @@ import numpy as np
 from pijit.ir import arrays, types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Function, Graph, Node, Region, Snapshot
-from pijit.ir.recipes import Fixed, Made
+from pijit.ir.recipes import Fixed, Made, Renumbered
 from pijit.ir.symbolic import Sym
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
@@ -267,37 +266,10 @@ class _Placer:
             build = functools.partial(_array, root.type, start)
             return Made(build, items=[real, position(contents.result)])
 
-        renumbered = _Renumbered([recipe(value) for value in snapshot.values])
+        renumbered = Renumbered([recipe(value) for value in snapshot.values])
         snapshot.frames = [renumbered.frame(frame) for frame in snapshot.frames]
         snapshot.values = list(values)
         return [contents]
-
-
-class _Renumbered:
-    """Copies of recipes, in which each position is replaced by another recipe."""
-
-    def __init__(self, replacements: list[Any]) -> None:
-        self.replacements = replacements
-        self.copies: dict[Made, Made] = {}
-
-    def recipe(self, recipe: Any) -> Any:
-        if isinstance(recipe, int):
-            return self.replacements[recipe]
-        if not isinstance(recipe, Made):
-            return recipe
-        if recipe not in self.copies:
-            twin = self.copies[recipe] = dataclasses.replace(recipe)
-            twin.items = [self.recipe(item) for item in recipe.items]
-        return self.copies[recipe]
-
-    def frame(self, frame: Any) -> Any:
-        return dataclasses.replace(
-            frame,
-            variables={name: self.recipe(each) for name, each in frame.variables.items()},
-            stack=[self.recipe(each) for each in frame.stack],
-            kept=[self.recipe(each) for each in frame.kept],
-            handling=self.recipe(frame.handling),
-        )
 
 
 def _like(array: Any) -> ArrayValue:

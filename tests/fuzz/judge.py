@@ -21,6 +21,7 @@ from pijit import compiler
 from pijit.dispatch import Dispatcher
 from pijit.fallback import levels
 from pijit.guards.feedback import Site
+from pijit.lower import postponing
 from pijit.ops import arrays, control, loops, objects, tiny, variants
 from pijit.runtime import checking
 
@@ -28,6 +29,7 @@ _PRELUDE = compile(Path(__file__).with_name("prelude.py").read_text(), FILE, "ex
 _TRIES = 4  # to write a program whose first call does not raise
 _REPEATS = 6  # calls that must each change a count, for it to be a leak
 _FILLING = 520  # calls after which every free list is full
+_clear_type_cache = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 _FEATURES = {
     arrays.KERNEL: "kernels",
     loops.VECTOR_PASSES: "loops in vectors",
@@ -72,6 +74,19 @@ def generate(seed, family=None):
     return family, source, conditions
 
 
+def _may_repeat_warnings(graph):
+    """The cases that docs/differences.md lists: an operation that is computed twice, one kernel on
+    both sides of a snapshot, and a call of NumPy that an exit may follow."""
+    computed = []
+    for node in graph.walk():
+        sources = node.attrs["kernel"].sources if node.op is arrays.KERNEL else []
+        warning = [each for each in dict.fromkeys(sources) if "warns" in each.attrs]
+        if node.op is objects.PURE_CALL or len(set(map(postponing.repeated_from, warning))) > 1:
+            return True
+        computed += [each.attrs.get("replaces", each) for each in warning]
+    return len(set(computed)) < len(computed)
+
+
 class _Trial:
     def __init__(self, source, conditions):
         self.program, self.conditions = Program(source), conditions
@@ -79,7 +94,7 @@ class _Trial:
         self.dispatcher = self.compiled._on_miss.__self__
         self.around = functools.partial(checking.checked, not conditions.optimised)
         self.facts, self.features = collections.Counter(), set()
-        self.variants, self.exits = [], 0
+        self.variants, self.exits, self.may_repeat = [], 0, False
 
     @contextlib.contextmanager
     def watching(self):
@@ -95,6 +110,7 @@ class _Trial:
             return variant
 
         def note(graph, hooks):
+            self.may_repeat |= _may_repeat_warnings(graph)
             for node in graph.walk():
                 self.is_plain |= node.op is variants.RUN_PLAIN
                 self.features.add(_FEATURES.get(node.op))
@@ -119,7 +135,7 @@ class _Trial:
 
     def compare(self, make, wanted):
         got = self.program.observe(self.compiled, make, self.around)
-        observation.require_same(got, wanted)
+        observation.require_same(got, wanted, self.may_repeat)
 
     def first_calls(self, pairs):
         level = self.conditions.level
@@ -162,6 +178,7 @@ class _Trial:
         gc.collect()
         held = [sys.getrefcount(each) for each in args if type(each).__hash__ is None]
         del args
+        _clear_type_cache()  # It keeps the names of the last few thousand lookups.
         gc.collect()
         blocks = checking.live_blocks() + sys.getallocatedblocks()
         return held, np.array([blocks, *map(sys.getrefcount, self.shared)])

@@ -135,12 +135,13 @@ def describe(scope, args, result, warned):
     return {name: describer.describe(part) for name, part in parts.items()} | {"warnings": warned}
 
 
-def require_same(got, wanted):
+def require_same(got, wanted, may_repeat=False):
     for part in "result", "arguments", "state":
         if got[part] != wanted[part]:
             raise Difference(f"other {part}\n{_first_difference(got[part], wanted[part])}")
     # The warnings of one kernel may merge, so there may be fewer of a kind.
-    if got["warnings"].keys() != wanted["warnings"].keys() or got["warnings"] - wanted["warnings"]:
+    repeats = got["warnings"] - wanted["warnings"]
+    if got["warnings"].keys() != wanted["warnings"].keys() or (repeats and not may_repeat):
         raise Difference(f"other warnings\n{got['warnings']} instead of {wanted['warnings']}")
 
 

@@ -25,6 +25,7 @@ from pijit.special_funcs.numpy import tiny
 INT64 = np.dtype(np.int64)
 # NumPy gets to decide about larger requests, so that its error reaches the user's handlers.
 _MEMORY_BYTES = 1 << (os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")).bit_length() - 1
+_SURE_BYTES = 1 << 24
 
 
 def operand(b: Builder, value: Abstract) -> Value | None:
@@ -257,7 +258,8 @@ def new_array(
     result = arrays.dense(dtype, shape, order)
     if any(frame.program.instrs[frame.index].handled for frame in b.state.frames):
         # A kernel cannot take a MemoryError to a handler.
-        if not any(isinstance(each, ArrayValue) and each.type.is_dense for each in inputs):
+        is_no_larger = any(isinstance(each, ArrayValue) and each.type.is_dense for each in inputs)
+        if not is_no_larger or _awaits_memory_error(b):
             checked_shape(b, result.shape, dtype)
     b.node(op, inputs, result, **attrs)
     result.epoch = b.state.checkpoint
@@ -273,8 +275,14 @@ def checked_shape(b: Builder, shape: Sequence[Index], dtype: Dtype) -> Shape:
     for extent in extents:
         b.in_range(extent, arrays.max_extent(len(extents)), "raise")
         size = numbers.multiply(b, size, extent.plain())
-    b.check(b.at_least(_MEMORY_BYTES, size), "raise")
+    b.check(b.at_least(_SURE_BYTES if _awaits_memory_error(b) else _MEMORY_BYTES, size), "raise")
     return extents
+
+
+def _awaits_memory_error(b: Builder) -> bool:
+    """A program with a handler for it expects to run out, perhaps under a limit of its own."""
+    frames = (frame for frame in b.state.frames if frame.program.instrs[frame.index].handled)
+    return any("MemoryError" in frame.code.co_names for frame in frames)
 
 
 def iota(b: Builder, length: Index, start: Index = 0, step: Index = 1) -> ArrayValue:

@@ -26,6 +26,7 @@ from pijit.ops import elementwise as rules
 from pijit.ops import rows
 from pijit.ops.elementwise import Dtype, Rule
 from pijit.special_funcs import numbers, table
+from pijit.special_funcs.collectives import is_sharded
 from pijit.special_funcs.numpy import indexing, masks, operands, views
 from pijit.special_funcs.numpy.operands import INT64
 from pijit.special_funcs.numpy.views import ZERO, on_elements
@@ -280,7 +281,7 @@ def _is_stored_in_order(b: Builder, a: ArrayValue) -> bool:
     is_computed = a.root.node is not None and a.root.node.op.is_array
     is_short = a.size.number is not None
     in_order = a.type.is_dense and list(a.type.moving) == sorted(a.type.moving)
-    return in_order and not (is_computed or is_short or is_sealed(b))
+    return in_order and not (is_computed or is_short or is_sealed(b) or is_sharded(b))
 
 
 def _search(name: str, rule: Rule) -> None:

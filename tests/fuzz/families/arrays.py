@@ -25,6 +25,8 @@ class Program:
             shape[r.randrange(len(shape))] = r.choice(LONG[: 5 - len(shape)])
         if len(shape) > 1 and r.random() < 0.25 and shape[0] < 100:
             shape[1] = shape[0]
+        # With both, the order of a sum would decide whether it warns.
+        self.special = r.choice([math.nan, math.inf])
         self.recipes = [self.recipe(shape, n) for n in range(r.randint(1, 3))]
         self.overlap = r.choice([None] * 6 + ["a0[:]", "a0[::-1]"])
         self.names = [f"a{n}" for n in range(len(self.recipes) + bool(self.overlap))]
@@ -60,7 +62,7 @@ class Program:
             r.shuffle(order)
         if r.random() < 0.25:
             steps = [r.choice([1, 1, -1, 2, -3]) for _ in shape]
-        special = r.choice([None] * 6 + [math.nan, math.inf])
+        special = r.choice([None, None, None, self.special])
         return r.randrange(1000), shape, r.choice(DTYPES), order, steps, special
 
     def arguments(self, resize=int):
@@ -129,7 +131,7 @@ class Program:
                 # Which of two zeros is the greater depends on the order, and `+ 0` hides that.
                 f"{x}.{r.choice(['max', 'min'])}({axes}, {keep}) + 0",
                 f"{x} {op} {x}.{r.choice(['sum', 'max'])}({axis}, keepdims=True) + 0",
-                f"np.sign({x}).{r.choice(['prod', 'cumprod'])}({axis})", f"{x}.cumsum({axis})",
+                f"np.sign({x}.real).{r.choice(['prod', 'cumprod'])}({axis})", f"{x}.cumsum({axis})",
                 f"np.maximum.accumulate({x}, {axis})", f"np.count_nonzero({x}, {axes})",
                 f"({x} * 2)[{y}.real > 0].sum()", f"np.nansum({x}, {axes})",
             ],
@@ -206,6 +208,8 @@ class Program:
                     value = np.asarray(self.scope[name])
                     finite = np.abs(value[np.isfinite(value)].astype(complex))
             is_exact = kind == "result" or finite.sum() < 2**21 and finite.max(initial=0) < 2000
+            # BLAS may multiply an infinity by its own padding, and warn.
+            is_exact &= kind != "product" or finite.size == value.size
             is_numpy = isinstance(self.scope[name], np.ndarray | np.generic)
             if is_exact and is_numpy and value.size < 15_000 and value.dtype != np.float16:
                 return True

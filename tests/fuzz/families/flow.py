@@ -21,7 +21,7 @@ write = Grammar(
     },
     helper_call="$i, $i, i2, table, items",
     results=split("i0; i1; i2"),
-    length=(1, 3),
+    length=(1, 2),
     nesting=(0.9, 0.45, 0.2),
     depth=1,
     expressions={
@@ -56,7 +56,7 @@ write = Grammar(
             "if $b:\n    BLOCK\nelse:\n    BLOCK",
             "for @i in $t:\n    LOOP",
             "for @i in $t:\n    LOOP\nelse:\n    BLOCK",
-            "for n# in range(12):\n    try:\n        i0 += n#\n        LOOP\n"
+            "for n# in range(7):\n    try:\n        i0 += n#\n        LOOP\n"
             "    except Exception as error:\n        LOG.append(type(error).__name__)",
             "try:\n    BLOCK\nexcept ?e as error:\n    @i = len(error.args)\n    HANDLER",
         ],

@@ -52,7 +52,7 @@ write = Grammar(
             "functions": split("""
                 math.sqrt(abs($x)); np.sqrt($x); $x % 3; $x // 2; float($x); int($x);
                 math.sin($x); np.float32($x); float($x) ** 2; (@k * @k ^ 5) & 7"""),
-            "sums": ["@s"],
+            "sums": ["@s * 0.5"],
             "complex": split("abs(complex($x, $x)); (complex($x, 1) * complex(0.5, $x)).real"),
             "helpers": split(
                 "shift($x, $x); sum(@a[@k + d] for d in (-1, 0)); (Vector($x, 1) * 2).x"

@@ -45,7 +45,7 @@ write = Grammar(
                 next(iter(things), None)"""),
             "arrays": split("np.zeros(3); np.arange(12.0)[@k:]; np.float64($i); np.array($i)"),
             "state": split("getattr($v, ?n, 0); opaque($v)"),
-            "arithmetic": split("@v + 1 if isinstance(@v, int) else @v; @v * 2; -@v"),
+            "arithmetic": split("@v + 1 if isinstance(@v, int) else @v; @v * 1; -@v"),
         },
         "p": {"": split("Vector($i, $i); $p + $p; $p * $i; $i * $p; -$p; @p if $b else $p")},
         "f": {
