@@ -5,8 +5,10 @@ from __future__ import annotations
 import inspect
 import logging
 import os
+import sys
 import threading
 import time
+import traceback
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -95,10 +97,10 @@ class Dispatcher:
             or self.is_slower
             or (self.is_exhausted and not self.variants)
         )
-        if gave_up:
+        if gave_up or self.is_full:
             _eager.add(self)
         variants: list[tuple[int, object]] = [(each.address, each) for each in self.variants]
-        if self.is_full:
+        if self.is_full and (lowest == Level.LAX or len(variants) < MAX_VARIANTS):
             variants.append((plain_variant.address, None))
         set_variants(self.entry, variants)
         set_eager(self.entry, gave_up and lowest == Level.LAX)
@@ -144,6 +146,8 @@ class Dispatcher:
                     elif variant is before[-1]:
                         missed.site.misses += 1
             if self.is_exhausted or len(variants) >= MAX_VARIANTS:
+                if start.is_call and len(variants) >= MAX_VARIANTS:
+                    self.refuse(start, f"it needs more than {MAX_VARIANTS} variants")
                 if start.is_call:  # A variant that is still learning needs a miss to be replaced.
                     self.set_full(not any(each.progress.calls for each in variants))
                 return False
@@ -152,6 +156,8 @@ class Dispatcher:
             except Unsupported as error:
                 return self.give_up(start, str(error))
             except RecursionError:
+                if _stack_depth() < sys.getrecursionlimit() // 2:
+                    return self.give_up(start, "its branches and loops are nested too deeply")
                 # The caller may just be deep in its own stack, so there are a few more tries.
                 self.compiles += MAX_COMPILES // 4
                 self.publish()
@@ -225,10 +231,14 @@ class Dispatcher:
             log.info("%s runs as Python: %s", start.code.co_qualname, reason)
             self.unsupported = reason
             self.publish()
-            if self.level < Level.LAX:
-                place = Place(start.code, start.globals, 0, start.code.co_firstlineno)
-                raise CompileError([place], reason, self.level, Level.LAX) from None
+            self.refuse(start, reason)
         return False
+
+    def refuse(self, start: Start, reason: str) -> None:
+        """Only `LAX` lets CPython run a whole call."""
+        if self.level < Level.LAX:
+            place = Place(start.code, start.globals, 0, start.code.co_firstlineno)
+            raise CompileError([place], reason, self.level, Level.LAX) from None
 
     def report_fault(self, start: Start, error: Exception) -> None:
         reason = f"pijit has an internal error ({type(error).__name__}: {error})"
@@ -269,6 +279,10 @@ class Dispatcher:
         self.relearned.append(variant.size)
         is_cheap = len(self.relearned) <= EAGER_RECOMPILES and sum(self.relearned[1:]) < EAGER_NODES
         return 0 if is_cheap else PAUSE
+
+
+def _stack_depth() -> int:
+    return sum(1 for _ in traceback.walk_stack(None))
 
 
 def _allows(needs: int) -> bool:

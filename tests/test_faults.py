@@ -83,6 +83,113 @@ PROGRAMS = {
                 pass
         assert f(x) == 99
     """,
+    "Ctrl-C in loops of numbers, of threaded kernels and of calls": """
+        def numbers(x):
+            while True:
+                x[0] = x[0] * 0.5 + 1
+
+        def kernels(x):
+            while True:
+                x[:] = np.sqrt(x * 0.5 + 1)
+
+        def calls(x, n=90):
+            x[0] = 2.0
+            return n if n < 2 else (calls(x, n - 1) + calls(x, n - 2)) % 7
+
+        def press(x):
+            while x[0] == 0:  # Only the compiled function writes it.
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for function in map(jit, (numbers, kernels, calls)):
+            for _ in range(2):
+                x = np.zeros(300_000)
+                try:
+                    (thread := threading.Thread(target=press, args=(x,))).start()
+                    function(x)
+                except KeyboardInterrupt:
+                    thread.join()
+                else:
+                    raise AssertionError("the interrupt was lost")
+            assert function._on_miss.__self__.variants and sys.getrefcount(x) <= 2
+    """,
+    "an interrupt at any point of a compile": """
+        def make():
+            return jit(lambda x, n: sum(x[i] for i in range(n)) + np.exp(x).sum())
+
+        def run(function, fatal):
+            count = 0
+
+            def profile(frame, event, argument):
+                nonlocal count
+                count += event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
+                if count == fatal:
+                    raise KeyboardInterrupt
+
+            sys.setprofile(profile)
+            try:
+                assert function(np.zeros(99), 5) == 99
+            except KeyboardInterrupt:
+                return None
+            finally:
+                sys.setprofile(None)
+            return count
+
+        run(make(), -1)
+        total = run(make(), -1)
+        for fatal in range(total // 25, total - total // 25, total // 25):
+            assert run(function := make(), fatal) is None
+            with ThreadPoolExecutor(1) as pool:  # No lock may be left held.
+                assert pool.submit(function, np.zeros(99), 5).result() == 99
+            assert function._on_miss.__self__.variants
+    """,
+    "a fork after the workers have started": """
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+        f, x = jit(lambda x: np.sqrt(x * 4).sum()), np.ones(2_000_000)
+        assert f(x) == 4_000_000
+        if os.fork() == 0:
+            os._exit(not f(x) == jit(lambda x: (x * x + 1).sum())(x) == 4_000_000)
+        assert os.wait()[1] == 0 and f(x) == 4_000_000
+    """,
+    "allocations that cannot be had": """
+        def listed(n):
+            items = [0.5] * n
+            return items[n // 2] + len(items)
+
+        def grown(n):
+            items = []
+            for i in range(n):
+                items.append(i)
+            return items[n // 2]
+
+        small, large = np.ones(20), np.ones(20_000)
+        calls = [(listed, 20, 2**29), (grown, 20, 2**29), (lambda n: np.zeros(n), 20, 2**45)]
+        calls += [(lambda x: np.sqrt(x[:, None] * x), small, large)]
+        calls = [(jit(function), *sizes) for function, *sizes in calls]
+        results = [function(fine) for function, fine, _ in calls]
+        with open("/proc/self/statm") as sizes:
+            used = int(sizes.read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20), -1))
+        for (function, fine, huge), result in zip(calls, results):
+            try:
+                function(huge)
+            except MemoryError:
+                assert np.array_equal(function(fine), result)
+            else:
+                raise AssertionError(function)
+    """,
+    "finalisers and exit handlers call compiled code": """
+        class Last:
+            def __del__(self, f=jit(lambda x: (x * 2).sum()), x=np.ones(300_000), write=os.write):
+                if f(x) != 600_000:
+                    write(2, b"wrong at shutdown")
+
+        Last()
+        last = Last()
+        last.itself = last
+        atexit.register(lambda: jit(lambda n: n + 1)(1) == 2 or os.write(2, b"wrong at exit"))
+    """,
     "shutdown while a thread is in compiled code": """
         @jit
         def spin(x):
@@ -163,7 +270,7 @@ PROGRAMS = {
     """,
 }
 IMPORTS = """
-import gc, os, sys, threading, time, warnings, weakref
+import atexit, gc, inspect, os, resource, signal, sys, threading, time, warnings, weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 import numpy as np

@@ -6,9 +6,8 @@ import pytest
 from support import assert_native, assert_same, check, data
 
 import pijit
-from pijit import nn
-from pijit.functional import mixed_precision
-from pijit.nn.scaling import LossScaler, all_finite
+from pijit import mixed_precision, nn
+from pijit.nn import LossScaler, all_finite
 
 HALVES = [np.float16, ml_dtypes.bfloat16]
 RNG = np.random.default_rng(0)

@@ -146,6 +146,41 @@ def test_a_directory_that_others_can_write_is_not_used(folder):
     assert cache.read(cache.key("a")) is None and len(list(folder.iterdir())) == 1
 
 
+def test_the_cache_is_private_and_an_entry_that_others_can_write_is_not_used(folder):
+    cache.write(name := cache.key("a"), b"image")
+    (entry,) = folder.iterdir()
+    assert [each.stat().st_mode & 0o777 for each in (folder, entry)] == [0o700, 0o600]
+    assert cache.read(name) == b"image"
+    entry.chmod(0o666)
+    assert cache.read(name) is None
+
+
+def test_processes_that_write_trim_and_die_at_once_leave_only_whole_entries(folder):
+    script = """if True:
+        import os, signal, resource
+        from pijit.ge import cache
+        cache.LIMIT_BYTES = 400_000
+        for child in range(4):
+            if os.fork() == 0:
+                hits = 0
+                for n in range(200):
+                    name, image = cache.key(str(n % 12)), bytes([n % 12]) * 50_000
+                    if (child, n) == (0, 100):  # It is killed half way through a write.
+                        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+                        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                        resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))
+                    cache.write(name, image)
+                    assert (found := cache.read(name)) in (None, image)
+                    hits += found is not None
+                os._exit(not hits)
+        codes = sorted(os.waitstatus_to_exitcode(os.wait()[1]) for _ in range(4))
+        assert codes == [-signal.SIGXFSZ, 0, 0, 0], codes
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+    assert 0 < cache.usage()[1] <= 400_000
+    assert {entry.stat().st_size for entry in folder.glob("*.o")} == {50_032}
+
+
 def test_an_unusable_directory_is_no_error(folder):
     folder.write_text("a file")
     assert run(scaling(2.0), 2.0) == 4.0

@@ -23,6 +23,7 @@ import numpy as np
 from pijit.ge import cache, llvm
 
 NONE, QUICK, FULL = 0, 1, 2  # how hard LLVM works
+MAX_FULL_LINES, MAX_OPTIMISED_LINES = 14_000, 24_000  # of IR, in one function
 # A linker keeps a record of every library that it has ever loaded, so it is retired after this
 # many, and goes away with the last of them.
 _LIBRARIES_PER_LINKER = 128
@@ -176,8 +177,19 @@ def exclusive() -> contextlib.AbstractContextManager[Any]:
     return _lock
 
 
+def _affordable(module: llvm.Module, level: int) -> int:
+    """Some of LLVM's passes take time that grows with the square of a function's length."""
+    for function in module.functions.values():
+        if len(function.lines) > MAX_OPTIMISED_LINES:
+            function.skip_optimising()
+        elif len(function.lines) > MAX_FULL_LINES:
+            level = min(level, QUICK)
+    return level
+
+
 def link(module: llvm.Module, exports: Sequence[str], level: int = 2) -> Library:
     """Compile and load a module."""
+    level = _affordable(module, level)
     text, imports = module.text(), module.imports()
     with _lock:
         host = _host()
@@ -192,11 +204,13 @@ def link(module: llvm.Module, exports: Sequence[str], level: int = 2) -> Library
 
 def optimised(module: llvm.Module, level: int = 2) -> str:
     """The IR after LLVM's passes."""
+    level = _affordable(module, level)
     with _lock, _host().optimise(module.text(), level) as parsed:
         return str(parsed)
 
 
 def assembly(module: llvm.Module, level: int = 2) -> str:
+    level = _affordable(module, level)
     with _lock, _host().optimise(module.text(), level) as parsed:
         return _host().machine(level).emit_assembly(parsed)
 

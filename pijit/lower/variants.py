@@ -9,16 +9,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.ge.llvm import Reg
+from pijit.ge.systems import WORD, static
 from pijit.ir.graph import Function, Graph, Node
 from pijit.lower import control, effort, layout
 from pijit.lower.writer import Shared, Writer, adapter
 from pijit.ops import objects
+from pijit.ops.arrays import KERNEL
 from pijit.ops.control import LOOP
 from pijit.ops.variants import RUN_PLAIN
 from pijit.runtime import calls, entry
 from pijit.runtime import objects as runtime
 
 ENTRY = "variant"
+HEAVY_CALL_WEIGHT = 64
+_CALL_BUDGET = static(WORD)  # of all calls between graph functions, which hold the GIL
 
 
 @dataclass(frozen=True)
@@ -183,6 +187,17 @@ def _write_main(unit: Shared, function: Function, hooks: Hooks, observes: bool) 
     w.close()
 
 
+def _poll(w: Writer) -> None:
+    """Recursion can run for ever without a loop, so calls answer signals too."""
+    code, nodes = w.code, w.function.body.walk()
+    weight = HEAVY_CALL_WEIGHT if any(node.op in (LOOP, KERNEL) for node in nodes) else 1
+    budget = code.from_word(_CALL_BUDGET.emit(code), "ptr")
+    code.store(left := code.load("i64", budget) - weight, budget)
+    with code.when(code.compare("slt", left, 0), likely=False):
+        code.store(code.word(control.POLL_BUDGET), budget)
+        w.or_fail(code.routine(runtime.poll))
+
+
 def _write_callee(w: Writer) -> None:
     code, params = w.code, w.function.body.params
     w.shared["room"], w.shared["limit"], *given = code.params
@@ -194,6 +209,7 @@ def _write_callee(w: Writer) -> None:
             code.object("maximum recursion depth exceeded"),
         )
         w.or_fail(code.const("ptr", 0))
+    _poll(w)
     for param, parts in zip(
         params, layout.split([param.type for param in params], given), strict=True
     ):
