@@ -167,7 +167,8 @@ class _Scheduler:
 
     def schedule(self, statement: Statement) -> None:
         root = statement.target.root
-        if self.has_unchecked_indices() and any(access.strides for access in statement.reads):
+        # Indices that are a formula need no loading, but still need their check.
+        if self.has_unchecked_indices() and any(n.op is ops.GATHER for n in statement.sources):
             self.flush()
         if (careful := self.first_exit(statement.sources)) is not None:
             if self.pending and (self.overwritten or self.blocks_exit(careful)):

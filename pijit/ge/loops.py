@@ -162,7 +162,9 @@ class NestWriter:
                 self._stretch(first, end, totals)
                 position.set(end)
         else:
-            self._stretch(start, stop, totals)
+            # What is loaded once for the row does not exist if the row is empty.
+            with code.when(code.compare("slt", start, stop), likely=True):
+                self._stretch(start, stop, totals)
         for copy in self.each_copy():
             for statement in (s for s in running if s.reduced):
                 if self.cell(statement, copy) in totals:
