@@ -108,7 +108,7 @@ def test_a_table_that_is_not_sorted():
         return places, one, np.interp(keys, table, values)
 
     rng, calls = np.random.default_rng(0), []
-    for length in [*range(2, 40), 2000] * 3:
+    for length in [*range(2, 40), 2000, 30_000] * 3:
         table, keys = rng.permutation(length) * 1.0, rng.integers(-1, length + 1, 12) / 1.0
         table = np.sort(table) if len(calls) % 3 == 0 else table
         keys[5] = np.nan if length % 2 else keys[5] + 0.5

@@ -7,7 +7,7 @@ in a short window after the last one.
     while length > 0: half = length // 2; base += length - half if table[base + half] < key; ...
 
 That needs a table that is known to be sorted. Any other, and one that is too long to be worth
-checking, is searched key by key, and at the very entries that NumPy looks at.
+checking, is also searched key by key, and at the very entries that NumPy looks at.
 """
 
 from __future__ import annotations
@@ -32,7 +32,8 @@ from pijit.ops.elementwise import Dtype
 ABREAST = 8
 WINDOWS = (255, 15, 0)  # entries that the next keys are first looked for among
 _COST = 10  # nanoseconds for each key
-_CHECKED_ENTRIES = 64  # for each key, which take about as long as the key does
+# How many entries can be checked in the time that one key saves by it, and when interpolating.
+_CHECKED_ENTRIES = 128, 2048
 _LINEAR, _NEARBY = 4, 8  # NumPy's interpolation walks a table this short, and first looks this far
 
 
@@ -72,6 +73,7 @@ class _Table:
     def __init__(self, code: Code, dtype: Dtype, method: str, values: Sequence[Reg]) -> None:
         self.code, self.dtype, self.method = code, dtype, method
         self.length, self.keys, self.step, *self.rest = values
+        self.expected: Reg | None = None
 
     def key(self, index: Reg | int) -> Reg:
         return self.code.load(scalars.element(self.dtype), self.keys, index * self.step)
@@ -136,12 +138,23 @@ class _Table:
 
     # NumPy's own paths through a table
 
+    def goes_after(self, index: Reg, key: Reg) -> Reg:
+        """A mask. With an `expected` place the answer needs no wait for the entry, which is only
+        compared on the side."""
+        code = self.code
+        is_after = self.precedes(self.key(index), key)
+        if self.expected is not None:
+            guess = code.compare("slt", index, self.expected)
+            self.is_as_expected.set(self.is_as_expected.get() & ~(guess ^ is_after))
+            is_after = guess
+        return _mask(code, is_after)
+
     def bisect(self, key: Reg, first: Reg, stop: Reg) -> Reg:
         code = self.code
         base, left = code.variable(first), code.variable(stop - first)
         with _while_positive(code, left) as count:
             half = count >> 1
-            mask = _mask(code, self.precedes(self.key(base.get() + half), key))
+            mask = self.goes_after(base.get() + half, key)
             base.set(base.get() + ((half + 1) & mask))
             left.set((count + mask) >> 1)
         return base.get()
@@ -152,8 +165,7 @@ class _Table:
         with _while_positive(code, left) as count:
             half = count >> 1
             move = code.intrinsic("umax", half, 1)
-            mask = _mask(code, self.precedes(self.key(base.get() + half), key))
-            base.set(base.get() + (move & mask))
+            base.set(base.get() + (move & self.goes_after(base.get() + half, key)))
             left.set(count - move)
         return base.get()
 
@@ -206,6 +218,16 @@ class _Table:
         below = code.intrinsic("smin", last + 1, self.length)
         stop = code.select(is_later | is_first, self.length, below)
         return self.bisect(key, code.select(is_later, last, 0), stop)
+
+    def confirmed(self, expected: Reg, *search: Reg) -> Reg:
+        """`place`, which is likely to be the one that a sorted table would give."""
+        code = self.code
+        self.expected, self.is_as_expected = expected, code.variable(code.const("i1", True))
+        found = code.variable(self.place(*search))
+        self.expected = None
+        with code.when(~self.is_as_expected.get(), likely=False):
+            found.set(self.place(*search))
+        return found.get()
 
     def result(self, key: Reg, place: Reg) -> Reg:
         return self.interpolate(key, place) if self.method == "interp" else place
@@ -261,16 +283,21 @@ def search_each(w: Writer, node: Node) -> None:
 
     code, count, given = w.code, w.one(source.size), _flatten(w, operands)
     table = _Table(code, source.dtype, node.attrs["method"], given)
+    is_interp = table.method == "interp"  # whose results do not show the places
     is_sorted = code.variable(code.const("i1", False))
-    is_short = code.compare("sle", table.length, count * _CHECKED_ENTRIES)
+    is_short = code.compare("sle", table.length, count * _CHECKED_ENTRIES[is_interp])
     with code.when(is_short):
         is_sorted.set(table.is_sorted())
-    with code.when(is_sorted.get()):
+    with code.when(is_sorted.get() | (not is_interp)):
         in_chunks(w, [w.data(target), w.data(source), *given], count, count * _COST, body)
     with code.when(~is_sorted.get()):
         last, last_key = code.variable(code.word(0)), code.variable(code.const(element, 0))
         with code.loop(0, count) as index:
             key = code.load(element, w.data(source), index * size)
-            last.set(table.place(key, last_key.get(), last.get(), code.compare("eq", index, 0)))
+            search = key, last_key.get(), last.get(), code.compare("eq", index, 0)
+            if is_interp:
+                last.set(table.place(*search))
+            else:
+                last.set(table.confirmed(code.load("i64", w.data(target), index * 8), *search))
             last_key.set(key)
             code.store(table.result(key, last.get()), w.data(target), index * 8)

@@ -137,19 +137,24 @@ class _Trial:
         got = self.program.observe(self.compiled, make, self.around)
         observation.require_same(got, wanted, self.may_repeat)
 
+    def is_refused(self, level, make, wanted):
+        try:
+            with pijit.context(jit_syntax_level=level):
+                self.compare(make, wanted)
+        except pijit.CompileError:
+            if level == "LAX":
+                raise
+            if self.program.scope["LOG"]:
+                raise Difference("a refusal after an effect") from None
+            return True
+        return False
+
     def first_calls(self, pairs):
         level = self.conditions.level
         # Other types come early, and then a call meets what the others have taught.
         for make, wanted in [pairs[0], *pairs[::-1]]:
             runs, exits = self.runs(), self.exits
-            try:
-                with pijit.context(jit_syntax_level=level):
-                    self.compare(make, wanted)
-            except pijit.CompileError:
-                if level == "LAX":
-                    raise
-                if self.program.scope["LOG"]:
-                    raise Difference("a refusal after an effect") from None
+            if self.is_refused(level, make, wanted):
                 level = "LAX"
                 self.features.add("refusals")
                 self.compare(make, wanted)
