@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from pijit.ir.arrays import ArrayValue
-from pijit.ir.graph import MEMORY, Node, Region
+from pijit.ir.graph import MEMORY, Node, Region, Snapshot
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
 from pijit.ops import control, objects
@@ -27,11 +27,6 @@ def may_alias(first: Value, second: Value) -> bool:
     return not ops.is_new(max(first, second, key=lambda root: root.serial))
 
 
-def _is_from_outside(root: Value) -> bool:
-    is_unboxed = root.node is not None and root.node.op is objects.UNBOX
-    return is_unboxed and isinstance(root, ArrayValue)
-
-
 class Aliases:
     def __init__(self, body: Region) -> None:
         self._place: dict[Node, int] = {}
@@ -41,8 +36,19 @@ class Aliases:
         self._origins: dict[Value, list[Value]] = {}
         self._outermost = set(body.nodes)
         self._site = None  # set by stores, until the guard has failed
+        # What comes from outside, alone or in tuples, and where a guard of it can exit to.
+        self._exits: dict[Value, Snapshot] = {}
+        recent: set[Value] = set()  # those since the last effect or branch
         for position, node in enumerate(body.walk()):
             self._place[node] = position
+            if node.writes or node.region is not None or node.op.terminates:
+                recent.clear()
+            if node.op is objects.UNBOX and node.snapshot is not None:
+                self._exits[node.result] = node.snapshot
+                recent.add(node.result)
+            elif node.op is control.ITEM and node.inputs[0] in recent:
+                self._exits[node.result] = self._exits[node.inputs[0]]
+                recent.add(node.result)
             self._site = node.attrs.pop("apart", self._site)
             if node.op in (control.JUMP, control.LOOP):
                 joined = node.attrs.get("target", node).defined()
@@ -93,7 +99,9 @@ class Aliases:
 
     def _may_guard(self, pair: tuple[Value, Value], is_direct: bool) -> bool:
         """A guard needs a place that both definitions dominate, and that each passes only once."""
-        if self._site is None or pair[0] is pair[1] or not all(map(_is_from_outside, pair)):
+        if self._site is None or pair[0] is pair[1]:
+            return False
+        if not all(isinstance(root, ArrayValue) and root in self._exits for root in pair):
             return False
         has_room = frozenset(pair) in self._assumed or len(self._assumed) < MAX_GUARDS
         return has_room and (is_direct or all(root.node in self._outermost for root in pair))
@@ -104,7 +112,7 @@ class Aliases:
         for pair in self._assumed.values():
             later = max((root.node for root in pair if root.node), key=self._place.__getitem__)
             guard = Node(ops.APART, pair, [], later.place, site=self._site, guard=True)
-            guard.snapshot = later.snapshot
+            guard.snapshot = self._exits[later.result]
             guards.setdefault(later, []).append(guard)
         for region in regions if guards else ():
             region.nodes = [each for node in region.nodes for each in (node, *guards.get(node, ()))]
