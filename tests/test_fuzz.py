@@ -34,6 +34,7 @@ def test_generated_programs_agree_with_eager_and_a_run_can_go_on(tmp_path):
 FIND_AND_SHRINK = """
 from fuzz import judge, planted, processes, shrinking
 
+assert all(hasattr(each.owner, each.name) for each in planted.FAULTS)
 fault = next(each for each in planted.FAULTS if each.name == "in_element")
 processes.warm_up()
 verdict = planted.search(fault)

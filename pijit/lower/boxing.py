@@ -69,8 +69,8 @@ def box(w: Writer, kind: Type, parts: Parts) -> Reg:
     with code.when(is_whole):
         result.set(w.new_reference(parts[OWNER])[0])
     with code.when(~is_whole):
-        given = parts[OWNER], parts[DATA], *describe(w, kind, parts[EXTENTS:]), kind.writeable
-        result.set(w.or_fail(code.routine(views.numbered, parts[NUMBER], *given, result="ptr")))
+        view = parts[OWNER], parts[DATA], *describe(w, kind, parts[EXTENTS:]), kind.writeable
+        result.set(w.or_fail(code.routine(views.numbered, parts[NUMBER], *view, result="ptr")))
     return result.get()
 
 

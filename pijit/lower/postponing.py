@@ -101,7 +101,7 @@ class Postponing:
     def warn(self, kernel: Node, flags: Reg) -> None:
         """Give the warnings for the flags that a kernel has raised, or hold them back."""
         code, sources = self.w.code, _warning_sources(kernel)
-        operations = [(*each.attrs["warns"], each.place) for each in sources]
+        operations: list[Any] = [(*each.attrs["warns"], each.place) for each in sources]
         with code.when(code.compare("ne", flags, 0), likely=False):
             if self.slot is None:
                 warn = code.object(stubs.warner(operations))

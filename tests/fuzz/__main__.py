@@ -11,7 +11,7 @@ from pathlib import Path
 os.environ["PIJIT_DEBUG"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from fuzz import judge, planted, processes, shrinking  # noqa: E402
+from fuzz import judge, processes, shrinking  # noqa: E402
 from fuzz.conditions import Conditions  # noqa: E402
 from fuzz.families import FAMILIES  # noqa: E402
 
@@ -89,7 +89,11 @@ def main():
     processes.warm_up()
     if options.replay:
         return replay(options.replay)
-    return int(not (planted.search_all(options.jobs) if options.planted else run(options)))
+    if options.planted:
+        from fuzz import planted  # It names private parts, whose renaming must not stop a run.
+
+        return int(not planted.search_all(options.jobs))
+    return int(not run(options))
 
 
 sys.exit(main())

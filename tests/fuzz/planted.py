@@ -11,7 +11,7 @@ from pijit.abstract import state
 from pijit.ge import bodies, dependences, laziness, sweeps, vectors
 from pijit.ge.passes import parallel, recurrences
 from pijit.ir.graph import ITEMS
-from pijit.lower import vector_passes
+from pijit.lower import lane_memory
 from pijit.rewrite import dead_code, finite, hoisting, ownership, stack
 
 MOST_PROGRAMS = 1500
@@ -113,7 +113,7 @@ FAULTS = [
         stack._Aliases, "__init__", _sees_no_aliases, "tiny", "an array in use moves on the stack"
     ),
     Fault(
-        vector_passes._VectorWriter,
+        lane_memory.LaneMemory,
         "require_safe",
         lambda *_: None,
         "loops",
