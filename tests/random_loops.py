@@ -169,7 +169,7 @@ def arguments(seed, number, flaw):
         a, out = a.astype(np.float32), np.asfortranarray(out, np.float32)
     row, column = rng.integers(0, n, 2)
     if flaw == "values":
-        a[row, column], b[column, row], a[row - 3] = rng.choice([np.inf, np.nan, 0.0, 1e200], 3)
+        a[row, column], b[column, row], a[row - 3] = rng.choice([np.inf, np.nan, 0.0, 1e30], 3)
     elif flaw == "huge":
         b[row, column] = b[column, column] = b[column, row] = 1.7e308
     elif flaw == "indices":

@@ -332,3 +332,18 @@ def test_random_nests_in_every_form_that_they_can_have(seed, monkeypatch):
     monkeypatch.setattr(costs, "MARGIN", 100)
     monkeypatch.setattr(parallel, "SHORTEST", 2)
     random_loops.compare(seed)
+
+
+def test_lanes_that_have_finished_read_nothing_past_the_array():
+    def lagged(out, x):
+        for lag in range(len(out)):
+            total = 0.0
+            for i in range(len(x) - lag):
+                total += x[i] * x[i + lag]
+            for i in range(lag + 1, len(x)):
+                total -= x[i] / (i - lag)
+            out[lag] = total
+
+    x = data(50) / 3
+    assert forms(lagged, data(20), x) == ["tv", "", ""]
+    check(lagged, (data(20), x), (data(70), x), (data(20), spoiled(x, [30, 45], 1e200)))

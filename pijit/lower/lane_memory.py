@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 from pijit.ge import scalars, vectors
 from pijit.ge.llvm import Reg
-from pijit.ge.passes.steps import SERIAL, UNIFORM, Access, Cell, VectorPlan, walk
+from pijit.ge.passes.steps import SERIAL, UNIFORM, WIDE, Access, Cell, VectorPlan, walk
 from pijit.ge.scalars import Number, each
 from pijit.ir.symbolic import Sym
 from pijit.ir.values import Value
@@ -92,13 +92,29 @@ class LaneMemory(Lanes):
         for number, place in zip(vectors.lanes(code, value), places, strict=True):
             scalars.store(code, access.dtype, number, place)
 
-    def is_inside(self, access: Access) -> Reg:
+    def load_carefully(self, access: Access) -> Number:
         code, (low, high) = self.code, span_of(self.w, access.root)
-        holds = code.compare("sgt", self.w.one(access.root.size), 0)
-        for lane in {0, self.lanes - 1 if access.slope != 0 else 0}:
-            place = code.word(self.address(access, lane))
-            holds &= code.compare("sge", place, low) & code.compare("slt", place, high)
-        return holds
+        high = code.select(code.compare("sgt", self.w.one(access.root.size), 0), high, low)
+
+        def is_inside(place: Reg) -> Reg:
+            return code.compare("ult", code.word(place) - low, high - low)
+
+        def load(place: Reg) -> Number:
+            return scalars.load(
+                code, access.dtype, self.pick(is_inside(place), place, self.nowhere)
+            )
+
+        if self.plan.kind(access.offset) == UNIFORM:
+            return load(self.address(access, 0))
+        loaded = Cell(access.dtype, WIDE)
+        is_whole = is_inside(self.address(access, 0)) & is_inside(
+            self.address(access, self.lanes - 1)
+        )
+        with code.when(is_whole, likely=True):
+            self.write(loaded, self.load(access))
+        with code.when(~is_whole, likely=False):
+            self.write(loaded, vectors.pack(code, [*map(load, self.addresses(access))]))
+        return self.read(loaded)
 
     # The three ways to store
 

@@ -86,6 +86,10 @@ class StepWriter(LaneMemory):
         code, op, inputs = self.code, step.op, step.inputs
         if op is arrays.LOAD:
             return self.load(step.what)
+        if op is steps.ANY:
+            return code.any(self.whole(inputs[0]))
+        if op is steps.CAREFUL_LOAD:
+            return self.load_carefully(step.what)
         if op in (elementwise.SCALAR, steps.READ, steps.WRITE, control.FINITE):
             return self.compute(step, get, mask)
         if op is arrays.STORE:
@@ -105,8 +109,8 @@ class StepWriter(LaneMemory):
                 code.label(after)
         elif op is control.POLL:
             self.poll(step)
-        elif op is steps.INSIDE:
-            self.require(self.is_inside(step.what))
+        elif op is steps.NOT_EMPTY:
+            self.require(code.compare("sgt", self.w.one(step.what.size), 0))
         elif isinstance(step.what, Node):
             made_parts = scalars.registers(ADAPTERS[op](self.w, step.what))
             return made_parts[0] if len(made_parts) == 1 else tuple(made_parts)

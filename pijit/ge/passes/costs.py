@@ -16,6 +16,7 @@ from pijit.ops import arrays, control
 from pijit.ops import elementwise as rules
 
 UNKNOWN_PASSES = 32
+TAIL_PASSES = 4
 CHAIN = 10  # the least that a pass takes if it waits for a float from the one before
 SEARCH_STEP = 50  # ... and if it waits for a load to tell it where to load next
 LOOP_START = 15
@@ -25,7 +26,7 @@ RECORDS = 0.15  # the share of vectors in which a running maximum changes
 GOOD_SHARE = 0.35
 MARGIN = 0.85
 MAX_LANES = 16
-_FREE = (steps.READ, steps.WRITE, steps.INSIDE, steps.ORDERED)
+_FREE = (steps.READ, steps.WRITE, steps.NOT_EMPTY, steps.ORDERED)
 
 
 def has_vector_maths(rule: rules.Rule, result: object) -> bool:
@@ -34,7 +35,8 @@ def has_vector_maths(rule: rules.Rule, result: object) -> bool:
 
 
 def choose_lanes(plan: VectorPlan) -> None:
-    wide = [step for step in plan.walk() if step.kind == WIDE and step.op not in _FREE]
+    rare = {each for tail in plan.tails for each in steps.walk(tail.body)}
+    wide = [s for s in plan.walk() if s.kind == WIDE and s.op not in _FREE and s not in rare]
     dtypes = [dtype_of(step.result) for step in wide if step.result]
     dtypes += [cell.dtype for cell in plan.elements.values()]
     size = max((dtype.itemsize >> (dtype.kind == "c") for dtype in dtypes), default=8)
@@ -101,7 +103,7 @@ def is_well_served(loop: Counted, plans: dict[Node, VectorPlan], shares: dict[No
     for plan in map(plans.get, last):
         if plan is None or plan.serial or plan.loop.most_passes() < UNKNOWN_PASSES:
             return False
-        loads = [step.what for step in plan.walk() if step.op is arrays.LOAD]
+        loads = [step.what for step in plan.walk() if step.op in steps.LOADS]
         if any(access.slope not in (0, 1) for access in (*loads, *plan.elements)):
             return False
     return bool(last)
@@ -162,7 +164,7 @@ def _is_simple_power(step: Step) -> bool:
 
 def _scalar(plan: VectorPlan, body: list[Step], shares: dict[Node, float]) -> float:
     total = 0.0
-    for step in body:
+    for step in (step for step in body if step not in plan.tails):
         inside = 0 if step.op is control.POLL else _scalar(plan, step.body, shares)
         if step.op is control.LOOP:
             least = SEARCH_STEP if _is_search(step) else CHAIN * _waits(step.body)
@@ -177,11 +179,13 @@ def _scalar(plan: VectorPlan, body: list[Step], shares: dict[Node, float]) -> fl
     return total + MISPREDICTION * any(_is_by_data(plan, each) for each in conditions)
 
 
-def _is_by_data(plan: VectorPlan, condition: Value) -> bool:
+def _is_by_data(plan: VectorPlan, condition: Value, loop: Step | None = None) -> bool:
+    """Whether it follows what is loaded or carried, apart from the mask of a `loop`."""
     found = {condition}
     for step in reversed(list(plan.walk())):
         if step.result in found:
-            if step.op is not rules.SCALAR and step.kind != UNIFORM:
+            is_mask = loop is not None and step.op is steps.READ and step.what.dtype.kind == "b"
+            if step.op is not rules.SCALAR and step.kind != UNIFORM and not is_mask:
                 return True
             found.update(step.operands())
     return False
@@ -192,10 +196,10 @@ def _vector(plan: VectorPlan, body: list[Step]) -> float:
     for step in body:
         if step.op is control.LOOP:
             each = max(_vector(plan, step.body), CHAIN * _waits(step.body))
-            if plan.kind(step.inputs[0]) == WIDE:  # Lanes wait for the slowest.
+            if _is_by_data(plan, step.inputs[0], step):  # Lanes wait for the slowest.
                 loads = any(s.op is arrays.LOAD and s.kind == WIDE for s in steps.walk(step.body))
                 each *= 2.5 if loads else 2
-            total += LOOP_START + passes(step.what) * each
+            total += LOOP_START + (TAIL_PASSES if step in plan.tails else passes(step.what)) * each
         elif step.kind == SERIAL:
             given = (value for value in (*step.inputs, step.mask) if plan.kind(value) == WIDE)
             taken = sum(1 if dtype_of(value).kind == "f" else 2 for value in given)
@@ -208,6 +212,8 @@ def _vector(plan: VectorPlan, body: list[Step]) -> float:
             total += 2 * _weight(step) + RECORDS * each if plan.seldom_changes else each
         elif step.kind == UNIFORM:
             total += 1 if step.op is control.POLL else _weight(step) + _vector(plan, step.body)
+        elif step.op is steps.CAREFUL_LOAD:
+            total += _memory(plan, step.what) + 4
         elif step.op in (arrays.LOAD, arrays.STORE):
             is_store = step.op is arrays.STORE
             total += (

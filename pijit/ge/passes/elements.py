@@ -106,14 +106,13 @@ class Elements:
     def fetch(self, access: Access, is_doubtful: bool) -> Value:
         """A load in all lanes. Those that are off may have any address, if it `is_doubtful`."""
         r, kind = self.r, Scalar(access.dtype)
+        op = steps.CAREFUL_LOAD if is_doubtful and access.slope else arrays.LOAD
         if is_doubtful and access.slope is None:
-            r.once(steps.INSIDE, [], None, Access(access.root, access.dtype, Sym.of(0), Sym.of(0)))
+            r.once(steps.NOT_EMPTY, [], None, access.root)
             offset = r.select(r.mask(), access.offset.plain(), Constant(0))
             access = Access(access.root, access.dtype, Sym.of(offset), None)
-        elif is_doubtful:
-            r.once(steps.INSIDE, [access.offset], None, access)
         record = r.add if (JOURNALLED, access.root) in self.lessons else r.once
-        made: Value = record(arrays.LOAD, [access.offset], kind, access)
+        made: Value = record(op, [access.offset], kind, access)
         return made
 
     def store(self, node: Node, offset: Value, value: Value) -> None:

@@ -35,8 +35,11 @@ Path = tuple[Value, ...]
 READ = Op("read")  # what: a cell
 WRITE = Op("write")  # what: a cell
 ORDERED = Op("ordered")  # a check that one linear value is at least another
-INSIDE = Op("inside")  # what: an access, which has to stay inside its array in all lanes
+NOT_EMPTY = Op("not_empty")  # what: an array, whose first element stands in for those of idle lanes
+ANY = Op("any")  # whether a condition holds in some lane
+CAREFUL_LOAD = Op("careful_load")  # a load that leaves out the lanes that lie outside the array
 SILENT = Op("silent")  # a check on which no address rests, so that it can wait
+LOADS = (arrays.LOAD, CAREFUL_LOAD)
 
 
 class Unsuited(Exception):
@@ -107,6 +110,7 @@ class VectorPlan:
     # The roots with ordered accesses. Where those all move in step and are sure to be in range, one
     # of them: then the elements can wait in registers.
     lines: dict[ArrayValue, Access | None] = field(default_factory=dict)
+    tails: set[Step] = field(default_factory=set)  # loops for the passes that not all lanes make
     stored_once: set[Access] = field(default_factory=set)
     # Roots that must not overlap, and whether they may be one and the same instead.
     apart: dict[tuple[ArrayValue, ArrayValue], bool] = field(default_factory=dict)
@@ -133,7 +137,7 @@ class VectorPlan:
     @property
     def may_fail(self) -> bool:
         """Whether anything can go wrong once a vector has begun."""
-        harmless = (rules.SCALAR, READ, WRITE, control.IF, control.LOOP, arrays.LOAD, arrays.STORE)
+        harmless = (rules.SCALAR, ANY, READ, WRITE, control.IF, control.LOOP, arrays.STORE, *LOADS)
         return bool(self.hazards) or any(step.op not in harmless for step in self.walk())
 
     @property
@@ -219,6 +223,13 @@ class Recorder:
         if chosen == other:
             return chosen
         return self.compute(rules.where, chosen.type, chosen, other, condition)
+
+    def in_any_lane(self, condition: Value) -> Value:
+        made: Value = self.add(ANY, [condition], BOOL)
+        if self.plan.kind(condition) == SERIAL:
+            raise Unsuited
+        self.steps[-1].kind = self.plan.kinds[made] = UNIFORM
+        return made
 
     def all_of(self, conditions: Path) -> Value:
         if len(conditions) < 2:

@@ -21,7 +21,8 @@ from pijit.ge.passes.steps import SERIAL, UNIFORM, WIDE, Cell, Path, Step, Unsui
 from pijit.ge.passes.totals import total_of
 from pijit.ir import types
 from pijit.ir.graph import Node, Region
-from pijit.ir.types import BOOL, Scalar
+from pijit.ir.symbolic import Sym
+from pijit.ir.types import BOOL, INT, Scalar
 from pijit.ir.values import FALSE, TRUE, Value
 from pijit.ops import control
 
@@ -51,6 +52,8 @@ def flatten(loop: Counted) -> VectorPlan | None:
 class _Flattener(Operations):
     def run(self) -> None:
         loop, plan = self.loop, self.plan
+        self.origins: dict[Value, Value] = {}  # where the counters of inner loops start
+        self.joint_test: Node | None = None  # ends its loop for all lanes, once it would for one
         self.edges: dict[Node, list[tuple[Path, list[Bundle]]]] = defaultdict(list)
         for param in (param for param in loop.node.body.params if param not in loop.steps):
             # A sum that starts as `0.0` or `0` settles on the type that was joined last.
@@ -129,6 +132,11 @@ class _Flattener(Operations):
         """Returns the condition under which the next node is reached."""
         if node.op is control.IF:
             condition = self.visible(self.number(node.inputs[0]))
+            if node is self.joint_test:
+                left, right = (self.number(each) for each in node.inputs[0].node.inputs)
+                if self.plan.slope(left) is None or self.plan.slope(right) is None:
+                    return self.negate(condition)  # It follows data, so few passes are common.
+                return self.negate(self.in_any_lane(condition))
             if condition != FALSE:
                 with contextlib.ExitStack() as stack:
                     if condition != TRUE:
@@ -162,13 +170,14 @@ class _Flattener(Operations):
         with contextlib.ExitStack() as stack:
             if (mask := self.mask()) != TRUE:
                 stack.enter_context(self.inside(control.IF, mask))
-            is_counted = recognise(node) is not None
+            inner = recognise(node)
             firsts = zip(node.body.params, map(self.bundle, node.inputs), strict=True)
-            cells = [self.start(param, first, is_counted) for param, first in firsts]
+            cells = [self.start(param, first, inner) for param, first in firsts]
             if node not in self.lessons:
                 with self.inside(control.LOOP) as step:
                     step.what, step.inputs = node, [self.one_pass(node, cells)]
                 return
+            is_tail = mask == TRUE and inner is not None and self.common_passes(inner, cells)
             self.is_trusted, lanes_on = False, Cell(BOOL.dtype, WIDE)
             self.write(lanes_on, mask)
             with self.inside(control.LOOP) as step:
@@ -179,8 +188,39 @@ class _Flattener(Operations):
                 self.write(lanes_on, again)
                 step.what, step.inputs = node, [again]
             self.freeze(step, is_on)
+            if is_tail:
+                self.plan.tails.add(step)
 
-    def start(self, param: Value, first: Bundle, is_counted: bool) -> dict[Hashable, Cell]:
+    def common_passes(self, inner: Counted, cells: list[dict[Hashable, Cell]]) -> bool:
+        """Where only the counts differ, as in a triangle, first make the passes of all lanes."""
+        (test, *others), nodes = inner.tests, inner.node.body.nodes
+        rest = [
+            node for node in inner.inside if node not in test.body.nodes and node is not nodes[-1]
+        ]
+        if (
+            others
+            or (inner.node, "apart") in self.lessons
+            or nodes[-1].attrs.get("target") is not inner.node
+            or any(node.writes for node in nodes[: nodes.index(test)])
+            or any(
+                inner.leaves(n) or n.op is control.LOOP or n.attrs.get("target") is inner.node
+                for n in rest
+            )
+        ):
+            return False
+        self.joint_test = test
+        with self.inside(control.LOOP) as step:
+            step.what, step.inputs = inner.node, [self.one_pass(inner.node, cells)]
+        self.joint_test = None
+        if self.plan.kind(step.inputs[0]) != UNIFORM:
+            self.lessons.add((inner.node, "apart"))
+        return True
+
+    def start(self, param: Value, first: Bundle, inner: Counted | None) -> dict[Hashable, Cell]:
+        is_counted = inner is not None
+        if inner and param in inner.steps and self.is_linear(self.visible(first[INT.dtype])):
+            # Its cell holds how far it has come, so that it stays linear.
+            self.origins[param], first = self.visible(first[INT.dtype]), {}
         cells = {}
         for part, dtype in parts_of(param.type).items():
             value = first.get(part, steps.zero(dtype))
@@ -197,6 +237,9 @@ class _Flattener(Operations):
         for param, parts in zip(node.body.params, cells, strict=True):
             known = self.tagged(param.type) if TAG not in parts else {}
             self.bundles[param] = known | {part: self.read(cell) for part, cell in parts.items()}
+            if param in self.origins:
+                moved = Sym.of(self.bundles[param][INT.dtype]) + self.origins[param]
+                self.bundles[param][INT.dtype] = moved
         self.region(node.body)
         following, depth = self.joined(node), len(self.path)
         back = [path[depth:] for path, _ in self.edges.pop(node)]
@@ -215,6 +258,8 @@ class _Flattener(Operations):
             if not any({*shared} <= {*path} for path in out):
                 self.path = self.path[:depth] + shared
             for param, parts, bundle in zip(node.body.params, cells, following, strict=True):
+                if param in self.origins:
+                    bundle[INT.dtype] = (Sym.of(bundle[INT.dtype]) - self.origins[param]).plain()
                 for part, cell in ((part, cell) for part, cell in parts.items() if part in bundle):
                     if self.plan.kind(self.visible(bundle[part])) > cell.kind:
                         self.lessons.add((param, part))
