@@ -147,10 +147,27 @@ def test_an_integer_sum_that_wraps_on_the_way_still_warns():
         return start
 
     a, zero = data(99, np.int64), np.int64(0)
-    assert forms(total, a, zero) == ["v"]
+    assert forms(total, a, zero) == ["tv"]
     there_and_back = spoiled(a, [8, 9, 10, 11], [2**62, 2**62 + 99, -(2**62), -(2**62)])
     check(total, (a, zero), (a, np.int64(2**63 - 5)))
     check(total, (there_and_back, zero))
+
+
+def test_threads_share_out_sums_of_integers():
+    def tally(a, level):
+        count = total = 0
+        for i in range(a.shape[0]):
+            for j in range(a.shape[1]):
+                if a[i, j] > level:
+                    total -= a[i, j]
+                else:
+                    count += 1
+        return count, total
+
+    a = data((30, 21), np.int64)
+    assert forms(tally, a, 0) == ["t", "v"]
+    there_and_back = spoiled(a, ([3, 9, 15, 25], 4), [2**62, 2**62 + 99, 2**62, 2**62])
+    check(tally, (a, 0), (a, 99), (spoiled(a, (29, 20), 100), 99), (there_and_back, 0))
 
 
 def test_a_count_may_depend_on_what_is_carried():
@@ -165,6 +182,21 @@ def test_a_count_may_depend_on_what_is_carried():
     rising = data(200) * np.arange(200)
     assert forms(records, rising) == ["v"]
     check(records, (rising,), (spoiled(rising, 50, np.nan),), (np.full(40, np.nan),))
+
+
+def test_a_test_that_one_arm_implies_is_kept_for_the_other():
+    def either(x, y):
+        total = 0.0
+        for i in range(len(x)):
+            if total < 5:
+                total += abs(x[i] / y[i])
+            elif x[i] / y[i] > 1:
+                total += 1.0
+        return total
+
+    x, y = data(60), data(60) + 0.5
+    assert forms(either, x, y) == ["v"]
+    check(either, (x, y), (x, spoiled(y, 41, 0)))
 
 
 def test_a_sum_under_a_condition_keeps_the_sign_of_zero():

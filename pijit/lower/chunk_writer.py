@@ -14,16 +14,19 @@ from typing import Any
 from pijit.ge import launch, scalars
 from pijit.ge.llvm import Code, Reg
 from pijit.ge.passes.counted import Counted, usual_nodes
+from pijit.ge.passes.parallel import ThreadPlan
 from pijit.ir.graph import Node, Region
+from pijit.ir.types import INT, members
 from pijit.ir.values import Value
 from pijit.lower import layout
 from pijit.lower.control import POLL_BUDGET
-from pijit.lower.counted import FAILED, Watch, answer_signals, watch_of
+from pijit.lower.counted import FAILED, Watch, answer_signals, is_short, watch_of
 from pijit.lower.writer import Parts, Writer
-from pijit.ops import arrays, control, numerics
+from pijit.ops import arrays, control, elementwise, numerics
 from pijit.ops.loops import PARALLEL_PASSES, VECTOR_PASSES
 
-COUNT, CHUNKS, CAPTURED = range(1, 4)  # the words of the context
+# The words of the context. Each sum then has two: its value, and whether it has become NumPy's.
+COUNT, CHUNKS, SUMS = range(1, 4)
 _SKIPPED = (PARALLEL_PASSES, control.RELEASE)
 
 
@@ -36,8 +39,8 @@ def grain(loop: Counted) -> int:
 class _Captures(dict[Value, Parts]):
     """Values from outside the chunk's function, which it loads from the context on entry."""
 
-    def __init__(self, outside: Writer, code: Code) -> None:
-        self.outside, self.code = outside, code
+    def __init__(self, outside: Writer, code: Code, first: int) -> None:
+        self.outside, self.code, self.first = outside, code, first
         self.words: list[Reg] = []
 
     def __missing__(self, value: Value) -> Parts:
@@ -47,7 +50,7 @@ class _Captures(dict[Value, Parts]):
             if not part.text.startswith("%"):
                 parts.append(Reg(code, part.type, part.text))
                 continue
-            word = code.load("i64", code.params[0], 8 * (CAPTURED + len(self.words)))
+            word = code.load("i64", code.params[0], 8 * (self.first + len(self.words)))
             parts.append(code.from_word(word, part.type))
             self.words.append(part)
         code.lines = lines
@@ -56,13 +59,13 @@ class _Captures(dict[Value, Parts]):
 
 
 class ChunkWriter(Writer):
-    def __init__(self, outside: Writer, code: Code, loop: Counted) -> None:
+    def __init__(self, outside: Writer, code: Code, plan: ThreadPlan) -> None:
         super().__init__(outside.unit, code, outside.function)
-        self.loop = loop
+        self.loop, self.sums = plan.loop, plan.sums
         self.blocks: list[Reg] = []  # the address of each block of memory, then of its size
         self.loop_depth, self.in_loop = 1, True
         self.warnings.due = set()  # A pass that would warn fails.
-        self.env = self.captures = _Captures(outside, code)
+        self.env = self.captures = _Captures(outside, code, SUMS + 2 * len(plan.sums))
 
     def exit_of(
         self, node: Node, culprit: Reg | None = None, pending: Reg | None = None
@@ -72,11 +75,10 @@ class ChunkWriter(Writer):
     def write(self) -> list[Reg]:
         code, loop = self.code, self.loop
         context, chunk, worker = code.params
-        loop_grain = grain(loop)
         count, chunks = (code.load("i64", context, 8 * word) for word in (COUNT, CHUNKS))
-        grains = code.binary("udiv", count, loop_grain)
+        grains = code.binary("udiv", count, grain(loop))
         first, last = (
-            code.binary("udiv", n * grains, chunks) * loop_grain for n in (chunk, chunk + 1)
+            code.binary("udiv", n * grains, chunks) * grain(loop) for n in (chunk, chunk + 1)
         )
         last = code.select(code.compare("eq", chunk + 1, chunks), count, last)
         starts = {param: self.one(param) for param in loop.steps}
@@ -86,6 +88,9 @@ class ChunkWriter(Writer):
         self.shared["watch"] = Watch(context, worker, self.polls.address)
         leader, step = next(iter(loop.steps.items()))
         self.is_over = lambda: code.compare("eq", self.one(leader), starts[leader] + last * step)
+        shares = self.shares = {
+            p: [*map(code.variable, self.parts(p)[:-1] + [code.word(0)])] for p in self.sums
+        }
         self.go_on()
         header = self.arrive("header", [])
         code.jump(header)
@@ -95,19 +100,40 @@ class ChunkWriter(Writer):
         self.unless(code.compare("sgt", left, 0), "stop", [code.word(0)])
         for param, start in starts.items():
             self.define(param, [start + position.get() * loop.steps[param]])
+        for param, share in shares.items():
+            self.define(param, [part.get() for part in share])
         self.polls.set(0)
         self.region(loop.node.body)
-        param = loop.node.body.params[0]
-        following = self.meet(loop.node)[0]  # type: ignore[index]
-        position.set(code.binary("sdiv exact", following - starts[param], loop.steps[param]))
+        params = loop.node.body.params
+        following = layout.split([param.type for param in params], self.meet(loop.node) or [])
+        for param, parts in zip(params, following, strict=True):
+            self.define(param, parts)
+        self.keep_shares()
+        position.set(code.binary("sdiv exact", self.one(leader) - starts[leader], step))
         code.jump(header)
         (status,) = self.meet("stop")  # type: ignore[misc]
+        for number, (param, share) in enumerate(shares.items()):
+            self.deliver(SUMS + 2 * number, param, [part.get() for part in share])
         code.emit("i64", f"atomicrmw or {context}, {status} monotonic")
         for block in self.blocks:
             code.call("free", "void", code.load("ptr", block))
         code.ret(status)
         self.close()
         return self.captures.words
+
+    def keep_shares(self) -> None:
+        for param, share in self.shares.items():
+            for variable, part in zip(share, self.parts(param), strict=True):
+                variable.set(part)
+
+    def deliver(self, word: int, param: Value, share: Parts) -> None:
+        code, context = self.code, self.code.params[0]
+        code.emit("i64", f"atomicrmw add {code.offset(context, 8 * word)}, {share[-1]} monotonic")
+        if len(share) > 1:
+            is_numpy = code.word(code.compare("ne", share[0], members(param.type).index(INT)))
+            code.emit(
+                "i64", f"atomicrmw or {code.offset(context, 8 * word + 8)}, {is_numpy} monotonic"
+            )
 
     def go_on(self) -> None:
         """Stop if another chunk has failed."""
@@ -134,7 +160,13 @@ class ChunkWriter(Writer):
                 self.or_stop(code.compare("eq", flags, 0))
             elif node not in self.loop.tests and node.op not in _SKIPPED:
                 super().region(Region(nodes=[node]))
+            if node.op is elementwise.SCALAR and any(
+                node.result in its for its in self.sums.values()
+            ):
+                if node.attrs["rule"] in (elementwise.add, elementwise.subtract):
+                    self.or_stop(is_short(code, self.one(node.result)))
             if node.op is VECTOR_PASSES and region is self.loop.node.body:
+                self.keep_shares()
                 self.unless(~self.is_over(), "stop", [code.word(0)], likely=None)
         if not node.op.terminates:
             code.emit("void", "unreachable")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pijit.ge import scalars
 from pijit.ge.llvm import Code, Reg
 from pijit.ge.passes.counted import Counted
+from pijit.ge.passes.totals import SHARE_BITS
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym
 from pijit.ir.values import Value
@@ -73,6 +74,11 @@ def stop_if_asked(w: Writer, loop: Counted, status: Reg) -> None:
         w.unless(w.code.compare("eq", status, 0), "stop", [status])
     elif loop.poll is not None:
         w.check_call(w.code.compare("ult", status, INTERRUPTED), loop.poll)
+
+
+def is_short(code: Code, total: Reg) -> Reg:
+    """Whether a share of a sum is so short that all shares together cannot wrap."""
+    return code.compare("ult", total + 2**SHARE_BITS, 2 ** (SHARE_BITS + 1))
 
 
 def span_of(w: Writer, array: ArrayValue) -> Span:

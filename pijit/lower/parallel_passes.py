@@ -6,16 +6,18 @@ After a failure the loop runs from its start as if nothing had been tried.
 from __future__ import annotations
 
 from pijit.ge import threads
-from pijit.ge.llvm import Code, Reg
+from pijit.ge.llvm import Code, Reg, Variable
 from pijit.ge.passes.counted import Counted, recognise, usual_nodes
 from pijit.ge.passes.parallel import ThreadPlan
 from pijit.ir.graph import Node, Region
 from pijit.ir.symbolic import Sym, product
+from pijit.ir.types import INT, members
 from pijit.ir.values import Value
-from pijit.lower.chunk_writer import ChunkWriter, grain
+from pijit.lower.chunk_writer import SUMS, ChunkWriter, grain
 from pijit.lower.counted import (
     are_apart,
     is_first_pass,
+    is_short,
     passes_left,
     span_of,
     stop_if_asked,
@@ -39,6 +41,7 @@ def parallel_passes(w: Writer, node: Node) -> None:
     plan: ThreadPlan = node.attrs["plan"]
     code, loop = w.code, plan.loop
     done, status = code.variable(code.word(0)), code.variable(code.word(0))
+    sums = {param: [*map(code.variable, w.parts(param))] for param in plan.sums}
     with code.when(is_first_pass(w, loop)):
         count = code.intrinsic("smin", passes_left(w, loop, w.one), MOST_PASSES)
         work = _capped(code, count, _work(w, loop, loop.node.body))
@@ -53,13 +56,15 @@ def parallel_passes(w: Writer, node: Node) -> None:
                 ready &= are_apart(w, *(span_of(w, array) for array in pair))
             for gap in plan.distinct:
                 ready &= code.compare("ne", w.one(gap), 0)
+            for param in sums:
+                ready &= is_short(code, w.parts(param)[-1])
             if plan.may_warn:
                 ready &= code.routine(fpstate.quiet, result="i1")
             with code.when(ready):
                 spare = code.call("malloc", "ptr", size + 1)
                 with code.when(code.compare("ne", spare, 0)):
                     _copy(code, spans, spare, back=False)
-                    status.set(_launch(w, loop, count))
+                    status.set(_launch(w, plan, count, sums))
                     with code.when(code.compare("ne", status.get(), 0), likely=False):
                         _copy(code, spans, spare, back=True)
                         for low, high in (span_of(w, array) for array in plan.zeros):
@@ -69,6 +74,8 @@ def parallel_passes(w: Writer, node: Node) -> None:
                 code.call("free", "void", spare)
     for param, step in loop.steps.items():
         w.define(param, [w.one(param) + done.get() * step])
+    for param, parts in sums.items():
+        w.define(param, [part.get() for part in parts])
     stop_if_asked(w, loop, status.get())
 
 
@@ -132,15 +139,29 @@ def _copy(code: Code, spans: list[tuple[Reg, Reg]], spare: Reg, back: bool) -> N
         spare = code.offset(spare, high - low)
 
 
-def _launch(w: Writer, loop: Counted, count: Reg) -> Reg:
-    code, module = w.code, w.unit.module
+def _launch(w: Writer, plan: ThreadPlan, count: Reg, sums: dict[Value, list[Variable]]) -> Reg:
+    code, module, loop = w.code, w.unit.module, plan.loop
     function = module.function(
         f"passes{len(module.functions)}", "i64", ["ptr", "i64", "i64"], tail="noinline"
     )
-    captured = ChunkWriter(w, function, loop).write()
+    captured = ChunkWriter(w, function, plan).write()
     chunks = code.intrinsic("smin", code.binary("udiv", count, grain(loop)), MAX_CHUNKS)
-    words = [code.word(0), count, chunks, *captured]
+    words = [code.word(0), count, chunks, *[code.word(0)] * (2 * len(sums)), *captured]
     context = code.alloca("i64", len(words))
     for position, word in enumerate(words):
         code.store(code.word(word), context, 8 * position)
-    return code.routine(threads.parallel, Reg(code, "ptr", f"@{function.name}"), context, chunks)
+    status = code.routine(threads.parallel, Reg(code, "ptr", f"@{function.name}"), context, chunks)
+    with code.when(code.compare("eq", status, 0)):
+        for number, (param, (*tags, total)) in enumerate(sums.items()):
+            added, is_numpy = (
+                code.load("i64", context, 8 * (SUMS + 2 * number + n)) for n in (0, 1)
+            )
+            total.set(total.get() + added)
+            for tag in tags:
+                python = members(param.type).index(INT)
+                tag.set(
+                    code.select(
+                        code.compare("ne", is_numpy, 0), code.const(tag.type, 1 - python), tag.get()
+                    )
+                )
+    return status

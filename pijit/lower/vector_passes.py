@@ -10,11 +10,11 @@ import functools
 
 from pijit.ge import scalars, vectors
 from pijit.ge.llvm import Reg
-from pijit.ge.passes.steps import SHARE_BITS, WIDE, VectorPlan
+from pijit.ge.passes.steps import WIDE, VectorPlan
 from pijit.ir.graph import Node
 from pijit.ir.types import Union
 from pijit.lower import layout, outlining
-from pijit.lower.counted import Watch, is_first_pass, passes_left, stop_if_asked, watch_of
+from pijit.lower.counted import Watch, is_first_pass, is_short, passes_left, stop_if_asked, watch_of
 from pijit.lower.vector_steps import StepWriter
 from pijit.lower.writer import Parts, Writer, adapter
 from pijit.ops import control
@@ -23,6 +23,7 @@ from pijit.ops.loops import VECTOR_PASSES
 # Vectors, after which the loop itself gets a turn, to answer signals.
 LONGEST_RUN = 4096
 LONGEST_WAIT = 1023  # passes
+IDLE_RUNS = 16
 LONG_FORM = 30  # steps, from which a form is worth a function that threads can share
 
 
@@ -32,7 +33,12 @@ def vector_passes(w: Writer, node: Node) -> None:
     code, loop = w.code, plan.loop
     leader, step = next(iter(loop.steps.items()))
     next_try, wait = _lasting(w), _lasting(w)
-    is_due = code.compare("eq", w.one(leader), code.load("i64", next_try)) | is_first_pass(w, loop)
+    is_due = code.variable(code.compare("eq", w.one(leader), code.load("i64", next_try)))
+    with code.when(is_first_pass(w, loop)):
+        # A form that keeps failing sits out some runs of a short loop too.
+        waited = code.load("i64", wait)
+        is_due.set(code.compare("slt", waited, LONGEST_WAIT - IDLE_RUNS))
+        code.store(waited - code.word(~is_due.get()), wait)
     is_steady = code.const("i1", True)
     for param, (steady, _) in plan.carried.items():
         if isinstance(param.type, Union):
@@ -40,7 +46,7 @@ def vector_passes(w: Writer, node: Node) -> None:
     first = [code.word(0), code.word(1), code.word(0)]
     results = [*map(code.variable, first + [p for each in plan.carried for p in w.parts(each)])]
     done, pause, status, *state = results
-    with code.when(is_due):
+    with code.when(is_due.get()):
         with code.when(is_steady):
             left = passes_left(w, loop, w.one)
             if loop.node in (shares := w.shared.get("shares", {})):
@@ -81,7 +87,7 @@ def _run(plan: VectorPlan, w: Writer, given: Parts) -> Parts:
     for param, (steady, cell) in plan.carried.items():
         parts = w.convert(w.parts(param), param.type, steady)
         if cell.kind == WIDE:  # The first lane starts with the sum so far.
-            may_start &= code.compare("ult", parts[0] + 2**SHARE_BITS, 2 ** (SHARE_BITS + 1))
+            may_start &= is_short(code, parts[0])
             parts = [code.pack(parts + [code.word(0)] * (lanes - 1))]
         form.write(cell, parts[0] if len(parts) == 1 else tuple(parts))
         state.append([*map(code.variable, parts)])

@@ -125,7 +125,8 @@ class _Stretch:
         """The bits of the result of a node that writes nothing."""
         op, inputs = node.op, node.inputs
         if op in (elementwise.SCALAR, ops.MAP):
-            return functools.reduce(operator.or_, (self.read(inputs[n]) for n in _spreads(node)), 0)
+            spreads = spreading(node.attrs["rule"], inputs, node.result)
+            return functools.reduce(operator.or_, (self.read(inputs[n]) for n in spreads), 0)
         if op is ops.LOAD and (index := _index(inputs[0], inputs[1:])) is not None:
             return self.filled(inputs[0])[index]
         if op is ops.REDUCE and node.attrs["rule"] is elementwise.add and tiny.is_tiny(inputs[0]):
@@ -138,14 +139,6 @@ class _Stretch:
 
     def filled(self, array: Any) -> Any:
         return np.full(array.type.shape, self.read(array), object)
-
-
-def _spreads(node: Node) -> tuple[int, ...]:
-    rule = node.attrs["rule"]
-    if rule is not elementwise.cast:
-        return spreading(rule, node.inputs)
-    kinds = node.inputs[0].type.dtype.kind + node.result.type.dtype.kind
-    return (0,) if kinds in ("ff", "fc", "cc") else ()
 
 
 def _index(array: Any, given: list[Value]) -> tuple[int, ...] | None:

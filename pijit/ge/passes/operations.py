@@ -207,7 +207,7 @@ class Operations(Recorder):
         if rule in (rules.add, rules.subtract) and node.result in self.summed:
             # While no lane's share is long, neither is the sum, at any time.
             made = self.compute(rule, result, *inputs)
-            self.check_short(steps.SILENT, made, steps.SHARE_BITS)
+            self.check_short(steps.SILENT, made, totals.SHARE_BITS)
             return made
         if rule in (rules.add, rules.subtract) and self.is_masked_sum(*inputs):
             return self.accumulate(rule, result, *inputs)
@@ -290,7 +290,8 @@ class Operations(Recorder):
             if kind == SERIAL and self.may_protect_others(op, inputs):
                 raise Unsuited
             self.is_trusted &= kind != WIDE or mask == TRUE
-        if (key := (op, mask, *inputs)) not in self.known:
+        # A test for a finite value may be dropped later on, for a reason that holds on its path.
+        if (key := (op, self.path if op is control.FINITE else mask, *inputs)) not in self.known:
             self.known[key] = TRUE
             self.add(op, inputs, mask=mask)
 

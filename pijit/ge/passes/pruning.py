@@ -17,7 +17,6 @@ from pijit.ge.passes.steps import (
     Recorder,
     Step,
     VectorPlan,
-    dtype_of,
     walk,
 )
 from pijit.ir.types import Scalar
@@ -49,10 +48,9 @@ class _Finite:
     def sources(self, value: Value) -> list[Value]:
         """The operands that cannot be infinite or NaN if `value` is not."""
         step = self.definer.get(value)
-        if step is None or step.op is not rules.SCALAR or dtype_of(value).kind not in "fc":
+        if step is None or step.op is not rules.SCALAR:
             return []
-        spreads = (0,) if step.what is rules.cast else spreading(step.what, step.inputs)
-        return [step.inputs[position] for position in spreads]
+        return [step.inputs[n] for n in spreading(step.what, step.inputs, value)]
 
     def keeps(self, value: Value, old: Value) -> bool:
         """Whether `value` is sure not to be finite if `old` is not."""

@@ -7,6 +7,8 @@ Both arms are computed first, and each check asks only that it holds if its arm 
 
 from __future__ import annotations
 
+from typing import Any
+
 from pijit.ir.graph import Node, Region
 from pijit.ir.types import BOOL, Scalar
 from pijit.ir.values import Constant, Value
@@ -46,21 +48,20 @@ def _flatten(region: Region) -> None:
     if sum(map(_cost, taken + other)) > MAX_COST or not any(n.op in _CHECKS for n in taken + other):
         return
     nodes = region.nodes[:at]
-    opposite = _compute(nodes, rules.invert, BOOL, branch.inputs[0])
+
+    def compute(rule: rules.Rule, kind: Scalar, *inputs: Value) -> Any:
+        nodes.append(Node(rules.SCALAR, inputs, [Value(kind)], branch.place, rule=rule))
+        return nodes[-1].result
+
+    opposite = compute(rules.invert, BOOL, branch.inputs[0])
     for arm, is_skipped in ((taken, opposite), (other, branch.inputs[0])):
         for node in arm:
             if node.op is control.CHECK:
-                node.inputs = [_compute(nodes, rules.bitwise_or, BOOL, node.inputs[0], is_skipped)]
+                node.inputs = [compute(rules.bitwise_or, BOOL, node.inputs[0], is_skipped)]
             elif node.op is control.FINITE:
                 kind = node.inputs[0].type
                 zero = Constant(kind.cls(0))
-                node.inputs = [_compute(nodes, rules.where, kind, zero, node.inputs[0], is_skipped)]
+                node.inputs = [compute(rules.where, kind, zero, node.inputs[0], is_skipped)]
             nodes.append(node)
     branch.body.nodes = [first_end]
     region.nodes = [*nodes, branch, second_end]
-
-
-def _compute(nodes: list[Node], rule: rules.Rule, kind: Scalar, *inputs: Value) -> Value:
-    nodes.append(Node(rules.SCALAR, inputs, [Value(kind)], rule=rule))
-    made: Value = nodes[-1].result
-    return made

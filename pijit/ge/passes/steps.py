@@ -27,7 +27,6 @@ from pijit.ops import arrays, control
 from pijit.ops import elementwise as rules
 
 UNIFORM, WIDE, SERIAL = range(3)
-SHARE_BITS = 57  # of one lane's share of a sum
 Path = tuple[Value, ...]
 
 # Besides these, steps have the ops of the graph. A `loop` repeats its body while its input holds

@@ -18,12 +18,13 @@ from pijit.ir.values import Value
 from pijit.ops import control
 from pijit.ops import elementwise as rules
 
+SHARE_BITS = 50  # of a lane's or a thread's share
 _TESTS = (rules.RULES["add_overflows"], rules.RULES["sub_overflows"])
 
 
 def total_of(loop: Counted, param: Value) -> set[Value]:
     """All the values that the sum in `param` passes through, or none if it is no such sum."""
-    if any(getattr(kind, "dtype", None) != INT.dtype for kind in types.members(param.type)):
+    if not {*types.members(param.type)} <= {INT, types.Scalar(INT.dtype)}:
         return set()
     sources: dict[Value, list[Value]] = defaultdict(list)
     for node in (node for node in loop.inside if not loop.leaves(node)):
@@ -67,6 +68,18 @@ def _only_adds(node: Node, total: set[Value]) -> bool:
     if rule is rules.add or rule in _TESTS:
         return len(used) == 1
     return _kept(node) == used
+
+
+def ignores_type(loop: Counted, total: set[Value]) -> bool:
+    """Whether a sum that starts as Python's only ever becomes NumPy's, and nothing asks which."""
+    tags = {n.result for n in loop.inside if n.op is control.HAS_TAG and n.inputs[0] in total}
+    for node in loop.inside:
+        is_own = not total.isdisjoint(node.results)
+        if not (is_own or tags.isdisjoint(node.inputs)):
+            return False
+        if is_own and node.op is rules.SCALAR and node.result.type == INT != node.inputs[0].type:
+            return False
+    return True
 
 
 def is_test(node: Node, total: set[Value]) -> bool:
