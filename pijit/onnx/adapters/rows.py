@@ -8,7 +8,7 @@ from typing import Any
 from pijit.ir.graph import Node
 from pijit.onnx import combining, extents, maths, shaping
 from pijit.onnx.evaluation import Evaluation, adapter
-from pijit.onnx.tensors import INT64, Tensor
+from pijit.onnx.tensors import INT64, ONE, Tensor
 from pijit.onnx.views import View
 from pijit.ops import rows
 
@@ -27,6 +27,16 @@ def select(e: Evaluation, node: Node, array: View, low: View, high: View, _: Ten
     for target, position in (low, rank), (high, (rank + 1).minimum(last)):
         found = shaping.cut(ordered, axis, position, 1)
         e.write(target, e.m.where(has_nan, math.nan, found) if found.dtype.kind == "f" else found)
+
+
+@adapter(rows.FIND_EXTREME)
+def find_extreme(e: Evaluation, node: Node, array: View) -> Tensor:
+    is_greatest = node.attrs["function"] == rows.extreme_function(array.dtype, "argmax")
+    x = shaping.flatten(e.read_full(array))
+    extreme = combining.reduce("maximum" if is_greatest else "minimum", x, [0])
+    is_found = maths.apply("equal", maths.BOOL, x, extreme) | maths.isnan(x)
+    first = e.m.emit("ArgMax", [e.m.cast(is_found, maths.FLOAT32)], INT64, [ONE], axis=0)
+    return shaping.reshape(first, ())
 
 
 def _places(keys: Tensor, table: Tensor, side: str) -> Tensor:

@@ -1,0 +1,175 @@
+"""`pijit.load`: models of the kind that PyTorch writes, the engine, and files that are wrong."""
+
+import numpy as np
+import pytest
+from support import assert_native
+
+import pijit
+
+onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnxruntime")
+from onnx import helper, numpy_helper  # noqa: E402
+from onnx_support import assert_close, run  # noqa: E402
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).normal(size=shape).astype(np.float32)
+
+
+def parsed(text, opset=17, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> {text}')
+    model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in weights.items())
+    return model
+
+
+def convolutional():
+    text = """net (float[n, 3, 12, 12] image) => (float[n, 5] logits) {
+        a = Conv <pads = [1, 1, 1, 1]> (image, w, c)
+        b = BatchNormalization (a, c, c, c, variance)
+        r = Relu (b)
+        p = MaxPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (r)
+        u = Resize <mode = "linear"> (p, , scales)
+        s = Add (u, r)
+        t = ConvTranspose <strides = [2, 2]> (s, w)
+        v = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (t)
+        h = HardSwish (v)
+        g = GlobalAveragePool (h)
+        f = Flatten (g)
+        logits = Gemm <transB = 1> (f, head)
+    }"""
+    weights = {"w": normal(4, 3, 3, 3), "c": normal(4), "variance": normal(4) ** 2 + 1}
+    return parsed(text, **weights, head=normal(5, 3), scales=np.float32([1, 1, 2, 2]))
+
+
+def attention():
+    text = """block (int64[n, t] tokens) => (float[n, t, 12] y) {
+        zero = Constant <value_ints = [0]> ()
+        one = Constant <value_int = 1> ()
+        heads = Constant <value_ints = [3, -1]> ()
+        x = Gather (table, tokens)
+        h = LayerNormalization (x, gain, gain)
+        shape = Shape (h)
+        count = Shape <end = 1> (h)
+        length = Gather (shape, one)
+        lengths = Unsqueeze (length, zero)
+        split = Concat <axis = 0> (count, lengths, heads)
+        all = MatMul (h, w)
+        q, k = Split <axis = 2> (all)
+        q4 = Reshape (q, split)
+        k4 = Reshape (k, split)
+        qt = Transpose <perm = [0, 2, 1, 3]> (q4)
+        kt = Transpose <perm = [0, 2, 3, 1]> (k4)
+        scores = MatMul (qt, kt)
+        shares = Softmax (scores)
+        mixed = MatMul (shares, qt)
+        back = Transpose <perm = [0, 2, 1, 3]> (mixed)
+        joined = Reshape (back, shape)
+        y = Erf (joined)
+    }"""
+    return parsed(text, table=normal(20, 12), gain=normal(12), w=normal(12, 24) / 4)
+
+
+def recurrent():
+    text = """net (float[t, n, 3] x) => (float[t, 2, n, 4] y, float[2, n, 4] h) {
+        y, h = LSTM <hidden_size = 4, direction = "bidirectional"> (x, w, r, b)
+    }"""
+    return parsed(text, w=normal(2, 16, 3), r=normal(2, 16, 4), b=normal(2, 32))
+
+
+@pytest.mark.parametrize(
+    ("make", "x"),
+    [
+        (convolutional, normal(2, 3, 12, 12)),
+        (attention, np.arange(22).reshape(2, 11) % 20),
+        (recurrent, normal(11, 2, 3)),
+    ],
+)
+def test_a_model_runs_on_the_engine(make, x, tmp_path):
+    onnx.save(make(), tmp_path / "model.onnx")
+    model = pijit.load(tmp_path / "model.onnx")
+
+    def caller(x):
+        return model(x)
+
+    assert_native(caller, x)
+    results = pijit.jit(caller, jit_syntax_level="STRICT")(x)
+    wanted = run(make(), x).values()
+    for got, want in zip(results if len(wanted) > 1 else [results], wanted, strict=True):
+        assert_close(got, want, rtol=1e-4)
+
+
+def test_a_model_differentiates_and_exports_again():
+    weight, x = np.float64(normal(3, 4)), np.float64(normal(5, 4))
+
+    def layer(x):
+        return np.tanh(x @ weight.T).max(1)
+
+    model = pijit.load(pijit.export(layer, x, dynamic_axes={"x": [0]}))
+    assert_close(pijit.grad(lambda x: model(x).sum())(x), pijit.grad(lambda x: layer(x).sum())(x))
+    assert_close(run(pijit.export(model, x), x)["output"], layer(x))
+
+
+def test_inputs_are_checked_and_results_are_private():
+    model = pijit.load(
+        parsed("g (float[n, 2] x) => (float[n, 2] y, float[3] w) {y = Identity (x)}", w=normal(3))
+    )
+    x = normal(4, 2)
+    y, w = model.__wrapped__(x=x)
+    w += 1
+    assert not np.shares_memory(x, y) and (model(x)[1] == normal(3)).all()
+    with pytest.raises(TypeError, match="`x` has to be of dtype float32, not float64"):
+        model(np.ones((4, 2)))
+    with pytest.raises(ValueError, match=r"`x` has to have the shape \(None, 2\), not \(4, 3\)"):
+        model(normal(4, 3))
+
+
+def test_names_never_become_code(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = "open('made', 'w')"
+    first, second, last = f"x={text}):\n #", "lambda", f"'''\"\n{text}"
+    nodes = [
+        helper.make_node("Add", [first, second], ["_np"], name=last),
+        helper.make_node("Einsum", ["_np"], [last], equation="i->i"),
+    ]
+    values = [
+        helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, [2]) for x in (first, second, last)
+    ]
+    graph = helper.make_graph(nodes, last, values[:2], values[2:])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    assert_close(pijit.load(model).__wrapped__(normal(2), normal(2)), 2 * normal(2))
+    model.graph.node[1].attribute[0].s = f"i->i') or {text} or ('".encode()
+    with pytest.raises(ValueError, match="einstein|subscript"):
+        pijit.load(model).__wrapped__(normal(2), normal(2))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "message"),
+    [
+        ("y = Hardmax (x)", 17, "not supported: 'Hardmax'"),
+        ("y = com.example.Relu (x)", 17, "not supported: 'com.example.Relu'"),
+        ("y = Relu (x)", 99, "its opset is 99"),
+        ("y = Relu <slope = 1> (x)", 17, "slope"),
+        ("y = Add <broadcast = 1> (x, x)", 6, "Add .*the attribute 'broadcast'"),
+        ("y = Resize <antialias = 1> (x, , x)", 18, "Resize .*antialias = 1"),
+        ("y, i = MaxPool <kernel_shape = [1]> (x)", 17, "MaxPool .*output number 2"),
+        ("y = Cast <to = 8> (x)", 17, "the data type STRING"),
+        ("y = Relu (missing)", 17, "not a valid model"),
+    ],
+)
+def test_what_is_not_supported_is_named(body, opset, message):
+    with pytest.raises(pijit.LoadError, match=message):
+        pijit.load(parsed(f"g (float[2] x) => (float[2] y) {{{body}}}", opset))
+
+
+def test_a_broken_file_is_named(tmp_path):
+    model, path = attention(), tmp_path / "broken.onnx"
+    data = model.SerializeToString()
+    model.graph.initializer[0].raw_data = bytes(8)
+    cuts = [data[:length] for length in (*range(0, len(data), 211), len(data) - 6, len(data) - 1)]
+    for content in *cuts, b"no model at all", model.SerializeToString():
+        path.write_bytes(content)
+        with pytest.raises(pijit.LoadError, match="cannot load .*broken.onnx"):
+            pijit.load(path)
+    with pytest.raises(FileNotFoundError, match="absent.onnx"):
+        pijit.load(tmp_path / "absent.onnx")
