@@ -43,7 +43,7 @@ def kinds(graph):
 
 def assert_close(got, want, label="", rtol=None, atol=None):
     got, want = np.asarray(got), np.asarray(want)
-    assert (got.dtype, got.shape) == (want.dtype, want.shape), label
+    assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{label}: {got!r}, {want!r}"
     if want.dtype.kind != "f":
         np.testing.assert_array_equal(got, want, err_msg=label)
         return

@@ -228,7 +228,7 @@ def test_a_failed_check_fails_the_model():
     x = normal(5)
     model = round_trip(function, (x, 1, 3), (x, -5, -3))
     first = function.__code__.co_firstlineno
-    for args, line in ((x + 200, 1, 3), 2), ((x, 1, 0), 3), ((x, 1, 2**30), 3):
+    for args, line in ((x + 200, 1, 3), 1), ((x, 1, 0), 3), ((x, 1, 2**30), 3):
         with pytest.raises(Exception, match=f"test_onnx_export.py, line {first + line}"):
             run(model, *args)
     for args in (x, 5, 3), (x, -6, 3):
@@ -271,7 +271,12 @@ def test_refusals_name_their_line():
         x += 1
         return y
 
+    def rebinds(first, second):
+        first[0] = first[0] + 1
+        return second[0]
+
     x = normal(3)
+    assert "also reaches in another way" in refusal(rebinds, *[[x]] * 2)[0]
     assert refusal(prints, x)[1] == "print(x)" and "run as Python" in refusal(prints, x)[0]
     assert refusal(draws, x)[1] == "return x + rng.normal(size=3)"
     assert refusal(records, x)[1] == "history.append(x)" and not history

@@ -55,9 +55,10 @@ def test_ufuncs_at_awkward_values(dtype):
     if np.dtype(dtype).kind != "f":
         chosen = [each for each in chosen if f"{'l' * each.nin}->" in " ".join(each.types)]
 
-    def every(x, y):
-        return {ufunc.__name__: ufunc(*(x, y)[: ufunc.nin]) for ufunc in chosen}
-
+    calls = (
+        f"{each.__name__!r}: np.{each.__name__}({'x, y'[: 3 * each.nin - 2]})" for each in chosen
+    )
+    every = eval(f"lambda x, y: {{{', '.join(calls)}}}")
     pairs = np.array(list(itertools.product(awkward(dtype), repeat=2)), dtype).T.copy()
     round_trip(
         every, tuple(pairs), atol=np.finfo(dtype if np.dtype(dtype).kind == "f" else float).tiny

@@ -39,7 +39,7 @@ _HARMLESS = frozenset(
 _OPTIONAL = frozenset(
     {"index is not negative", "indices are not negative", "bound is not negative"}
     | {"slice is inside", "divisor is positive", "range is inside", "table is long", "counts up"}
-    | {"is not negative", "signal is longer", "nothing is caught", "is filled", freezing.FROZEN}
+    | {"is not negative", "nothing is caught", "is filled", freezing.FROZEN}
 )
 _ERRORS = frozenset({"raise", "has enough elements"})
 _ABOUT_COPIES = frozenset({"reshaping copies", "is not contiguous"})
@@ -87,6 +87,8 @@ class Evaluation:
         self.outside: dict[int, View] = {}
         self.slots: dict[tuple[int, Any], Cell] = {}  # the attributes and items that are rebound
         self.finite_loops: set[Node] = set()  # those that might be unrolled
+        self.names = set(request.inputs)  # those that inputs and variables have taken
+        self.containers_read: set[int] = set()  # the ids of objects from outside
         self.generalised: set[Site] = set()
         self.copies_if: Tensor | None = None  # when NumPy makes the next copy too
         self.guessed_strides = False
@@ -211,8 +213,20 @@ class Evaluation:
             self.fail(site)
         elif site.name in _OPTIONAL and not site.failures or site in self.generalised:
             self.generalise(site)
+        elif site.name not in _ERRORS and self.m.scope is self.m.main and self._misfits(condition):
+            self.fail(site)
         else:
             self.insist(condition, site.name, self.m.place)
+
+    def _misfits(self, condition: Tensor) -> bool:
+        """Whether a condition on extents fails even for the example."""
+
+        def example(atom: Value) -> Value:
+            tensor, axis = self.m.atoms[atom]
+            given = self.request.inputs.get(tensor.name)
+            return atom if given is None or axis is None else Sym.of(given.example.shape[axis])
+
+        return any((fact.substitute(example).number or 0) < 0 for fact in condition.facts or ())
 
     def insist(self, condition: Tensor, name: str, place: Place | None) -> None:
         """Make the model fail unless a condition holds."""

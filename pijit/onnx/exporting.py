@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit.abstract.values import Unsupported
+from pijit.files import replacing
 from pijit.guards.hints import type_of
 from pijit.ir import types
 from pijit.ir.graph import Graph, Place
@@ -21,7 +22,7 @@ from pijit.onnx.flow import Flow
 from pijit.onnx.freezing import Input, Request
 from pijit.onnx.tensors import Builder, Tensor
 from pijit.onnx.views import IsLost
-from pijit.files import replacing
+from pijit.state.listing import find
 from pijit.transformed import _innermost
 
 if TYPE_CHECKING:
@@ -60,7 +61,9 @@ def export(
     if target == "ge" and path is None:
         raise TypeError("target='ge' needs a path, for the atc command")
     arguments = _named(fn, args)
-    request = Request(fn, arguments, _inputs(arguments, dynamic_axes or {}))
+    places = [each for each in find(fn).places if isinstance(each.value, np.ndarray)]
+    names = {id(each.value): each.name for each in reversed(places)}
+    request = Request(fn, arguments, _inputs(arguments, dynamic_axes or {}), names)
     m, results, axes = _evaluated(request, opset, target == "ge")
     model = writing.model(m, getattr(_innermost(fn), "__name__", "model"), results, axes)
     if path is not None:

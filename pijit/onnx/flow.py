@@ -158,7 +158,7 @@ class Flow(Evaluation):
         carried = self._carried(node, target.defined())
         if self.rolled and target is self.rolled[-1].loop:
             carried += (self.m.constant(True),)
-        carried += tuple(map(self.get, self.escapes.get(target, ())))
+        carried += tuple(self.values.get(each) for each in self.escapes.get(target, ()))
         return Outcome({target: Path(carried, self.memory)})
 
     def _call(self, node: Node) -> None:

@@ -21,22 +21,24 @@ import numpy as np
 
 from pijit.abstract import values as kinds
 from pijit.abstract.state import Frame
-from pijit.abstract.values import Abstract, Parts, lift, make_tuple
+from pijit.abstract.values import Abstract, Decline, Parts, lift, make_tuple
 from pijit.capture import Start, capture
 from pijit.capture.interpreter import Interpreter
 from pijit.guards.feedback import Feedback, Site
 from pijit.guards.hints import MISSING, Hint, is_plain_tuple, type_of
 from pijit.ir import arrays, types
+from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import MEMORY, Graph, Op
 from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import control, elementwise, objects
 from pijit.rewrite.checks import regions
 from pijit.rewrite.dead_code import remove_dead_code
 from pijit.rewrite.pipeline import BEFORE_TRANSFORMS, has_transforms
-from pijit.special_funcs import iterators
+from pijit.special_funcs import iterators, table
+from pijit.special_funcs.numpy.views import in_order
 from pijit.special_funcs.table import entry
 from pijit.special_funcs.transforms import trees
-from pijit.special_funcs.transforms.seal import is_sealed
+from pijit.special_funcs.transforms.seal import _counted, differentiating, is_sealed, sealed
 from pijit.transformed import _innermost
 
 INPUT = Op("input", kept=True)  # attrs: name
@@ -48,6 +50,11 @@ SHORTCUTS: dict[Any, Callable[..., Abstract]] = {}
 _READERS = (
     *(len, iter, enumerate, zip, reversed, list, tuple, sum, dict.items, dict.keys, dict.values),
     *(np.stack, np.concatenate, np.vstack, np.hstack, np.array, np.asarray),
+)
+# `jit` leaves these to NumPy, and the definitions that transforms use serve here too.
+_DEFINED = (
+    *(np.cov, np.corrcoef, np.vander, np.logspace, np.geomspace, np.unwrap, np.ediff1d, np.insert),
+    *(np.delete, np.compress, np.put, np.fill_diagonal, np.fft.fftfreq, np.linalg.multi_dot),
 )
 
 
@@ -63,6 +70,8 @@ class Request:
     function: Any
     arguments: dict[str, Any]
     inputs: dict[str, Input]
+    names: dict[int, str]  # of the arrays from outside, by id, as checkpoints have them
+    containers: dict[int, set[str]] = field(default_factory=dict)  # the arguments' names, by id
     feedback: Feedback = field(default_factory=Feedback)
 
 
@@ -80,9 +89,9 @@ def children(value: Any) -> dict[Any, Any] | None:
 class Freezer(Interpreter):
     is_reading = False  # whether a container is being taken apart
 
-    def __init__(self, *args: Any, request: Request) -> None:
+    def __init__(self, *args: Any, request: Any = None) -> None:
         super().__init__(*args)
-        self.request = request
+        self.request: Request = request  # Only the main function has it.
 
     def _frozen(self, site: Site) -> Site | None:
         frozen = self.session.feedback.site((FROZEN, site), FROZEN)
@@ -141,12 +150,32 @@ class Freezer(Interpreter):
             args = [self._apart(position, arg) for position, arg in enumerate(args)]
         elif function is operator.getitem and self.class_of(args[0]) is list:
             args = [self._apart(0, args[0]) if isinstance(args[1], Constant) else args[0], args[1]]
+        elif (function is np.ndarray.reshape or function is np.reshape) and args:
+            args = [self._reshapable(callee, args, kwargs), *args[1:]]
+        elif any(function is each for each in _DEFINED):
+            with _counted(self, sealed), differentiating(self):
+                return super().dispatch(callee, args, kwargs)
         result = super().dispatch(callee, args, kwargs)
         shortcut = next((found for key, found in SHORTCUTS.items() if key is function), None)
         # A transform needs the plain form.
         return (
             result if not shortcut or is_sealed(self) else shortcut(self, result, *args, **kwargs)
         )
+
+    def _reshapable(self, callee: Abstract, args: Sequence[Abstract], kwargs: Any) -> Abstract:
+        """Where only the strides tell a view from a copy, a copy that nothing may write."""
+        array, mark = self.state.resolve(args[0]), self.mark()
+        if not isinstance(array, ArrayValue) or array.type.is_contiguous:
+            return array
+        try:
+            table.apply(self, table.lookup(callee), [array, *args[1:]], kwargs)
+        except Decline:
+            self.roll_back(mark)
+            copy: Any = in_order(self, array)
+            copy.node.attrs["may_be_view"] = True
+            return copy
+        self.roll_back(mark)
+        return array
 
     def _apart(self, position: int, value: Abstract) -> Abstract:
         with self.detailed(position):
@@ -195,6 +224,8 @@ def _read_inputs(b: Freezer) -> Abstract:
             with b.detailed(name):
                 given = request.inputs.get(name)
                 return _fixed(b, value) if given is None else _input(b, given, extents)
+        if not isinstance(value, tuple):
+            request.containers.setdefault(id(value), set()).add(name)
         items = [read(f"{name}.{key}", item) for key, item in parts.items()]
         if isinstance(value, tuple):
             return make_tuple(items, type(value))

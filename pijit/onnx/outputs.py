@@ -83,7 +83,7 @@ def _of_union(e: Evaluation, name: str, union: Tagged) -> Iterator[tuple[str, Te
 def _refuse_overlap(e: Evaluation, changed: dict[str, Any]) -> None:
     """A model's inputs and initialisers never share memory."""
     arrays = [(name, each.example) for name, each in e.request.inputs.items()]
-    arrays += [(x.buffer.outside.name, x.buffer.outside.value) for x in e.outside.values()]
+    arrays += [(x.buffer.initial.name, x.buffer.outside.value) for x in e.outside.values()]
     for (name, array), (other, its) in itertools.product(changed.items(), arrays):
         if other != name and isinstance(its, np.ndarray) and np.shares_memory(array, its):
             e.m.refuse(f"it writes `{name}`, which shares memory with `{other}`")
@@ -107,12 +107,21 @@ def collect(e: Evaluation, node: Node, values: tuple[Any, ...]) -> dict[str, Ten
     changed = {n: e.request.inputs[n].example for n, x in e.inputs.items() if _is_written(e, x)}
     for array in list(e.outside.values()):
         if _is_written(e, array):
-            known = array.buffer.outside
-            changed[known.name], outputs[known.name + AFTER] = known.value, e.read_full(array)
+            name = array.buffer.initial.name
+            changed[name], outputs[name + AFTER] = array.buffer.outside.value, e.read_full(array)
     _refuse_overlap(e, changed)
+    for key, aliases in e.request.containers.items():
+        is_shared = len(aliases) > 1 or key in e.containers_read
+        is_changed = any(
+            x.startswith(f"{n}.") and x.endswith(AFTER) for x in outputs for n in aliases
+        )
+        if is_shared and (is_changed or any(slot[0] == key for slot in e.slots)):
+            e.m.refuse(f"it changes `{min(aliases)}`, which it also reaches in another way")
     for slot, cell in e.slots.items():
         if (held := e.memory.read(cell)) != cell.initial:
             name = e.lessons.rebound[slot][1].name
+            if isinstance(cell.initial, Boxed):
+                name = _initial(cell.initial.value).name
             outputs |= {key + AFTER: tensor for key, tensor in _tensors(e, name, held)}
     if not outputs:
         e.m.refuse("it returns no number or array, and changes none")

@@ -73,7 +73,10 @@ def convert(b: Builder, value: Value, kind: Scalar) -> Value:
 
 def within(b: Builder, value: Value, low: int, high: int) -> Value:
     """Whether an integer lies between two limits."""
-    least, most = value.bounds
+    # A polynomial's bounds may exceed its type, which no limit can be written in.
+    (least, most), (floor, ceiling) = value.bounds, range_of(value.type)
+    if isinstance(value, Sym):
+        least, most = max(least, floor), min(most, ceiling)
     if least > high or most < low:
         return Constant(False)
     kind: Any = value.type

@@ -76,6 +76,8 @@ def map_rule(e: Evaluation, node: Node, *operands: Any) -> Any:
     refuse_complex(e, node)
     operands, name = operands[: -1 if node.attrs.get("masked") else None], node.attrs["rule"].name
     result = e.result(node.result, maths.apply(name, node.result.dtype, *map(e.read, operands)))
+    if node.attrs.get("may_be_view"):
+        e.copies_if = e.m.constant(False)
     if name == "positive" and e.copies_if is not None:
         for array in (result, *operands):
             if isinstance(array, View):

@@ -128,7 +128,7 @@ def rebuild(e: Evaluation, node: Node, *given: Any) -> Any:
     cls = node.result.type.cls
     if cls is not None and (issubclass(cls, tuple) or not given):
         return _made(e, cls, given)
-    return Lost(node.attrs["reason"], node.place)
+    return Lost(node.attrs.get("reason", "it needs a Python object"), node.place)
 
 
 @adapter(objects.LENGTH, natives.COUNT)

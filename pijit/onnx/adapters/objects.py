@@ -7,6 +7,7 @@ item that holds it, it is a *variable*: an input with that initialiser as its de
 from __future__ import annotations
 
 import ctypes
+import itertools
 from typing import Any
 
 import numpy as np
@@ -83,13 +84,16 @@ def as_initialiser(e: Evaluation, known: Known, is_variable: bool) -> Tensor:
     m, array = e.m, np.asarray(known.value)
     if array.dtype.kind == "c":
         m.refuse("onnxruntime has no complex numbers")
+    name = e.request.names.get(id(known.value), known.name) or "constant"
     if is_variable:
+        name = next(x for x in (name + "_" * n for n in itertools.count()) if x not in e.names)
+        e.names.add(name)
         with m.inside(m.main):
-            tensor = m.parameter(array.dtype, shape_of(*array.shape), known.name)
+            tensor = m.parameter(array.dtype, shape_of(*array.shape), name)
         tensor.default = array
         return tensor
     shape = shape_of(*array.shape)
-    return Tensor(m, array.dtype, shape, m.main, value=array, name=known.name, is_weight=True)
+    return Tensor(m, array.dtype, shape, m.main, value=array, name=name, is_weight=True)
 
 
 def outside_array(e: Evaluation, known: Known) -> View:
@@ -237,9 +241,10 @@ def is_same(e: Evaluation, node: Node, first: Any, second: Any) -> Tensor:
 
 def read_slot(e: Evaluation, owner: Known, key: Any, now: Any) -> Any:
     """What an object holds under a key, which is `now` unless the function has rebound it."""
+    e.containers_read.add(id(now))
     if (cell := e.slots.get((id(owner.value), key))) is not None:
         return e.memory.read(cell)
-    return Known(now, f"{owner.name}.{key}".lstrip("."))
+    return Known(now, owner.name if key == "__self__" else f"{owner.name}.{key}".lstrip("."))
 
 
 def write_slot(e: Evaluation, owner: Known, key: Any, now: Any, value: Any) -> None:
