@@ -14,6 +14,7 @@ import ctypes
 import functools
 import gc
 import platform
+import struct
 import sys
 import sysconfig
 import warnings
@@ -100,7 +101,7 @@ def _arrays(m: Memory) -> Checks:
     at, reference = id(view), weakref.ref(view)
     yield "ARRAY_DATA", m.word(at + arrays.ARRAY_DATA) == view.__array_interface__["data"][0]
     yield "ARRAY_NDIM", m.half(at + arrays.ARRAY_NDIM) == 2
-    yield "ARRAY_SHAPE", m.read(m.word(at + arrays.ARRAY_SHAPE), 16) == np.int64([3, 3]).tobytes()
+    yield "ARRAY_SHAPE", m.read(m.word(at + arrays.ARRAY_SHAPE), 16) == struct.pack("2q", 3, 3)
     yield "ARRAY_STRIDES", m.word(m.word(at + arrays.ARRAY_STRIDES) + 8) == view.strides[1]
     yield "ARRAY_BASE", m.word(at + arrays.ARRAY_BASE) == id(base)
     yield "ARRAY_DESCR", m.word(at + arrays.ARRAY_DESCR) == id(view.dtype)
@@ -134,6 +135,6 @@ def _dtypes(m: Memory) -> Checks:
 def _ufuncs(m: Memory) -> Checks:
     """The table of loops lies between the counts of operands and the name."""
     at = id(np.matmul)
-    yield "the counts of a ufunc", m.read(at + 16, 12) == np.int32([2, 1, 3]).tobytes()
+    yield "the counts of a ufunc", m.read(at + 16, 12) == struct.pack("3i", 2, 1, 3)
     yield "the loops of a ufunc", m.half(at + 48) == np.matmul.ntypes
     yield "the name of a ufunc", m.read(m.word(at + 56), 7) == b"matmul\0"

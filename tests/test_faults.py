@@ -153,6 +153,14 @@ PROGRAMS = {
         assert os.wait()[1] == 0 and f(x) == 4_000_000
     """,
     "allocations that cannot be had": """
+        def outer(x, log):
+            log.append(len(x))
+            try:
+                table = x[:, None] * x + 1
+            except MemoryError:
+                return "too large"
+            return table
+
         def listed(n):
             items = [0.5] * n
             return items[n // 2] + len(items)
@@ -163,14 +171,16 @@ PROGRAMS = {
                 items.append(i)
             return items[n // 2]
 
-        small, large = np.ones(20), np.ones(20_000)
+        small, large, log = np.ones(20), np.ones(20_000), []
         calls = [(listed, 20, 2**29), (grown, 20, 2**29), (lambda n: np.zeros(n), 20, 2**45)]
         calls += [(lambda x: np.sqrt(x[:, None] * x), small, large)]
         calls = [(jit(function), *sizes) for function, *sizes in calls]
         results = [function(fine) for function, fine, _ in calls]
+        assert (outer := jit(outer))(small, log).shape == (20, 20)
         with open("/proc/self/statm") as sizes:
             used = int(sizes.read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20), -1))
+        assert outer(large, log) == "too large" and log == [20, 20_000]
         for (function, fine, huge), result in zip(calls, results):
             try:
                 function(huge)

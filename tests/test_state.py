@@ -151,3 +151,5 @@ def test_initialising_is_in_place_and_all_or_nothing():
     with pytest.raises(ValueError, match=r"nothing is called `\*.bias`; the names are `layers"):
         initialize(model, {"*.b": 5, "*.bias": 0})
     assert np.array_equal(model.layers[0].b, np.arange(12))
+    initialize(model, {"steps": 0.5, "rate": 1})
+    assert repr((model.steps, model.rate)) == "(0.5, 1.0)"

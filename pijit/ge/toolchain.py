@@ -23,7 +23,7 @@ import numpy as np
 from pijit.ge import cache, llvm
 
 NONE, QUICK, FULL = 0, 1, 2  # how hard LLVM works
-MAX_FULL_LINES, MAX_OPTIMISED_LINES = 14_000, 24_000  # of IR, in one function
+MAX_FULL_LINES, MAX_OPTIMISED_LINES = 12_000, 18_000  # of IR, in one function
 # A linker keeps a record of every library that it has ever loaded, so it is retired after this
 # many, and goes away with the last of them.
 _LIBRARIES_PER_LINKER = 128

@@ -21,6 +21,7 @@ from pijit.runtime import calls, entry
 from pijit.runtime import objects as runtime
 
 ENTRY = "variant"
+MAX_STRAIGHT_LINES = 6000  # of IR without a loop, beyond which optimising seldom repays its time
 HEAVY_CALL_WEIGHT = 64
 _CALL_BUDGET = static(WORD)  # of all calls between graph functions, which hold the GIL
 
@@ -78,7 +79,9 @@ def lower(graph: Graph, hooks: Hooks) -> Shared:
         )
     learns = any(node.op in (objects.OBSERVE, objects.NOTE_EXTENT) for node in graph.walk())
     _write_main(unit, main, hooks, learns)
-    if effort.is_long_glue(graph, len(unit.module.functions[ENTRY].lines), hooks.has_bulk):
+    lines = len(unit.module.functions[ENTRY].lines)
+    is_straight = lines > MAX_STRAIGHT_LINES and all(n.op is not LOOP for n in main.body.walk())
+    if is_straight or effort.is_long_glue(graph, lines, hooks.has_bulk):
         unit.module.functions[ENTRY].skip_optimising()
     for writer in writers:
         _begin(writer, hooks)

@@ -186,11 +186,12 @@ def _fills(found: Search, entries: dict[str, Entry]) -> tuple[dict[Place, list[E
 
 
 def _is_set_later(instance: Any, name: str) -> bool:
-    return name not in own_attributes(instance) and name in _assigned_later(type(instance))
+    cls: Any = type(instance)
+    return name not in own_attributes(instance) and name in _assigned_later(cls)
 
 
 @functools.lru_cache(maxsize=64)
-def _assigned_later(cls: type) -> set[str]:
+def _assigned_later(cls: Any) -> set[str]:
     methods = (m for name, found in methods_of(cls).items() if name != "__init__" for m in found)
     codes = (getattr(unwrapped(method), "__code__", None) for method in methods)
     return {name for code in codes if code is not None for name in uses_of(code).assigned}
@@ -242,12 +243,18 @@ def initialize(target: Any, rules: Mapping[str, Any]) -> list[str]:
     with all_or_nothing() as changes:
         for place, rule in chosen:
             if not isinstance(place.value, np.ndarray):
-                value = rule(()) if callable(rule) else rule
-                changes.write(place, type(place.value)(value))
+                changes.write(place, _like(place.value, rule(()) if callable(rule) else rule))
             elif id(place.value) not in done:
                 done.add(id(place.value))
                 changes.write(place, rule(place.value.shape) if callable(rule) else rule)
     return [place.name for place, _ in chosen]
+
+
+def _like(number: Any, value: Any) -> Any:
+    """`value` in the type of `number`, unless that would cut off a part of it."""
+    given = np.asarray(value).reshape(())[()]
+    fits = np.can_cast(given.dtype, np.asarray(number).dtype, "same_kind")
+    return type(number)(given) if fits else given.item()
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -39,7 +39,8 @@ def save_checkpoint(target: Any, path: Path) -> None:
     if isinstance(target, str | os.PathLike) or not isinstance(path, str | os.PathLike):
         raise TypeError("save_checkpoint() takes what is to be saved, and then the path")
     tensors: dict[str, Tensor] = {}
-    entries, first_names = [], {}
+    first_names: dict[int, str] = {}
+    entries = []
     for place in find(target).places:
         entry = {"name": place.name, "path": [[k, encoding.to_json(key)] for k, key in place.path]}
         if id(place.value) in first_names:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import collections
 import random
-from collections.abc import Hashable
 from dataclasses import dataclass
 from types import CellType, ModuleType
 from typing import Any
@@ -32,7 +31,7 @@ class Place:
 
     value: Any
     holder: Any = None
-    key: Hashable = None
+    key: Any = None
     path: tuple[Step, ...] = ()
     parent: Place | None = None
     name: str = ""
@@ -63,7 +62,7 @@ class Place:
             items = list(self.parent.current())
             items[self.key] = value
             self.parent.put(tuple.__new__(type(holder), items))
-        elif isinstance(holder, (dict, *SEQUENCES)) and self.path[-1][0] != ATTRIBUTE:
+        elif isinstance(holder, dict | list | collections.deque) and self.path[-1][0] != ATTRIBUTE:
             holder[self.key] = value
         elif isinstance(holder, type | ModuleType | CellType):
             setattr(holder, str(self.key), value)

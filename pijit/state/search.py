@@ -34,10 +34,10 @@ import numpy as np
 from pijit import api
 from pijit.functional import Transformed
 from pijit.state import places
-from pijit.state.places import ATTRIBUTE, VARIABLE, Place
+from pijit.state.places import ATTRIBUTE, VARIABLE, Place, Step
 from pijit.state.sink import DataSink
 
-_CONTAINERS = {dict: places.DICT, list: places.LIST, tuple: places.TUPLE}
+_CONTAINERS: dict[type, str] = {dict: places.DICT, list: places.LIST, tuple: places.TUPLE}
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def uses_of(code: CodeType) -> Uses:
 
 def methods_of(cls: type) -> dict[str, list[Any]]:
     """The code that a class and its bases define, by name."""
-    found = collections.defaultdict(list)
+    found: dict[str, list[Any]] = collections.defaultdict(list)
     for base in cls.__mro__:
         for name, member in vars(base).items() if not _is_standard(base) else ():
             if isinstance(member, property):
@@ -176,7 +176,7 @@ class Search:
         self,
         parent: Place,
         scope: _Scope | None,
-        step: places.Step,
+        step: Step,
         holder: Any,
         key: Any,
         value: Any,
@@ -320,7 +320,7 @@ class Search:
                 self._class(place, scope, cls, exists=True)
 
 
-def _items(container: Any) -> Iterator[tuple[places.Step, Any, Any]]:
+def _items(container: Any) -> Iterator[tuple[Step, Any, Any]]:
     kind = _CONTAINERS.get(type(container), places.ITEM)
     if isinstance(container, dict):
         for position, (key, item) in enumerate(container.items()):

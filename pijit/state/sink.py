@@ -56,11 +56,13 @@ class _Feed:
 
     def advance(self) -> None:
         batch: Any = next(self.batches, _END)
-        if batch is _END:
-            self.batches = iter(self.dataset)
-            batch = next(self.batches, _END)
-        self.has_ended = batch is _END
-        self.batch = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
+        if type(batch) is not tuple:
+            if batch is _END:
+                self.batches = iter(self.dataset)
+                batch = next(self.batches, _END)
+            batch = tuple(batch) if isinstance(batch, (tuple, list)) else (batch,)
+        self.has_ended = len(batch) == 1 and batch[0] is _END
+        self.batch = batch
 
 
 @functools.lru_cache(maxsize=32)
@@ -69,7 +71,7 @@ def _compiled(loop: Any, step: Any, module: str, level: Level | None) -> Any:
     is thereby the user's even if it is installed."""
     name = f"data_sink({getattr(step, 'co_qualname', None) or step.__name__})"
     code = loop.__code__.replace(co_name=name, co_qualname=name)
-    scope = {"__name__": module}
+    scope: dict[str, Any] = {"__name__": module}
     # Asking for a batch is allowed at every level.
     scope["_pull"] = api.jit(FunctionType(_pull.__code__, scope), jit_syntax_level=Level.LAX)
     return api.jit(FunctionType(code, scope), jit_syntax_level=level)
@@ -91,7 +93,7 @@ class DataSink:
         self._plain = function
         while isinstance(function, functools.partial):
             function = function.func
-        key = getattr(function, "__code__", type(function))
+        key: Any = getattr(function, "__code__", type(function))
         self._is_listed = is_listed = type(dataset) in (list, tuple) and all(
             type(batch) is tuple or not isinstance(batch, tuple | list) for batch in dataset
         )
