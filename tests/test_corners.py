@@ -69,6 +69,21 @@ def test_a_view_is_one_object():
         assert got == wanted == [[x is y for x in views] for y in views]
 
 
+def test_views_of_different_calls_are_different_objects():
+    @pijit.jit
+    def two_rows(a, first, count):
+        kept = last = a[0]
+        for k in range(count):
+            last = a[k % len(a)]
+            kept = last if k == first else kept
+        return kept, last
+
+    a = np.arange(24.0).reshape(12, 2)
+    found = [two_rows(a, first, 10_000) for first in range(4090, 4100)]
+    assert [kept[0] for kept, _ in found] == [2 * (first % 12) for first in range(4090, 4100)]
+    assert len({id(row) for pair in found for row in pair}) == 20
+
+
 # Sorting a list
 
 

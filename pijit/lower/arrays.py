@@ -41,18 +41,19 @@ def _view(w: Writer, node: Node, data: Reg) -> Parts:
 
 
 def _next_number(w: Writer) -> Reg:
+    """A call takes numbers from the process a block at a time, so none is ever given twice."""
     code = w.code
-    if "view numbers" not in w.shared:
+    if "view number" not in w.shared:
         lines, code.lines = code.lines, code.head
-        shared = code.from_word(views.NEXT_NUMBERS.emit(code), "ptr")
-        first = code.emit(
-            "i64", f"atomicrmw add {shared}, i64 {views.NUMBERS_FOR_A_CALL} monotonic"
-        )
-        w.shared["view numbers"] = code.variable(first + layout.WHOLE)
+        w.shared["view number"] = code.variable(code.word(-1))
         code.lines = lines
-    number: Reg = w.shared["view numbers"].get() + 1
-    w.shared["view numbers"].set(number)
-    return number
+    number = w.shared["view number"]
+    number.set(number.get() + 1)
+    with code.when(code.compare("eq", number.get() & views.BLOCK - 1, 0), likely=False):
+        shared = code.from_word(views.NEXT_BLOCK.emit(code), "ptr")
+        first = code.emit("i64", f"atomicrmw add {shared}, i64 {views.BLOCK} monotonic")
+        number.set(first + (layout.WHOLE + 1))
+    return number.get()
 
 
 adapter(ops.VIEW)(lambda w, node: _view(w, node, _address(w, node.inputs[0], node.inputs[1:])))

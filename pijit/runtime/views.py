@@ -18,8 +18,8 @@ from pijit.runtime.python_api import (
     PyWeakref_NewRef,
 )
 
-# The first number that the next call of a compiled function gives out, and how many it has.
-NEXT_NUMBERS, NUMBERS_FOR_A_CALL = static(WORD), 1 << 36
+# The first of the numbers that no compiled function has taken yet, and how many one takes at once.
+NEXT_BLOCK, BLOCK = static(WORD), 1 << 12
 
 _REFERENCES: dict[int, object] = {}  # weak ones, each of which removes itself
 _FORGET = _REFERENCES.pop
