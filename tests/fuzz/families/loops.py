@@ -37,7 +37,7 @@ write = Grammar(
     },
     results=split("s0; s1; i0; out; grid"),
     length=(1, 2),
-    nesting=(1, 0.08),
+    nesting=(1,),
     expressions={
         "q": {
             "": ["@k", "@k"],
@@ -66,7 +66,7 @@ write = Grammar(
             "@m[@k, @j] ?o $x; @m[@j, @k] ?o $x; grid[@k, @j] = $x; @m[$q, @j] ?o $x"
         ),
         "neighbours": split("@a[@k] = $x - 0.5 * @a[@k - 1]; a0[@k] = a0[@k - 1] + $x"),
-        "sums": split("@s += $x; @s += $x; @s = max(@s, $x); i0 += $b; i0 = i0 * 3 + @k"),
+        "sums": split("@s += $x; @s += $x; @s = max(@s, $x); i0 += $b; i0 = i0 % 2**61 * 3 + @k"),
         "anywhere": split("@a[p0[@k]] += 1; @a[@k], @a[$q] = @a[$q], @a[@k]"),
         "choices": ["if @a[@k] > @s:\n    @s, i0 = @a[@k], @k"],
         "aliases": ["a0[@k] = a0[@k - 1] + $x\na2[@k] = $x", "a1[@k] = $x\nout[@k] = a0[@k]"],

@@ -55,7 +55,7 @@ write = Grammar(
         "x": {
             "": split("""
                 $x ?f $x; $x ?f $x; $x ?f $i; $i / ($i | 1); float($i); -$x; abs($x);
-                min($x, $x); max($x, $i); $x if $b else $x"""),
+                min($x, $x); max($x, $i) / 2; $x if $b else $x"""),
             "functions": split("""
                 $x**2; abs($x) ** 0.5; $x ** $k; math.sqrt(abs($x)); math.fmod($x, $x);
                 round($x, 2); math.hypot($x, $x); math.sin($x); math.log(abs($x) + 1);
