@@ -59,6 +59,30 @@ def test_numbers_and_integers_are_taken_as_floats():
             np.testing.assert_allclose([y.max() for y in found], [2, 0.880797, 1.9545], 1e-6)
 
 
+def test_halves_do_not_overflow():
+    def f(x):
+        norms = nn.layer_norm(x, 12), nn.batch_norm(x, None, None, training=True)
+        certain = nn.binary_cross_entropy(nn.sigmoid(x), x > 0)
+        return *norms, nn.l2_normalize(x), nn.mse_loss(x, -x), certain
+
+    x = np.float16(1000 * normal(10, 12))
+    for found in (f(x), strict(f)(x)):
+        assert [y.dtype for y in found] == [np.float16] * 3 + [np.float32] * 2
+        for mine, its in zip(found, f(np.float32(x)), strict=True):
+            np.testing.assert_allclose(mine, its, 1e-3, 1e-3)
+
+
+def test_options_and_shapes_may_change_between_calls():
+    def f(x, size, axis, training):
+        y = nn.interpolate(nn.softmax(x, axis), size, mode="bilinear")
+        state = np.zeros(x.shape[1], x.dtype), np.ones(x.shape[1], x.dtype)
+        return nn.depth_to_space(nn.batch_norm(y, *state, training=training), size)
+
+    compiled = strict(f)
+    for shape, *options in [((2, 36, 3, 4), 2, 1, True), ((1, 36, 10, 1), 3, -1, False)] * 2:
+        assert_close(compiled(normal(*shape), *options), f(normal(*shape), *options))
+
+
 def test_dense_and_bias():
     compare(
         lambda x, w, b: (nn.dense(x, w, b), nn.dense(x[0], w), nn.linear(x[0, 0], w, b)),

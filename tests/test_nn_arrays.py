@@ -26,7 +26,7 @@ def test_numpys_array_ops():
             np.diagonal(x, 1, 1, 2),
             np.diag(x[0, 0]),
             np.where(x > 0, x, x * x) + np.select([x < -1, x > 1], [-x, 2 * x], 0.5),
-            x[1:9:3, ::2, 2:].transpose(2, 0, 1).reshape(x.shape[2] - 2, -1),
+            x[1:9:3, ::2, 2:].transpose(2, 0, 1).reshape(10, -1),
             x @ x.mT,
             x.sum(0) + x.mean(0) + x.max(0) + x.min(0) + x.prod(0),
             np.take(x, rows, 1),

@@ -1,5 +1,7 @@
 """The optimisers of `pijit.nn`, against PyTorch's or the published formula."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from nn_support import assert_close, normal, strict, torch, whole
@@ -162,6 +164,20 @@ def test_sparse_steps_are_dense_steps_on_the_given_rows(sparse, dense, count):
         found = start()
         run(found[0], values, indices, *found[1:], 0.1, 0.01)
         assert_close(found, want)
+
+
+@dataclasses.dataclass
+class Layer:
+    weight: np.ndarray
+    frozen: np.ndarray
+
+
+def test_a_dataclass_with_a_missing_gradient():
+    step = STEPS["momentum"][0]
+    for run in (step, strict(step)):
+        layer = Layer(normal(12), normal(3))
+        run(layer, Layer(normal(12), None), *fresh_state(layer))
+        assert_close((layer.weight, layer.frozen), (0.9 * normal(12), normal(3)))
 
 
 def _read_only(array):

@@ -84,7 +84,7 @@ def softmax(x: Array, axis: int = -1, *, dim: int | None = None) -> Array:
     x = floats("softmax", x)
     axis = axis_of("softmax", x, axis if dim is None else dim)
     terms = np.exp(_below_peak(x, axis))
-    return terms / terms.sum(axis, keepdims=True)
+    return terms * (1 / terms.sum(axis, keepdims=True))
 
 
 def log_softmax(x: Array, axis: int = -1, *, dim: int | None = None) -> Array:

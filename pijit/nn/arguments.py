@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.nn.special import is_writeable
+from pijit.nn.special import is_writeable, settled
 
 Array = Any  # an ndarray, or a NumPy scalar where an op has reduced every axis
 
@@ -34,6 +34,16 @@ def floats(op: str, x: Any) -> Array:
     if kind != "f" and x.dtype.name != "bfloat16":
         raise TypeError(f"{op} takes real numbers, not {x.dtype}")
     return x
+
+
+def precise(op: str, x: Any) -> Array:
+    """`floats` of at least 32 bits, since squares and long sums soon overflow a half."""
+    x = floats(op, x)
+    return x.astype(np.float32) if x.dtype.itemsize < 4 else x
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    return x if x.dtype == dtype else x.astype(dtype)
 
 
 def integers(op: str, name: str, x: Any) -> Array:
@@ -93,7 +103,7 @@ def pair(op: str, name: str, value: Any, least: int = 1) -> tuple[int, int]:
     both = value if isinstance(value, (tuple, list)) else (value, value)
     if len(both) != 2 or not (is_whole(both[0], least) and is_whole(both[1], least)):
         raise ValueError(f"{op}: {name} must be one or two integers from {least} up, not {value}")
-    return int(both[0]), int(both[1])
+    return settled(int(both[0]), name, 0), settled(int(both[1]), name, 1)
 
 
 def is_whole(value: Any, least: int) -> bool:

@@ -7,6 +7,7 @@ An index lies in `[0, extent)`. The scatters that take an array write to it, and
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,8 @@ def one_hot(
     axis %= indices.ndim + 1
     classes = np.arange(depth).reshape((depth,) + (1,) * (indices.ndim - axis))
     is_on = indices == classes if indices.ndim == 0 else np.expand_dims(indices, axis) == classes
-    return np.where(is_on, on_value, off_value).astype(dtype)
+    number = np.dtype(dtype).type
+    return np.where(is_on, number(on_value), number(off_value))
 
 
 def topk(
@@ -47,14 +49,34 @@ def topk(
     if k > x.shape[axis]:
         raise ValueError(f"{op}: k is {k}, but axis {axis} has only {x.shape[axis]} elements")
     rows = np.swapaxes(x, axis, -1)
-    if largest:
-        # Sorted from the far end and read backwards, ties stay in their order.
-        order = np.argsort(rows[..., ::-1], kind="stable")
-        indices = (x.shape[axis] - 1) - order[..., ::-1][..., :k]
-    else:
-        indices = np.argsort(rows, kind="stable")[..., :k]
-    indices = np.swapaxes(indices, axis, -1).copy()
+    places = _candidates(rows, k, largest)
+    chosen = _ranked(np.take_along_axis(rows, places, -1), k, largest)
+    indices = np.swapaxes(np.take_along_axis(places, chosen, -1), axis, -1).copy()
     return np.take_along_axis(x, indices, axis), indices
+
+
+def _ranked(rows: Array, k: int, largest: bool) -> Array:
+    if not largest:
+        return np.argsort(rows, kind="stable")[..., :k]
+    # Sorted from the far end and read backwards, ties stay in their order.
+    order = np.argsort(rows[..., ::-1], kind="stable")
+    return (rows.shape[-1] - 1) - order[..., ::-1][..., :k]
+
+
+def _candidates(rows: Array, k: int, largest: bool) -> Array:
+    """Rising places that include the best `k`, so that no whole row has to be sorted.
+
+    Those lie in the `k` stretches whose own best are best, or in what is left over at the end.
+    """
+    outer, length = rows.shape[:-1], rows.shape[-1]
+    width = max(int(math.sqrt(length / max(k, 1))), 1)
+    count = length // width
+    stretches = rows[..., : count * width].reshape(outer + (count, width))
+    peaks = stretches.max(-1) if largest else np.fmin.reduce(stretches, -1)
+    starts = np.sort(_ranked(peaks, k, largest)) * width
+    inside = (starts[..., None] + np.arange(width)).reshape(outer + (k * width,))
+    rest = np.arange(count * width, length)
+    return np.concatenate((inside, np.broadcast_to(rest, outer + rest.shape)), -1)
 
 
 def argmax_with_value(x: Array, axis: int = 0, keepdims: bool = False) -> tuple[Array, Array]:

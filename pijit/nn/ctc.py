@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from pijit.functional import stop_gradient
-from pijit.nn.arguments import Array, check_range, check_rank, check_shape, floats, integers, whole
+from pijit.nn.arguments import Array, check_range, check_rank, check_shape, integers, precise, whole
 from pijit.nn.losses import reduced
 
 _NEVER = -1e30  # It stands for log(0), since differences of infinities are NaN.
@@ -33,7 +33,7 @@ def ctc_loss(
     gradient. "mean" divides each loss by the length of its target first.
     """
     op = "ctc_loss"
-    log_probs = floats(op, log_probs)
+    log_probs = precise(op, log_probs)
     check_rank(op, "log_probs", log_probs, 3)
     steps, batch, classes = log_probs.shape
     if whole(op, "blank", blank, 0) >= classes:
@@ -45,12 +45,12 @@ def ctc_loss(
 
     states = np.full((batch, 2 * labels.shape[1] + 1), blank)
     states[:, 1::2] = labels
-    dtype = np.float64 if log_probs.dtype.itemsize >= 8 else np.float32
+    dtype = log_probs.dtype
     # A path may skip the blank between two labels, unless they are the same.
     skip = np.full(states.shape, _NEVER, dtype)
     skip[:, 2:] = np.where(states[:, 2:] != states[:, :-2], 0.0, _NEVER)
     sequence = np.arange(batch)
-    emitted = np.maximum(log_probs[:, sequence[:, None], states].astype(dtype), _NEVER)
+    emitted = np.maximum(log_probs[:, sequence[:, None], states], _NEVER)
 
     # Two columns in front are the states before the first, which no path is in.
     paths = np.full((batch, states.shape[1] + 2), _NEVER, dtype)
@@ -66,7 +66,7 @@ def ctc_loss(
     losses = np.where(ends < _NEVER / 2, 0.0 if zero_infinity else np.inf, -ends)
     if reduction == "mean":
         losses = losses / np.maximum(lengths, 1).astype(dtype)
-    return reduced(op, losses.astype(log_probs.dtype), reduction)
+    return reduced(op, losses, reduction)
 
 
 def _log_sum(a: Array, b: Array, c: Array) -> Array:

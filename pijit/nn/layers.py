@@ -50,5 +50,5 @@ def dropout(
     x, p = floats("dropout", x), fraction("dropout", "p", p)
     if not training:
         return x
-    draws = np.random.random(x.shape) if rng is None else rng.random(x.shape, dtype=np.float32)
+    draws = np.random.random(x.shape) if rng is None else rng.random(x.shape)
     return np.where(draws < p, 0, x * (1 / (1 - p) if p < 1 else 0.0))

@@ -14,12 +14,13 @@ from pijit.functional import stop_gradient
 from pijit.nn.activations import log_sigmoid, log_softmax
 from pijit.nn.arguments import (
     Array,
+    cast,
     check_range,
     check_shape,
-    floats,
     fraction,
     not_negative,
     numbers,
+    precise,
 )
 
 _LEAST_LOG, _STEEPEST = -100.0, 1e12  # PyTorch's limits for a log-probability, and for its slope
@@ -37,8 +38,7 @@ def reduced(op: str, losses: Array, reduction: str) -> Array:
 
 def _like(op: str, values: Array, x: Array) -> Array:
     """Targets and weights take the dtype of the prediction, and so never widen the loss."""
-    values = floats(op, values)
-    return values if values.dtype == x.dtype else values.astype(x.dtype)
+    return cast(precise(op, values), x.dtype)
 
 
 def _target(op: str, target: Array, x: Array) -> Array:
@@ -71,7 +71,7 @@ def cross_entropy(
     one factor for each class. Rows whose class is `ignore_index` do not count.
     """
     op = "cross_entropy"
-    logits, smoothing = floats(op, logits), fraction(op, "label_smoothing", label_smoothing)
+    logits, smoothing = precise(op, logits), fraction(op, "label_smoothing", label_smoothing)
     if logits.ndim == 0:
         raise ValueError(f"{op}: the logits must have shape (C,) or (N, C, ...), not ()")
     target = numbers(target)
@@ -125,7 +125,7 @@ def binary_cross_entropy_with_logits(
 ) -> Array:
     """The binary cross-entropy of `sigmoid(logits)`. `pos_weight` scales the positive term."""
     op = "binary_cross_entropy_with_logits"
-    logits = floats(op, logits)
+    logits = precise(op, logits)
     target = _target(op, target, logits)
     # Both log-probabilities share their logarithm, and neither is a difference of large numbers.
     is_low = logits < 0
@@ -144,7 +144,7 @@ def binary_cross_entropy(
 ) -> Array:
     """`-(t * log(p) + (1 - t) * log(1 - p))`, with each logarithm no less than -100."""
     op = "binary_cross_entropy"
-    p = floats(op, probabilities)
+    p = precise(op, probabilities)
     target = _target(op, target, p)
     if ((p < 0) | (p > 1)).any():
         raise ValueError(f"{op}: probabilities must lie in [0, 1], not [{p.min()}, {p.max()}]")
@@ -163,7 +163,7 @@ def binary_cross_entropy(
 def smooth_l1_loss(x: Array, target: Array, beta: float = 1.0, reduction: str = "mean") -> Array:
     """`d * d / (2 * beta)` where the distance `d` is below `beta`, and `d - beta / 2` beyond."""
     op = "smooth_l1_loss"
-    x, beta = floats(op, x), not_negative(op, "beta", beta)
+    x, beta = precise(op, x), not_negative(op, "beta", beta)
     distance = np.abs(x - _target(op, target, x))
     near = np.where(distance < beta, distance, 0)
     curvature = 0.5 / beta if beta > 0 else 0.0
@@ -173,12 +173,12 @@ def smooth_l1_loss(x: Array, target: Array, beta: float = 1.0, reduction: str = 
 
 def mse_loss(x: Array, target: Array, reduction: str = "mean") -> Array:
     """The squared difference."""
-    x = floats("mse_loss", x)
+    x = precise("mse_loss", x)
     difference = x - _target("mse_loss", target, x)
     return reduced("mse_loss", difference * difference, reduction)
 
 
 def l2_loss(x: Array) -> Array:
     """`sum(x * x) / 2`, the penalty whose gradient is `x`."""
-    x = floats("l2_loss", x)
+    x = precise("l2_loss", x)
     return 0.5 * (x * x).sum()

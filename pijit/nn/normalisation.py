@@ -13,12 +13,14 @@ from pijit.functional import stop_gradient
 from pijit.nn.arguments import (
     Array,
     axis_of,
+    cast,
     check_shape,
     check_updatable,
     floats,
     fraction,
     not_negative,
     per_channel,
+    precise,
 )
 from pijit.nn.special import update_state
 
@@ -40,7 +42,7 @@ def batch_norm(
     takes effect under `grad` too.
     """
     op = "batch_norm"
-    x, eps = floats(op, x), not_negative(op, "eps", eps)
+    dtype, x, eps = floats(op, x).dtype, precise(op, x), not_negative(op, "eps", eps)
     if x.ndim < 2:
         raise ValueError(f"{op}: the input must have shape (N, C, ...), not {x.shape}")
     if (running_mean is None) != (running_var is None):
@@ -68,7 +70,7 @@ def batch_norm(
         centred = x - per_channel(op, "running_mean", floats(op, running_mean), x).astype(x.dtype)
         variance = per_channel(op, "running_var", floats(op, running_var), x).astype(x.dtype)
     y = centred * (scale / np.sqrt(variance + eps))
-    return y if shift is None else y + shift
+    return cast(y if shift is None else y + shift, dtype)
 
 
 def _track(running: Array, value: Array, share: float) -> None:
@@ -90,7 +92,7 @@ def layer_norm(
 ) -> Array:
     """Normalise over the last axes of `x`, which have the extents `normalized_shape`."""
     op = "layer_norm"
-    x, eps = floats(op, x), not_negative(op, "eps", eps)
+    dtype, x, eps = floats(op, x).dtype, precise(op, x), not_negative(op, "eps", eps)
     if isinstance(normalized_shape, (tuple, list)):
         shape = tuple(normalized_shape)
     else:
@@ -108,13 +110,13 @@ def layer_norm(
         bias = floats(op, bias)
         check_shape(op, "bias", bias, shape)
         y = y + bias
-    return y
+    return cast(y, dtype)
 
 
 def l2_normalize(x: Array, axis: int = 1, eps: float = 1e-12, *, dim: int | None = None) -> Array:
     """`x / max(norm, eps)`, with the Euclidean norm along `axis`."""
     op = "l2_normalize"
-    x, eps = floats(op, x), not_negative(op, "eps", eps)
+    dtype, x, eps = floats(op, x).dtype, precise(op, x), not_negative(op, "eps", eps)
     axis = axis_of(op, x, axis if dim is None else dim)
     # Squares are taken in units of the largest element, where they neither overflow nor vanish.
     peak = stop_gradient(np.abs(x).max(axis, keepdims=True))
@@ -122,4 +124,4 @@ def l2_normalize(x: Array, axis: int = 1, eps: float = 1e-12, *, dim: int | None
     scaled = x * (1 / unit)
     length = np.sqrt((scaled * scaled).sum(axis, keepdims=True))
     least = np.where(peak == 0, 1, eps / unit)
-    return scaled * (1 / np.where(length < least, least, length))
+    return cast(scaled * (1 / np.where(length < least, least, length)), dtype)

@@ -78,7 +78,7 @@ def adam(
         mean[...] = first * mean + (1 - first) * grad
         square[...] = second * square + (1 - second) * grad * grad
         start = param * (1 - lr * decay) if decoupled else param
-        param[...] = start - rate * mean / (np.sqrt(square) * correction + eps)
+        param[...] = start - rate * _quotient(mean, np.sqrt(square) * correction + eps)
 
 
 def rmsprop(

@@ -8,8 +8,13 @@ from __future__ import annotations
 import numpy as np
 
 from pijit.nn.arguments import Array, check_rank, pair, whole
+from pijit.nn.special import settled
 
 Margins = tuple[tuple[int, int], tuple[int, int]]  # (top, bottom), (left, right)
+
+
+def _size(op: str, block_size: int) -> int:
+    return settled(whole(op, "block_size", block_size), "block_size", 0)
 
 
 def _is_depth_first(op: str, mode: str) -> bool:
@@ -39,7 +44,7 @@ def space_to_depth(x: Array, block_size: int, mode: str = "DCR") -> Array:
     """
     op = "space_to_depth"
     check_rank(op, "the input", x, 4)
-    size = whole(op, "block_size", block_size)
+    size = _size(op, block_size)
     blocks = _blocks(op, x, size)
     batch, channels, height, _, width, _ = blocks.shape
     if _is_depth_first(op, mode):
@@ -53,7 +58,7 @@ def depth_to_space(x: Array, block_size: int, mode: str = "DCR") -> Array:
     """The inverse of `space_to_depth`. "CRD" is PyTorch's `pixel_shuffle`."""
     op = "depth_to_space"
     check_rank(op, "the input", x, 4)
-    size = whole(op, "block_size", block_size)
+    size = _size(op, block_size)
     batch, depth, height, width = x.shape
     if depth % (size * size) != 0:
         raise ValueError(f"{op}: {depth} channels do not fill blocks of {size} by {size}")
@@ -71,7 +76,7 @@ def space_to_batch(x: Array, block_size: int, paddings: Margins = ((0, 0), (0, 0
     """Pad with zeros, and make an image of each place in a block. The old batch varies fastest."""
     op = "space_to_batch"
     check_rank(op, "the input", x, 4)
-    size = whole(op, "block_size", block_size)
+    size = _size(op, block_size)
     rows, columns = _margins(op, "paddings", paddings)
     blocks = _blocks(op, np.pad(x, ((0, 0), (0, 0), rows, columns)), size)
     batch, channels, height, _, width, _ = blocks.shape
@@ -83,7 +88,7 @@ def batch_to_space(x: Array, block_size: int, crops: Margins = ((0, 0), (0, 0)))
     """The inverse of `space_to_batch`."""
     op = "batch_to_space"
     check_rank(op, "the input", x, 4)
-    size = whole(op, "block_size", block_size)
+    size = _size(op, block_size)
     (top, bottom), (left, right) = _margins(op, "crops", crops)
     images, channels, height, width = x.shape
     if images % (size * size) != 0:

@@ -46,3 +46,8 @@ def unpacked(tree: Any) -> Any:
     if isinstance(tree, list):
         return [unpacked(item) for item in tree]
     return tuple(unpacked(item) for item in tree) if isinstance(tree, tuple) else tree
+
+
+def settled(size: int, name: str, position: int) -> int:
+    """A size that seldom changes, such as a kernel's. Capture makes it a guarded constant."""
+    return size

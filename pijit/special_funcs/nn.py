@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from types import ModuleType
@@ -9,7 +10,7 @@ from typing import Any
 
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
-from pijit.abstract.values import Abstract, make_tuple
+from pijit.abstract.values import Abstract, Decline, make_tuple
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.values import NONE, Constant
 from pijit.ops.elementwise import RULES
@@ -39,6 +40,12 @@ def _register_special(module: ModuleType) -> None:
             return NotImplemented
         lasting.assign(b, target, operands.cast(b, value, target.dtype))
         return NONE
+
+    @entry(module.settled)
+    def settled(b: Builder, size: Abstract, name: Abstract, position: Abstract) -> Any:
+        with b.detailed((b.constant(name), b.constant(position))), contextlib.suppress(Decline):
+            return Constant(int(b.constant(size, "a size")))
+        return size
 
     @entry(module.unpacked)
     def unpacked(b: Builder, value: Abstract) -> Any:
