@@ -72,11 +72,19 @@ def _candidates(rows: Array, k: int, largest: bool) -> Array:
     width = max(int(math.sqrt(length / max(k, 1))), 1)
     count = length // width
     stretches = rows[..., : count * width].reshape(outer + (count, width))
-    peaks = stretches.max(-1) if largest else np.fmin.reduce(stretches, -1)
+    peaks = stretches.max(-1) if largest else _least(stretches)
     starts = np.sort(_ranked(peaks, k, largest)) * width
     inside = (starts[..., None] + np.arange(width)).reshape(outer + (k * width,))
     rest = np.arange(count * width, length)
     return np.concatenate((inside, np.broadcast_to(rest, outer + rest.shape)), -1)
+
+
+def _least(rows: Array) -> Array:
+    """The first of each row in sorted order, in which NaN comes last."""
+    if rows.dtype.kind != "f":
+        return rows.min(-1)
+    is_nan = np.isnan(rows)
+    return np.where(is_nan.all(-1), np.nan, np.where(is_nan, np.inf, rows).min(-1))
 
 
 def argmax_with_value(x: Array, axis: int = 0, keepdims: bool = False) -> tuple[Array, Array]:
