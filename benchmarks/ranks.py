@@ -1,6 +1,6 @@
 """Times sharded functions on single-threaded ranks, against `jit` on one of them.
 
-    mpiexec -n 2 python benchmarks/ranks.py
+    mpiexec -n 2 -bind-to core python benchmarks/ranks.py
 
 The two take turns in one job, and the other ranks sleep while rank 0 runs alone. Memory is the
 peak of one rank, arguments included, over that of the unsharded call. Bytes are what rank 0 passes

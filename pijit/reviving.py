@@ -62,7 +62,7 @@ def _is_copy(value: Any) -> bool:
     return getattr(module, "__dict__", None) is not value.__globals__
 
 
-def _key(value: Any, depth: int) -> Hashable:
+def _key(value: Any, depth: int) -> Any:
     if depth > MAX_DEPTH:
         raise _MayChange
     if type(value) in _PLAIN or isinstance(value, np.number | np.bool_):

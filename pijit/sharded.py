@@ -217,6 +217,7 @@ class Runner(Dispatcher):
     def __init__(self, plan: Plan, name: str) -> None:
         self.plan, self.name = plan, name
         self.has_learnt = False  # whether the last failure has led to new code
+        self.obstacle = ""  # why the last attempt has failed
         self.may_converge = True  # whether ranks whose code differs should compile afresh
         code = sharded.__code__.replace(co_name=name, co_qualname=name)
         super().__init__(FunctionType(code, globals()), Level.LAX, None)
@@ -228,6 +229,7 @@ class Runner(Dispatcher):
         return 0
 
     def blame(self, variant: Variant, taken: Exit, raised: bool) -> None:
+        self.obstacle = getattr(taken.site, "reason", "")
         variant.exit_count = 0  # CPython is never the faster way.
         super().blame(variant, taken, raised)
 
@@ -249,10 +251,11 @@ class Runner(Dispatcher):
             self.reset()  # Ranks that have made other calls before may have learnt other things.
             if (result := self.attempt(call)) is not AGAIN:
                 return result
-            self.may_converge = not (has_differed := self._compare(args))
+            self.obstacle = ""  # why the last attempt has failed
+        self.may_converge = not (has_differed := self._compare(args))
         result = self._run_whole(call[0], args, kwargs)
         if world().size > 1:
-            reason = self.unsupported or "its arguments overlap, or only CPython can run it"
+            reason = self.unsupported or self.obstacle or "only CPython can run it"
             if has_differed:
                 reason = "the ranks differ in values that decide what it communicates"
             message = f"{self.name} ran whole on every rank, because {reason}"

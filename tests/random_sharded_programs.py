@@ -9,13 +9,14 @@ import traceback
 import warnings
 
 import numpy as np
-from fuzz import prelude
 from fuzz.families import FAMILIES
-from mpi_support import block_of, counting, gathered
+from mpi_support import TESTS, block_of, counting, gathered
 from support import assert_same
 
 import pijit
 from pijit import distributed
+
+PRELUDE = (TESTS / "fuzz" / "prelude.py").read_text()
 
 
 def strategy_for(r, array):
@@ -30,9 +31,8 @@ def strategy_for(r, array):
 
 
 def outcome(function, args):
-    prelude.reset()
     try:
-        return function(*args), list(prelude.LOG)
+        return function(*args), None
     except Exception as error:
         if isinstance(error, RuntimeError):
             raise
@@ -42,17 +42,18 @@ def outcome(function, args):
 def plain(value, order):
     if isinstance(value, tuple | list):
         return [plain(item, order) for item in value]
-    if isinstance(value, prelude.Rounded):
-        return plain(value.value, order)
+    if type(value).__module__ == "program":  # The two runs have classes of their own.
+        return plain(getattr(value, "value", None), order)
     return np.array(value, order=order) if order and isinstance(value, np.ndarray) else value
 
 
 def compare(family, seed):
     """Returns the steps that the call has taken. Blocks do not keep the layouts of their arrays."""
-    r, scope = random.Random(seed), dict(vars(prelude), __name__="program")
-    exec(compile(source := FAMILIES[family](r), "<program>", "exec"), scope)
-    function, make = scope["run"], scope[r.choice(["call0", "call1"])]
-    theirs, mine = list(make()), list(make())
+    source = FAMILIES[family](r := random.Random(seed))
+    call, scopes = r.choice(["call0", "call1"]), [{"__name__": "program"} for _ in range(2)]
+    for scope in scopes:
+        exec(PRELUDE + source, scope)
+    theirs, mine = (list(scope[call]()) for scope in scopes)
     strategy = [strategy_for(r, each) for each in mine]
     arrays = [each for each in mine if isinstance(each, np.ndarray)]
     overlap = any(np.may_share_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
@@ -63,12 +64,15 @@ def compare(family, seed):
                 theirs[position] = np.array(theirs[position], order=order)
                 mine[position] = block_of(theirs[position], counts)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        want, out = outcome(function, theirs), None
+        want, out = outcome(scopes[0]["run"], theirs), None
         if order and type(want[0]) is tuple:
             out = [strategy_for(r, each) for each in want[0]]
-        got, counts = counting(outcome, pijit.shard(function, strategy, out), mine)
+        got, counts = counting(outcome, pijit.shard(scopes[1]["run"], strategy, out), mine)
     try:
-        pair = plain(gathered([got, mine]), order), plain([want, theirs], order)
+        pair = (
+            plain(gathered([got, mine, scopes[1]["LOG"]]), order),
+            plain([want, theirs, scopes[0]["LOG"]], order),
+        )
         assert_same(*pair, rtol=0.0 if family == "stencils" else 1e-4)
     except AssertionError as error:
         shapes = [getattr(each, "shape", None) for each in theirs]

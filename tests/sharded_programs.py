@@ -198,6 +198,8 @@ def products():
     compare(product, (ROWS, None), a, b, out=ROWS, blocks=True, uses={})
     compare(product, (COLUMNS, ROWS), a, b, blocks=True, uses={REDUCE: 1})
     compare(product, (ROWS, VECTOR), a, v, out=(VECTOR,), blocks=True, uses={GATHER: 1})
+    pairs = lambda v: abs(v[:, None] - v).sum(1)  # noqa: E731
+    compare(pairs, (VECTOR,), data(23), out=VECTOR, blocks=True, uses={GATHER: 1})
     compare(lambda a: a.T * 2, (ROWS,), a.T.copy().T, uses={GATHER: 1})
     compare(lambda a: a + a.T, (ROWS,), data((15, 15)), out=ROWS, blocks=True, uses={ALL_TO_ALL: 1})
 

@@ -15,11 +15,14 @@ from pijit import distributed
 from pijit.mpi import exchanges
 from pijit.mpi.grid import Cut
 
+THREE = """collectives derivatives_of_collectives variables_are_broadcast reductions products stencils
+more_ranks_than_rows training random_programs"""
+
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_in_a_job(ranks):
-    # Four ranks are only needed for a grid of two by two.
-    names = [*CHECKS] if ranks < 4 else ["two_split_axes"]
+    # Three ranks add a middle one and uneven blocks, and four a grid of two by two.
+    names = {2: [*CHECKS], 3: THREE.split(), 4: ["two_split_axes"]}[ranks]
     status, output = launch(ranks, TESTS / "sharded_programs.py", *names, PIJIT_NUM_THREADS="")
     wanted = (f"{name} on rank {rank}: passed" for name in names for rank in range(ranks))
     assert (status, [line for line in wanted if line not in output]) == (0, []), output

@@ -41,7 +41,8 @@ class World:
 
     def __init__(self, mpi: Any = None) -> None:
         self.mpi = mpi
-        self.rank, self.size = (mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size) if mpi else (0, 1)
+        self.rank: int = mpi.COMM_WORLD.rank if mpi else 0
+        self.size: int = mpi.COMM_WORLD.size if mpi else 1
         self.inside: str | None = None  # the sharded call that is under way, or was left early
         self.has_differed = False  # whether the last meeting found different plans
         self.meetings = 0

@@ -106,7 +106,7 @@ class _Emitter:
         node.inputs = [self.operand(node, position) for position in range(len(node.inputs))]
         for values in (node.results, node.region.params if node.region else []):
             for position, root in enumerate(values):
-                if self.is_split(root):
+                if isinstance(root, ArrayValue) and self.is_split(root):
                     self.stored[root] = memory.storage_like(root)
                     values[position] = self.stored[root].array
                     values[position].serial = root.serial

@@ -49,7 +49,8 @@ class Storage:
     @property
     def form(self) -> steps.Form:
         cuts = map(self.layout.get, range(len(self.shape)))
-        return steps.Form(tuple(cut and (cut.line, cut.pitch) for cut in cuts), tuple(self.halos))
+        lines = tuple(None if cut is None else (cut.line, cut.pitch) for cut in cuts)
+        return steps.Form(lines, tuple(self.halos))
 
     @property
     def numbers(self) -> list[Sym]:
@@ -121,7 +122,7 @@ class Memory:
     def gather(self, storage: Storage, target: ArrayValue, reason: str) -> ArrayValue:
         """Define `target` as the whole array."""
         self.pen.node(ops.ALLOCATE, [], target)
-        inputs = [storage.array, target, *storage.numbers, *[0] * target.ndim]
+        inputs = [storage.array, target, *storage.numbers, *[ZERO] * target.ndim]
         self.communicate(steps.AllGather(storage.form, reason), inputs)
         return target
 
@@ -160,7 +161,7 @@ class Memory:
             edges = [_edge(window.movers(n), space, halos[n], equal) for n in needed]
             if needed:
                 self.refresh(window.root, max(edges) if all(edges) else 0)
-        elif not any(axis.loop in space for axis in window.axes):
+        elif not window.differs(space):
             extents = map(equal.canonical, self._box(window, space)[1])
             if [*extents] == [*map(equal.canonical, storage.shape)]:
                 self.whole(window.root, reason)
@@ -181,8 +182,7 @@ class Memory:
         origin, extents = self._box(window, space)
         target = arrays.dense(window.root.dtype, extents, window.root.type.order)
         self.pen.node(ops.ALLOCATE, [], target)
-        differs = any(axis.loop in space for axis in window.axes)
-        step = (steps.AllToAll if differs else steps.AllGather)(storage.form, reason)
+        step = (steps.AllToAll if window.differs(space) else steps.AllGather)(storage.form, reason)
         self.communicate(step, [storage.array, target, *storage.numbers, *origin])
         return self._view(target, origin, window, space)
 

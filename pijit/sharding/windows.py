@@ -107,6 +107,10 @@ class Window:
     def movers(self, along: int) -> list[Axis]:
         return [axis for axis in self.axes if axis.along == along]
 
+    def differs(self, space: Layout) -> bool:
+        """Whether the ranks read different elements of the root."""
+        return any(axis.loop in space and axis.along is not None for axis in self.axes)
+
     def shifted(self, position: int, by: Sym, **changes: object) -> Window:
         """One axis starts elsewhere, and changes in other ways."""
         axis, starts, axes = self.axes[position], list(self.starts), list(self.axes)

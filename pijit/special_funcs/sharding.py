@@ -69,7 +69,7 @@ def _own_shape(b: Builder, shape: Sequence[Sym], counts: Counts) -> list[Sym]:
 
 def _check_leaf(b: Builder, value: Abstract, counts: Counts, what: str) -> None:
     if b.class_of(value) is None or (counts and _is_other_array(b, value)):
-        raise Decline(f"{what} is not an array of a type that is compiled")
+        raise Decline(f"{what} is not of a type that is compiled")
     _api().check_leaf(isinstance(value, ArrayValue), getattr(value, "shape", ()), counts, what)
 
 
@@ -179,7 +179,7 @@ class _Arguments:
         """As for any array, an axis of no element or one has its own code."""
         b = self.b
         with b.detailed(axis):
-            example = getattr(extent.hint, "example", MISSING)
+            example: Any = getattr(extent.hint, "example", MISSING)
             if example is not MISSING and example < 2:
                 return Sym.of(b.constant(extent, "an extent"))
             least = 0 if example is MISSING or b.failed("is long") else 2
@@ -205,7 +205,7 @@ def apply(
         b.exit()
     # Its checks are about the call and not about an assumption, so nothing is learnt from them.
     region, start = b.region, len(b.region.nodes)
-    enter = b.node(ops.ENTER, [], site=Site("unsupported", pinned=True))
+    enter = b.node(ops.ENTER, [], site=refusal(None, "an array that it changes overlaps another"))
     enter.snapshot = b.snapshot()
     for block, whole, counts in arguments.assembled:
         writes_back = block.type.writeable and not is_sealed(b)
