@@ -167,7 +167,7 @@ def mistakes_are_errors_on_every_rank():
 
 
 def _statistics(x):
-    return x.sum(), x.max(0), x.min(), (x + 0).argmax(), (x > 19).any(), x.mean(0), x.sum(1)
+    return x.sum(), x.max(0), x.min(), x.argmax(), (x > 19).any(), x.mean(0), x.sum(1)
 
 
 @check
@@ -182,12 +182,12 @@ def reductions():
 
 @check
 def more_ranks_than_rows():
-    def program(x):
-        x[1:] += x[:-1]
+    def program(x, y):
+        x[1:] += y[:-1]
         return x.max(), x.min(0), x.T @ x, np.roll(x, 1, 0)
 
     for rows in (2, 1):
-        compare(program, (ROWS,), data((rows, 50)), blocks=True)
+        compare(program, (ROWS, ROWS), data((rows, 50)), data((rows, 50)) + 1, blocks=True)
     compare(lambda x: (x.sum(), x + 1), (ROWS,), data((0, 50)), out=(None, ROWS), blocks=True)
 
 

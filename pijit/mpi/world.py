@@ -131,6 +131,8 @@ class World:
         while os.getpid() == process and not self.mpi.Is_finalized():
             try:
                 return self.agree(ENDED)
+            except self.mpi.Exception:
+                raise
             except Exception:  # It is raised on the ranks that go on, too.
                 continue
 
