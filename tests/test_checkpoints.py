@@ -11,7 +11,6 @@ import subprocess
 import sys
 import textwrap
 
-import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -21,6 +20,7 @@ import pijit
 from pijit.state.checkpoint import CheckpointError, load_checkpoint, save_checkpoint
 from pijit.state.listing import state_of
 
+ml_dtypes = pytest.importorskip("ml_dtypes")
 FIXTURE = pathlib.Path(__file__).parent / "checkpoints" / "version1.safetensors"
 
 

@@ -1,6 +1,5 @@
 """Mixed precision is judged by NumPy's float16 and by ml_dtypes' bfloat16."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 from support import assert_native, assert_same, check, data
@@ -9,6 +8,7 @@ import pijit
 from pijit import mixed_precision, nn
 from pijit.nn import LossScaler, all_finite
 
+ml_dtypes = pytest.importorskip("ml_dtypes")
 HALVES = [np.float16, ml_dtypes.bfloat16]
 RNG = np.random.default_rng(0)
 

@@ -40,9 +40,10 @@ def save_checkpoint(target: Any, path: Path) -> None:
         raise TypeError("save_checkpoint() takes what is to be saved, and then the path")
     tensors: dict[str, Tensor] = {}
     first_names: dict[int, str] = {}
-    entries = []
+    entries: list[dict[str, Any]] = []
     for place in find(target).places:
-        entry = {"name": place.name, "path": [[k, encoding.to_json(key)] for k, key in place.path]}
+        steps = [[kind, encoding.to_json(key)] for kind, key in place.path]
+        entry: dict[str, Any] = {"name": place.name, "path": steps}
         if id(place.value) in first_names:
             entries.append(entry | {"same": first_names[id(place.value)]})
             continue
