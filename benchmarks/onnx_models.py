@@ -1,4 +1,4 @@
-"""Times `pijit.export`, and the models that `pijit.load` gives against onnxruntime on the same file.
+"""Times `pijit.export`, and what `pijit.load` gives against onnxruntime on the same model.
 
 Each runs on its default threads. They take turns, and a ratio compares their best times.
 """

@@ -129,3 +129,10 @@ def test_random_draws_the_same_stream():
     source = random.Random()
     check_native(draws, lambda: source.seed(3) or (source, 300))
     check_native(through_the_module, lambda: random.seed(4) or (1000,))
+
+
+def test_a_size_of_unproved_bounds_as_an_unsigned_number():
+    def size(x):
+        return np.uint64(x.reshape(-1).shape[0])
+
+    check(size, (np.ones((10, 11, 12)),))

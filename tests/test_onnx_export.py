@@ -157,6 +157,26 @@ def test_loops_become_loop():
     round_trip(search, (normal(12, 13),), (normal(3, 13) * 3,), (normal(0, 13),), dynamic_axes=ROWS)
 
 
+def test_a_store_reaches_whichever_array_it_is():
+    weights = [normal(3), normal(3) + 1]
+
+    def swapped(u, steps):
+        new = np.zeros_like(u)
+        for _ in range(steps):
+            new[1:] = u[:-1] + 1
+            u, new = new, u
+        return u
+
+    def chosen(x, y, position):
+        z = x if x[0] > 0 else y
+        z += weights[position]
+        x *= 2
+        return z - y
+
+    round_trip(swapped, *((normal(5), steps) for steps in (3, 0, 1, 4)))
+    round_trip(chosen, (np.ones(3), normal(3), 0), (-np.ones(3), normal(3), 1))
+
+
 def test_a_list_of_unknown_length_is_a_sequence():
     def states(x):
         h, found, total = np.zeros(3), [], 0
@@ -210,6 +230,19 @@ def test_variables_are_inputs_with_defaults_and_outputs():
             assert_close(value, getattr(counter, name))
 
 
+def test_a_loop_sees_what_it_stores_in_a_list_from_outside():
+    items = [normal(2), normal(2), normal(2)]
+
+    def chained(x):
+        total = 0.0
+        for position, item in enumerate(items):
+            items[min(position + 1, 2)] = item * x
+            total += item.sum()
+        return total
+
+    assert_close(run(pijit.export(chained, 2.0), 2.0)["output"], chained(2.0))
+
+
 def test_changes_to_arguments_are_outputs():
     def update(params, x):
         params["w"] = params["w"] * 2
@@ -260,7 +293,7 @@ def test_refusals_name_their_line():
         return x
 
     def mixes(x, y):
-        z = x if x[0] > 0 else y
+        z = x[1:] if x[0] > 0 else y[1:]
         z += 1
         return x + y
 

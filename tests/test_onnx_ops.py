@@ -84,13 +84,15 @@ np.concatenate([x, 2 * x, x[:, :1]], 1); np.stack([x, -x], 1); np.vstack([x, x[0
 x[j]; x[:, j]; x[j, j]; x[j[:, None], j]; np.take_along_axis(x, (x > 0) * 2, 1); x[x > 0]
 np.nonzero(x > 0); np.where(x > 0, x, 1); np.clip(x, -1, 1); np.bincount(j + 3, minlength=9)
 x.sum(); x.mean(0); x.var(1); x.prod(1); x.max(1); x.min(); x.argmax(1); x.argmin(); x[x > 0].sum()
-(x > 0).all(0); (x > 0).any(); (x > 0).sum(1); (j * 2**60).sum(); (j + 2**31).prod(); np.nanmax(x, 1)
+(x > 0).all(0); (x > 0).any(); (x > 0).sum(1); (j * 2**60).sum()
+(j + 2**31).prod(); np.nanmax(x, 1)
 x.cumsum(0); x.cumprod(0); np.maximum.accumulate(x); np.sort(x); np.argsort(x, 0, stable=True)
 np.median(x, axis=1); np.percentile(x[:, 0], 30); np.searchsorted(np.sort(x[:, 0]), x); np.unique(j)
 np.interp(x[:, 0], np.arange(-2.0, 2), np.array([3.0, 1, 4, 1])); np.convolve(x[:, 0], x[:, 0])
 x @ x.T; x[:, :3] @ x[:3, :3]; np.einsum("ij,kj->ki", x, x); np.outer(j, j) @ np.outer(j, j)
 np.linalg.norm(x, axis=1); np.arange(len(x)) / 3; np.linspace(0, 1, len(x)); np.eye(len(x)); j ** 5
-x.astype(np.float32) * 0.1; j / 2; j // 2; j % 3; (j + 3).astype(np.uint8) - 4; j & 6; j >> 1; x > j[0]
+x.astype(np.float32) * 0.1; j / 2; j // 2; j % 3
+(j + 3).astype(np.uint8) - 4; j & 6; j >> 1; x > j[0]
 """
 
 
@@ -133,22 +135,31 @@ def test_linear_algebra():
 
 
 LAYERS = """
-nn.relu(x); nn.relu6(4 * x); nn.leaky_relu(x, 0.2); nn.prelu(x, c); nn.elu(x); nn.gelu(x); nn.tanh(x)
+nn.relu(x); nn.relu6(4 * x); nn.leaky_relu(x, 0.2); nn.prelu(x, c)
+nn.elu(x); nn.gelu(x); nn.tanh(x)
 nn.gelu(x, "tanh"); nn.sigmoid(x); nn.log_sigmoid(x); nn.softmax(x, 1); nn.log_softmax(x)
 nn.conv2d(x, w, c, padding=1); nn.conv2d(x, w[:, :2], None, 2, (1, 0), groups=2)
-nn.conv2d(x, w[..., :2], padding="same", dilation=2); nn.depthwise_conv2d(x, w[:, :1]); nn.image_patches(x, 2)
-nn.max_pool2d(x, 2); nn.max_pool2d(x, 3, 2, 1, ceil_mode=True); nn.max_pool2d(x, 2, dilation=2, return_indices=True)[0]
+nn.conv2d(x, w[..., :2], padding="same", dilation=2)
+nn.depthwise_conv2d(x, w[:, :1]); nn.image_patches(x, 2)
+nn.max_pool2d(x, 2); nn.max_pool2d(x, 3, 2, 1, ceil_mode=True)
+nn.max_pool2d(x, 2, dilation=2, return_indices=True)[0]
 nn.avg_pool2d(x, 2); nn.avg_pool2d(x, 3, 2, 1); nn.avg_pool2d(x, 3, 2, 1, True, False)
-nn.batch_norm(x, c, c * c, c, c); nn.batch_norm(x, None, None, c, c, True); nn.layer_norm(x, 6, x[0, 0, 0]); nn.l2_normalize(x)
+nn.batch_norm(x, c, c * c, c, c); nn.batch_norm(x, None, None, c, c, True)
+nn.layer_norm(x, 6, x[0, 0, 0]); nn.l2_normalize(x)
 nn.dense(x, x[0, 0], x[0, 1, 0]); nn.linear(m, m); nn.bias_add(x, c); nn.dropout(x, training=False)
 nn.space_to_depth(x, 2); nn.depth_to_space(x, 2); nn.batch_to_space(nn.space_to_batch(x, 2), 2)
-nn.interpolate(x, (9, 4)); nn.interpolate(x, scale_factor=1.5, mode="bilinear"); nn.roi_align(x, rois, 2)
-nn.cross_entropy(m, labels, label_smoothing=0.1); nn.mse_loss(m, 2 * m); nn.smooth_l1_loss(m, 3 * m); nn.l2_loss(m)
+nn.interpolate(x, (9, 4))
+nn.interpolate(x, scale_factor=1.5, mode="bilinear"); nn.roi_align(x, rois, 2)
+nn.cross_entropy(m, labels, label_smoothing=0.1); nn.mse_loss(m, 2 * m)
+nn.smooth_l1_loss(m, 3 * m); nn.l2_loss(m)
 nn.binary_cross_entropy(nn.sigmoid(m), m * 0); nn.binary_cross_entropy_with_logits(m, m * 0 + 1)
 nn.ctc_loss(nn.log_softmax(x[0].transpose(1, 0, 2)), targets, lengths + 3, lengths)
-nn.one_hot(labels, 6, dtype=x.dtype) * m; nn.topk(m, 2)[0]; nn.argmax_with_value(m, 1)[1]; nn.argmin_with_value(m)[1]
-nn.unsorted_segment_sum(m, labels, 7); nn.unsorted_segment_min(m, labels, 2); nn.gather_nd(x, pairs); nn.scatter_nd(pairs, c, (2, 3))
-nn.box_iou(boxes + m[0, :4] / 9, boxes); nn.bounding_box_decode(boxes, nn.bounding_box_encode(boxes, boxes + m[0, :4] / 9))
+nn.one_hot(labels, 6, dtype=x.dtype) * m; nn.topk(m, 2)[0]
+nn.argmax_with_value(m, 1)[1]; nn.argmin_with_value(m)[1]
+nn.unsorted_segment_sum(m, labels, 7); nn.unsorted_segment_min(m, labels, 2)
+nn.gather_nd(x, pairs); nn.scatter_nd(pairs, c, (2, 3))
+nn.box_iou(boxes + m[0, :4] / 9, boxes)
+nn.bounding_box_decode(boxes, nn.bounding_box_encode(boxes, boxes + m[0, :4] / 9))
 nn.fake_quantize(x, 0.05); nn.dequantize(nn.quantize(x, 0.05, 3), 0.05, 3, x.dtype)
 """
 FIXED = {
@@ -222,9 +233,12 @@ def test_layers_without_gradients():
 
 UPDATES = """
 nn.sgd(p, g, 0.1, 0.01); nn.momentum(p, g, a, 0.1, nesterov=True); nn.adam(p, g, a, b, step)
-nn.rmsprop(p, g, b); nn.adagrad(p, g, b); nn.proximal_adagrad(p, g, b, l1=0.1); nn.ftrl(p, g, b, a); nn.lars(p, g, a, 0.1)
-nn.sparse_adagrad(p, g, at, b); nn.sparse_proximal_adagrad(p, g, at, b); nn.sparse_ftrl(p, g, at, b, a)
-nn.scatter_update(p, at, g); nn.scatter_max(a, at, g); nn.scatter_nd_update(b, at[:, None], g); nn.scatter_nd_max(p, at[:, None], b)
+nn.rmsprop(p, g, b); nn.adagrad(p, g, b); nn.proximal_adagrad(p, g, b, l1=0.1)
+nn.ftrl(p, g, b, a); nn.lars(p, g, a, 0.1)
+nn.sparse_adagrad(p, g, at, b); nn.sparse_proximal_adagrad(p, g, at, b)
+nn.sparse_ftrl(p, g, at, b, a)
+nn.scatter_update(p, at, g); nn.scatter_max(a, at, g); nn.scatter_nd_update(b, at[:, None], g)
+nn.scatter_nd_max(p, at[:, None], b)
 nn.batch_norm(g, a[0], b[0], training=True)
 """
 

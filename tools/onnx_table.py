@@ -37,7 +37,7 @@ def page() -> str:
     ]
     sections = [
         "# ONNX operators",
-        "`python tools/onnx_table.py` writes this page. [ONNX](onnx.md) describes `export` and `load`.",
+        "`python tools/onnx_table.py` writes this page. [ONNX](onnx.md) is the manual.",
         "## What `export` writes",
         "These ufuncs of NumPy's:",
         listed(ufuncs),

@@ -82,7 +82,7 @@ def _named(function: Any, args: Sequence[Any]) -> dict[str, Any]:
         signature = inspect.signature(function)
     except ValueError:
         return {f"input{position}": arg for position, arg in enumerate(args)}
-    named = {}
+    named: dict[str, Any] = {}
     for name, value in signature.bind(*args).arguments.items():
         is_many = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
         named |= {f"{name}.{n}": each for n, each in enumerate(value)} if is_many else {name: value}

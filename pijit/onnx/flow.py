@@ -29,7 +29,7 @@ MAX_PASSES = 5000  # of a loop that is unrolled
 MAX_UNCERTAIN_PASSES = 100  # the same, if its end is not known beforehand
 SHORT = 32  # passes of a loop that is rather unrolled than made to carry a sequence
 MAX_DEPTH = 40  # of recursion
-MAX_NESTING = 24  # Protocol buffers cannot be nested much deeper.
+MAX_NESTING = 100  # of branches, each of which takes several of Python's frames
 _LEAVING = (control.JUMP, control.RETURN, freezing.OUTPUT)
 
 
@@ -125,7 +125,8 @@ class Flow(Evaluation):
         if node.op is control.LOOP:
             return self._loop(node, self._carried(node, node.body.params))
         if node.op is control.CALL:
-            return self._call(node)
+            self._call(node)
+            return None
         if node.op is not control.BLOCK:
             return self._jump(node)
         outcome, defined = self.run(node.body.nodes), [*node.results, *self.escapes[node]]
@@ -212,7 +213,7 @@ class Flow(Evaluation):
         """Take a step in a scope of its own, which leaves the memory as it was."""
         memory, place, self.memory = self.memory, self.m.place, Memory(self.memory)
         with self.m.inside(Scope(self.m.scope)) as scope:
-            if len(list(scope.chain())) > 10 * MAX_NESTING:
+            if len(list(scope.chain())) > MAX_NESTING:
                 self.m.refuse("its branches are nested too deeply")
             outcome = step()
         self.memory, self.m.place = memory, place
@@ -236,8 +237,8 @@ class Flow(Evaluation):
             if not sides[failing][1].paths:
                 m.absorb(scope)
                 failure = sides[failing][1].failure
-                for path in outcome.paths.values():
-                    self.memory = path.memory = Memory(path.memory)
+                for kept in outcome.paths.values():
+                    self.memory = kept.memory = Memory(kept.memory)
                     self._exclude(~condition if failing else condition, failure)
                 return outcome if outcome.paths or not failure.site else Outcome(failure=failure)
         plans, given = {}, [list[Tensor](), list[Tensor]()]
@@ -250,7 +251,8 @@ class Flow(Evaluation):
                 if cell.serial < mark or (len(present) == 1 and self._may_outlive(cell))
             ]
             pattern = (*self._pattern(join, None, present, cells), Hole("number", BOOL))
-            for tensors, path, (scope, outcome) in zip(given, paths, sides, strict=True):
+            for tensors, (scope, outcome) in zip(given, sides, strict=True):
+                path: Any = outcome.paths.get(target)
                 flag = m.constant(path is not None)
                 if path is not None and len(outcome.paths) > 1:
                     assert path.is_taken is not None
@@ -309,7 +311,7 @@ class Flow(Evaluation):
 
     def _loop(self, loop: Node, first: tuple[Any, ...], is_peeled: bool = False) -> Outcome:
         entry, counted = Path(first, self.memory), self._counted(loop, first)
-        count = counted and counted.count.number
+        count = None if counted is None else counted.count.number
         if counted is None or count is not None and count <= MAX_PASSES:
             self.finite_loops.add(loop)
         is_short = count is not None and count <= SHORT
@@ -321,7 +323,7 @@ class Flow(Evaluation):
         mark, join, cells = next(views.serials), Join(self.m, loop), list[Cell]()
         pattern, links = self._pattern(join, None, [entry], cells), set[Any]()
         while True:
-            join.sources = []
+            join = Join(self.m, loop)
             start = join.fill(pattern, _state(entry, cells), entry.memory)
             links |= join.links()
             body, back = self._roll(loop, counted, entry, cells, pattern, links)
@@ -344,7 +346,7 @@ class Flow(Evaluation):
                 continue
             with self.m.inside(body):
                 body.outputs = [goes_on, *join.fill(pattern, _state(back, cells), back.memory)]
-            found = {(n, x) for n, x in join.links() if isinstance(x, int) or x.serial < mark}
+            found = {(n, x) for n, x in join.links() if not isinstance(x, Cell) or x.serial < mark}
             if found <= links:
                 break
             links |= found

@@ -72,6 +72,7 @@ class Request:
     inputs: dict[str, Input]
     names: dict[int, str]  # of the arrays from outside, by id, as checkpoints have them
     containers: dict[int, set[str]] = field(default_factory=dict)  # the arguments' names, by id
+    changed: set[int] = field(default_factory=set)  # lists and dicts from outside, by id
     feedback: Feedback = field(default_factory=Feedback)
 
 
@@ -129,6 +130,8 @@ class Freezer(Interpreter):
         if not isinstance(value, Value) or value.type != types.Object(type(example)):
             return value
         if type(example) not in (list, tuple, dict) or len(example) > MAX_ITEMS:
+            return value
+        if id(example) in self.session.memory["changed containers"]:
             return value
         if self.state.checkpoint is None or self.is_reading or self.failed("same structure"):
             return value
@@ -215,6 +218,7 @@ def _leave(result: Any, args: Any) -> None:
 @entry(_enter)
 def _read_inputs(b: Freezer) -> Abstract:
     request, extents = b.request, dict[str, Any]()
+    b.session.memory["changed containers"] = request.changed
     home = str(getattr(_innermost(request.function), "__module__", None)).partition(".")[0]
     if home not in ("numpy", "scipy"):
         b.session.memory["home"] = home

@@ -84,7 +84,7 @@ def _function(model: onnx.ModelProto) -> Any:
     except SyntaxError:
         raise LoadError("its graphs are nested too deeply") from None
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-    scope = source.scope | {"__name__": "onnx_model"}
+    scope: dict[str, Any] = source.scope | {"__name__": "onnx_model"}
     exec(code, scope)
     function = scope.pop("_model")
     function.__name__ = function.__qualname__ = "model"

@@ -28,7 +28,7 @@ from onnx import helper, numpy_helper
 
 from pijit.onnx.errors import LoadError
 from pijit.onnx.operators import OPERATORS, Operator, boundary
-from pijit.onnx.operators.indexing import slice_of
+from pijit.onnx.operators.indexing import FAR
 from pijit.onnx.operators.table import form_of, in_form
 
 CONTROL = ("Constant", "If", "Loop")
@@ -298,8 +298,8 @@ class Source:
                 [0],
                 [1],
             ]:
-                cut = slice_of(start, end, 1, 0)
-                return self.assign(f"{first.text}[{cut.start}:{cut.stop}]", "Ints")
+                low, high = (min(max(bound, -FAR), FAR) for bound in (start, end))
+                return self.assign(f"{first.text}[{low}:{high}]", "Ints")
             case ("Unsqueeze", "Int", [[0 | -1]]) | ("Reshape", _, [[1 | -1]]):
                 return self.assign(self.in_form("Ints", first), "Ints")
             case ("Squeeze", "Ints", [[0 | -1]]) | ("Reshape", _, [[]]):
@@ -329,10 +329,10 @@ class Source:
             self.in_form(form, x) if x else "None" for form, x in zip(forms, inputs, strict=True)
         ]
         for key, value in options.items():
-            is_array = isinstance(value, np.ndarray)
-            texts.append(
-                f"{key}={self.tensor(Term(value=value.reshape(()))) if is_array else literal(value)}"
-            )
+            if isinstance(value, np.ndarray):
+                texts.append(f"{key}={self.tensor(Term(value=value.reshape(())))}")
+            else:
+                texts.append(f"{key}={literal(value)}")
         self.scope[f"_{node.op_type}"] = found.function
         result = self.assign(
             f"_{node.op_type}({', '.join(texts)})", is_fresh=node.op_type in _FRESH

@@ -378,10 +378,12 @@ class Builder:
 
     def choose(self, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
         """One of two tensors of one rank, whose extents may differ."""
+        if condition.value is not None:
+            return x if condition.value else y
         if x.shape == y.shape:
             return self.where(condition, x, y)
         then, other = (Scope(self.scope, outputs=[each]) for each in (x, y))
-        shape = [None] * x.ndim
+        shape = [mine if mine == its else None for mine, its in zip(x.shape, y.shape, strict=True)]
         return self.emit("If", [condition], x.dtype, shape, then_branch=then, else_branch=other)
 
     def repeat(

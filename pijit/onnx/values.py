@@ -25,6 +25,9 @@ from pijit.onnx import shaping, views
 from pijit.onnx.tensors import INT64, Builder, Dtype, Tensor
 from pijit.onnx.views import Buffer, Cell, Lost, Memory, View
 
+# A hole for an array, with another hole or a cell that it may be, or None if it has no identity.
+Links = set[tuple[int, int | Cell | None]]
+
 
 @dataclass(frozen=True, eq=False)
 class Known:
@@ -104,6 +107,7 @@ class Join:
     loop: Node | None = None
     # For each path, the buffer that it gave to each hole for an array.
     sources: list[list[Buffer | None]] = field(default_factory=list)
+    unidentified: set[int] = field(default_factory=set)  # holes that may get part of a buffer
 
     def lost(self, reason: str) -> Lost:
         return Lost(reason, self.m.place, self.loop)
@@ -188,15 +192,19 @@ class Join:
             self.sources[-1] += [None] * (pattern.form == "array")
             shape = [Sym.of(0) if extent is None else extent for extent in pattern.shape]
             yield shaping.expand(m.constant(0, pattern.dtype), shape)
+            yield from [m.constant(-1, INT64)] * (pattern.form == "array")
         elif pattern.form == "array":
+            if value.buffer.identity is None or value != views.whole(value.buffer):
+                self.unidentified.add(len(self.sources[-1]))
             self.sources[-1].append(value.buffer)
             yield views.read_full(memory, value)
+            yield views.identity_of(m, value.buffer)
         else:
             yield shaping.expand(value, pattern.shape)  # type: ignore[arg-type]
 
-    def links(self) -> set[tuple[int, int | Cell]]:
+    def links(self) -> Links:
         """For each hole for an array, the cells and the other holes that it may be the same as."""
-        found: set[tuple[int, int | Cell]] = set()
+        found: Links = {(position, None) for position in self.unidentified}
         for sources in self.sources:
             for position, source in enumerate(sources):
                 same = {source, *source.aliases} if source is not None else set()
@@ -217,14 +225,17 @@ class Join:
         if pattern.form != "array":
             return next(tensors)
         array = views.new_array(next(tensors))
-        array.buffer.loop = self.loop
+        array.buffer.loop, array.buffer.identity = self.loop, next(tensors)
         buffers.append(array.buffer)
         return array
 
 
-def link(buffers: Sequence[Buffer], links: set[tuple[int, int | Cell]]) -> None:
+def link(buffers: Sequence[Buffer], links: Links) -> None:
     for position, other in links:
-        buffers[position].may_be(buffers[other] if isinstance(other, int) else other)
+        if other is None:
+            buffers[position].identity = None
+        else:
+            buffers[position].may_be(buffers[other] if isinstance(other, int) else other)
 
 
 def _hole_for(value: Any) -> Hole:
@@ -266,6 +277,7 @@ def holes(pattern: Any) -> list[tuple[Dtype, tuple[Sym | None, ...]]]:
     for hole in leaves(pattern):
         if isinstance(hole, Hole):
             found += [(hole.dtype, hole.shape), *holes(hole.item)]
+            found += [(INT64, ())] * (hole.form == "array")  # its identity
     return found
 
 
@@ -328,6 +340,7 @@ def item_at(stack: Stack, index: Tensor) -> Any:
     item = Join(m).build(stack.pattern, iter(tensors), buffers)
     for buffer, cell in itertools.product(buffers, {stack.holder, *stack.holder.aliases}):
         buffer.may_be(cell)
+        buffer.identity = None
     return item
 
 

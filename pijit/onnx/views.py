@@ -3,7 +3,8 @@
     y = x[1:].T;  y[0] = 0    ->    x = Concat(x[:1], Concat(zeros, x[1:, 1:], axis=1))
 
 Where paths join, an array may be one of several buffers. It gets a new buffer that lists those as
-`aliases`, and a store to either makes the other `Lost`, so that no stale value is ever exported.
+`aliases`, and an `identity` that says which it is. A store to one then updates the others under that
+condition. If only parts may be shared, it makes them `Lost`, so no stale value is ever exported.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from pijit.ir.arrays import dense_strides
 from pijit.ir.graph import Node, Place
 from pijit.ir.symbolic import Sym, product
 from pijit.onnx import extents, shaping
-from pijit.onnx.tensors import ONE, Builder, Dtype, Shape, Tensor
+from pijit.onnx.tensors import INT64, ONE, Builder, Dtype, Shape, Tensor
 
 _ZERO = Sym.of(0)
 serials = itertools.count()
@@ -54,6 +55,10 @@ class Buffer(Cell):
     def __init__(self, initial: Tensor, shape: Shape) -> None:
         super().__init__(initial)
         self.dtype, self.shape = initial.dtype, shape
+        m = initial.builder
+        # In the body of a `Loop`, one buffer stands for the arrays of all passes.
+        is_one = all(scope.loop is None for scope in m.scope.chain())
+        self.identity: Tensor | int | None = self.serial if is_one else None
         self.outside: Any = None  # the user's array, if it existed before the call
         # Conditions without which NumPy would have made a view of it, or it as a view.
         self.apart_if: list[Tensor] = []
@@ -203,9 +208,29 @@ def write(memory: Memory, view: View, value: Tensor) -> None:
         return write(memory, base.source, shaping.reshape(full, base.source.shape))
     memory[base] = updated
     for alias in base.aliases:
-        reason = "an array is used after a store to another, which is the same on some paths only"
-        memory[alias] = Lost(reason, value.builder.place, base.loop or alias.loop)
+        memory[alias] = _after_store(memory, base, alias)
     return None
+
+
+def identity_of(m: Builder, buffer: Buffer) -> Tensor:
+    found = -1 if buffer.identity is None else buffer.identity
+    return found if isinstance(found, Tensor) else m.constant(found, INT64)
+
+
+def _after_store(memory: Memory, stored: Buffer, alias: Cell) -> Any:
+    m, old = stored.initial.builder, memory[alias]
+    if (
+        isinstance(alias, Buffer)
+        and isinstance(old, Tensor)
+        and len(alias.shape) == len(stored.shape)
+    ):
+        are_known = stored.identity is not None and alias.identity is not None
+        if are_known and all(map(m.sees, (old, identity_of(m, alias), *alias.shape))):
+            is_same = identity_of(m, stored).equals(identity_of(m, alias))
+            new = shaping.expand(memory[stored], stored.shape)
+            return m.choose(is_same, new, shaping.expand(old, alias.shape))
+    reason = "an array is used after a store to another, with which it shares memory on some paths"
+    return Lost(reason, m.place, stored.loop or alias.loop)
 
 
 def _updated(memory: Memory, view: View, value: Tensor) -> Tensor:

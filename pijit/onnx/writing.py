@@ -15,6 +15,7 @@ from pijit.onnx import ascend
 from pijit.onnx.errors import export_error
 from pijit.onnx.tensors import Builder, Operation, Scope, Tensor
 
+MAX_BYTES = 2**31 - 2**24
 MAX_NESTING = 30  # of subgraphs. Readers of protocol buffers give up at 100 levels of messages.
 
 
@@ -49,6 +50,7 @@ class _Writer:
     def __init__(self, m: Builder, needed: set[Tensor], axes: dict[Any, str]) -> None:
         self.m, self.needed, self.axes = m, needed, axes
         self.names: dict[Tensor, str] = {}
+        self.size = 0
         self.taken: set[str] = set()
         self.counts: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
         self.initialisers: list[onnx.TensorProto] = []
@@ -73,6 +75,9 @@ class _Writer:
             self.names[tensor] = self.unique(tensor.name or stem)
             if is_constant or tensor.default is not None:
                 array = tensor.value if is_constant else tensor.default
+                self.size += array.nbytes
+                if self.size > MAX_BYTES:
+                    raise export_error("its weights exceed the 2 GB of an ONNX file", None)
                 self.initialisers.append(numpy_helper.from_array(array, self.names[tensor]))
         return self.names[tensor]
 
@@ -123,9 +128,9 @@ class _Writer:
         for key, value in attributes.items():
             if isinstance(value, np.dtype):
                 attributes[key] = helper.np_dtype_to_tensor_dtype(value)
-        names = [[self.name(tensor) for tensor in group] for group in (inputs, outputs)]
+        given, made = ([self.name(tensor) for tensor in group] for group in (inputs, outputs))
         return helper.make_node(
-            node.kind, *names, self.unique(node.name or node.kind), **attributes
+            node.kind, given, made, self.unique(node.name or node.kind), **attributes
         )
 
     def subgraph(self, node: Operation, scope: Scope, kept: list[int]) -> onnx.GraphProto:

@@ -73,9 +73,9 @@ def convert(b: Builder, value: Value, kind: Scalar) -> Value:
 
 def within(b: Builder, value: Value, low: int, high: int) -> Value:
     """Whether an integer lies between two limits."""
-    # A polynomial's bounds may exceed its type, which no limit can be written in.
+    # The bounds of a product may exceed its type, in which no such limit can be written.
     (least, most), (floor, ceiling) = value.bounds, range_of(value.type)
-    if isinstance(value, Sym):
+    if isinstance(value.type, Scalar):
         least, most = max(least, floor), min(most, ceiling)
     if least > high or most < low:
         return Constant(False)

@@ -13,6 +13,7 @@ from pijit.ir.graph import Node
 from pijit.onnx import values
 from pijit.onnx.adapters.objects import (
     ABSENT,
+    array_at,
     boxed,
     class_of,
     items_of,
@@ -147,6 +148,8 @@ def sequence_get(e: Evaluation, node: Node, sequence: Any, index: Tensor) -> Any
         return read_slot(e, sequence, position, sequence.value[position])
     items = items_of(e, sequence)
     found = number_at(e, items, index) if index.value is None else None
+    if found is None and index.value is None and e.loop_behind(index) not in e.finite_loops:
+        found = array_at(e, items, index)
     return items[e.known(index)] if found is None else found
 
 

@@ -27,13 +27,13 @@ from pijit.onnx import freezing, maths, shaping
 from pijit.onnx.evaluation import Evaluation, adapter
 from pijit.onnx.tensors import FLOAT32, INT64, Shape, Tensor
 
-# inputs: the plain form's result, then the arrays among the arguments. attrs: write, names, options.
+# inputs: the plain result, then the arrays among the arguments. attrs: write, names, options.
 SHORTCUT = Op("shortcut", reads=MEMORY)
 Writer = Callable[..., Tensor | None]
 
 
 def shortcut(function: Any) -> Callable[[Writer], Writer]:
-    """`write(shape, **arguments)` gets tensors for arrays, and gives None to keep the plain form."""
+    """`write(shape, **arguments)` gets tensors for arrays. None keeps the plain form."""
 
     def register(write: Writer) -> Writer:
         def replace(b: Builder, result: Any, /, *args: Abstract, **kwargs: Abstract) -> Any:

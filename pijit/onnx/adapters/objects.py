@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,8 @@ def outside_array(e: Evaluation, known: Known) -> View:
         array = e.outside[key] = views.new_array(
             as_initialiser(e, known, key in e.lessons.variables)
         )
-        array.buffer.outside, array.buffer.serial = known, -1
+        array.buffer.outside, array.buffer.identity = known, array.buffer.serial
+        array.buffer.serial = -1  # It is older than any branch or loop.
     return e.outside[key]
 
 
@@ -250,16 +252,27 @@ def read_slot(e: Evaluation, owner: Known, key: Any, now: Any) -> Any:
 def write_slot(e: Evaluation, owner: Known, key: Any, now: Any, value: Any) -> None:
     if (cell := e.slots.get(slot := (id(owner.value), key))) is None:
         e.lessons.rebound[slot] = owner.value, read_slot(e, owner, key, now)
+        if type(owner.value) in (list, dict) and id(owner.value) not in e.request.changed:
+            e.request.changed.add(id(owner.value))  # A loop over a copy would miss the change.
+            e.lessons.is_graph_stale = True
         raise Again
     e.memory[cell] = value
+
+
+def _arrays_in(known: Known) -> Iterator[Known]:
+    if isinstance(type_of(known.value), types.Array):
+        yield known
+    for key, item in (freezing.children(known.value) or {}).items():
+        yield from _arrays_in(Known(item, f"{known.name}.{key}"))
 
 
 def open_slots(e: Evaluation) -> None:
     """Make variables of what earlier attempts have seen to change."""
     for slot, (_, known) in e.lessons.rebound.items():
         kind, held = type_of(known.value), known
+        for array in _arrays_in(known):
+            e.lessons.variables.setdefault(id(array.value), array)
         if isinstance(kind, types.Array):
-            e.lessons.variables.setdefault(id(known.value), known)
             held = Boxed(outside_array(e, known), kind)  # type: ignore[assignment]
         elif isinstance(kind, types.Scalar):
             held = Boxed(as_initialiser(e, known, True), kind)  # type: ignore[assignment]
@@ -331,6 +344,23 @@ def is_instance(e: Evaluation, node: Node, thing: Any) -> Tensor:
 
 adapter(c_api.TEXT_EQUAL)(lambda e, node, x, y: e.m.constant(e.known(x) == e.known(y)))
 adapter(c_api.JOIN_TWO)(lambda e, node, x, y: Known(e.known(x) + e.known(y)))
+
+
+def array_at(e: Evaluation, items: Any, index: Tensor) -> Any:
+    """An item of a list of arrays from outside that are all alike, or None."""
+    arrays = [item.value if isinstance(item, Known) else None for item in items]
+    kinds = {(type_of(array), getattr(array, "shape", None)) for array in arrays}
+    if len(kinds) != 1 or not isinstance(kind := kinds.pop()[0], types.Array):
+        return None
+    sources = [outside_array(e, item) for item in items]
+    rows = [shaping.reshape(e.read_full(each), [1, *each.shape]) for each in sources]
+    picked = views.new_array(shaping.take(shaping.concatenate(rows, 0), 0, index))
+    picked.buffer.identity = shaping.take(
+        e.m.constant([x.buffer.identity for x in sources]), 0, index
+    )
+    for source in sources:
+        picked.buffer.may_be(source.buffer)
+    return Boxed(picked, kind)
 
 
 def number_at(e: Evaluation, items: Any, index: Tensor) -> Any:

@@ -8,16 +8,19 @@ from pijit.onnx.operators.shapes import along, product, replaced, reshaped
 from pijit.onnx.operators.table import Int, Ints, Tensor, operator
 
 _REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
-_FAR = 2**40  # beyond any extent, and small enough for arithmetic that cannot overflow
+FAR = 2**40  # beyond any extent, and small enough for arithmetic that cannot overflow
 
 
-def slice_of(start: int, end: int, step: int, extent: int) -> slice:
+def _slice_of(start: int, end: int, step: int, extent: int) -> slice:
     """ONNX clamps a start that lies before the array even when it steps backwards."""
-    first = None if start >= _FAR and step < 0 else min(max(start, -_FAR), _FAR)
-    if step < 0 and first is not None and first < 0:
-        first = max(first + extent, 0)
-    is_open = end >= _FAR if step > 0 else end <= -_FAR
-    return slice(first, None if is_open else min(max(end, -_FAR), _FAR), step)
+    if step < 0 and start < 0:
+        start = max(start + extent, 0)
+    return slice(_near(start, extent), _near(end, extent), step)
+
+
+def _near(bound: int, extent: int) -> int:
+    """The extent itself for an open end, so that capture knows the length of the slice."""
+    return extent if bound >= FAR else -extent - 1 if bound <= -FAR else bound
 
 
 @operator("Slice")
@@ -27,7 +30,7 @@ def sliced(
     for position, start in enumerate(starts):
         axis = position if axes is None else axes[position]
         step = 1 if steps is None else steps[position]
-        x = along(x, axis, slice_of(start, ends[position], step, x.shape[axis]))
+        x = along(x, axis, _slice_of(start, ends[position], step, x.shape[axis]))
     return x
 
 
