@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import math
 import operator
 import re
@@ -116,9 +117,10 @@ def _matrix_by_matrix(w: Writer, node: Node, watched: int) -> Reg:
 def _regrouped(w: Writer, node: Node, watched: int) -> Reg:
     code, (left, right, *numbers, result) = w.code, node.inputs
     pairs = iter(zip(numbers[::2], numbers[1::2], strict=True))
-    indices = []
+    indices, extents = [], []
     for count in node.attrs["axes"]:
         axes = [next(pairs) for _ in range(count)][::-1] or [(1, 0)]
+        extents.append([w.one(Sym.of(extent)) for extent, _ in axes])
         sizes = [size for n, step in axes for size in (n, Sym.of(step) * result.dtype.itemsize)]
         indices.append(_words(code, [len(axes), *(w.one(Sym.of(size)) for size in sizes)]))
     operands = [
@@ -127,7 +129,9 @@ def _regrouped(w: Writer, node: Node, watched: int) -> Reg:
     ]
     mode = blocks.STORES if node.op is linalg.MATMUL else blocks.ADDS + node.attrs["overlaps"]
     table = registers.table(result.dtype).emit(code)
-    raised = code.routine(blocks.multiply, table, *operands, mode, watched)
+    # All of the left operand, times the lines of the right one.
+    with stacks.outside_python(code, _work(code, *itertools.chain(*extents[:3], extents[4]))):
+        raised = code.routine(blocks.multiply, table, *operands, mode, watched)
     with code.when(code.compare("sge", raised, blocks.NO_MEMORY), likely=False):
         w.or_fail(code.call("PyErr_NoMemory", "ptr"))
     return raised

@@ -41,7 +41,6 @@ from pijit.ge.systems import (
     static,
     store,
 )
-from pijit.runtime.python_api import PyEval_RestoreThread, PyEval_SaveThread
 
 # What becomes of the result's elements. Those that overlap are reached by several positions of
 # one matrix, so only the batch can be shared among threads.
@@ -58,7 +57,6 @@ _GROUP = 8 * ROWS  # rows that are located, and perhaps packed, together
 _STREAMS = 32  # lines of memory that packing follows at once
 _NEAR_BYTES = 128  # terms that lie further apart waste the cache, unless they are packed
 _CHUNK_CYCLES = 25_000
-_GIL_CYCLES = 8_000
 _CHUNKS_PER_WORKER = 2
 # A small result with many terms is summed in parts, which threads can share.
 _MAX_PARTS, _PARTIAL_ELEMENTS, _LEAST_PART = 16, 1 << 17, 256
@@ -419,7 +417,7 @@ def _run_job(job: int, parts: int, cycles: int) -> int:
 
 @routine
 def multiply(table: int, left: int, right: int, result: int, mode: int, watched: int) -> int:
-    """Returns those of the `watched` flags that it raises, or `NO_MEMORY`. It needs the GIL."""
+    """Returns those of the `watched` flags that it raises, or `NO_MEMORY`."""
     items, terms = _extent(load(result + _BATCH)), _extent(load(left + _TERMS))
     rows, columns = load(result + _ROWS), load(result + _COLUMNS)
     elements = _extent(rows) * _extent(columns)
@@ -455,8 +453,4 @@ def multiply(table: int, left: int, right: int, result: int, mode: int, watched:
     store(job + _ALL_ITEMS, items)
     store(job + _ALL_TERMS, terms)
     store(job + _ALL_TERMS + _STEP, share)
-    thread = PyEval_SaveThread() if cycles * items >= _GIL_CYCLES else 0
-    raised = _run_job(job, parts, cycles * items)
-    if thread:
-        PyEval_RestoreThread(thread)
-    return raised
+    return _run_job(job, parts, cycles * items)
