@@ -114,6 +114,23 @@ def test_what_depends_on_an_extent_is_not_frozen():
     round_trip(function, *((normal(n, 2),) for n in (6, 1, 0, 2, 30)), dynamic_axes=ROWS)
 
 
+def test_python_that_leaves_no_trace():
+    table = [1.5, 2.5, 4.0]
+
+    def doubled(y, times):
+        return y if times == 0 else doubled(2 * y + 1, times - 1)
+
+    def function(x, i):
+        try:
+            picked = table[i]
+        except IndexError:
+            picked = -1.0
+        with np.errstate(all="ignore"):
+            return picked, np.log(doubled(x, 3)), np.cov(np.stack([x, x * x])), np.delete(x, 1)
+
+    round_trip(function, *((normal(4), i) for i in (1, -1, 7)))
+
+
 def test_branches_become_if():
     def function(x):
         if x.sum() > 0:

@@ -211,7 +211,9 @@ def check_gradient(model, total, args):
 def test_pools_keep_nan_and_infinity():
     x = normal(1, 2, 4, 4, dtype=np.float32)
     x[0, 0, 0, 0], x[0, 0, 3, 3], x[0, 0, 0, 2], x[0, 1, :2, :2] = np.nan, np.nan, np.inf, -np.inf
-    model = round_trip(lambda x: (nn.max_pool2d(x, 2), nn.relu(x), nn.softmax(x)), (x,))
+    model = round_trip(
+        lambda x: (nn.max_pool2d(x, 2), nn.max_pool2d(nn.relu(x), 2), nn.softmax(x)), (x,)
+    )
     assert {"MaxPool", "Relu", "Softmax"} <= {*kinds(model)}
 
 

@@ -137,6 +137,8 @@ def max_pool2d(
     m = x.builder
     peaks = m.emit("MaxPool", [x], x.dtype, shape, **options)
     # `MaxPool` skips a NaN, and gives the least finite number for a window of nothing but -inf.
+    if x.made_by("Relu") is not None:
+        return m.apply("Max", peaks, -m.emit("AveragePool", [x], x.dtype, shape, **options))
     spread = m.emit("AveragePool", [abs(x)], x.dtype, shape, **options)
     is_lowest = peaks.equals(np.finfo(x.dtype).min) & spread.equals(math.inf)
     return m.where(maths.isnan(spread) | is_lowest, -spread, peaks)

@@ -24,7 +24,7 @@ def _binary(name: str, ufunc: Any) -> None:
 
 for _name in "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor IsNaN Log".split():
     _unary(_name, getattr(np, _name.lower()))
-for _name in "Reciprocal Sign Sin Sinh Sqrt Tan Tanh".split():
+for _name in "Expm1 Log1p Reciprocal Sign Sin Sinh Sqrt Tan Tanh".split():
     _unary(_name, getattr(np, _name.lower()))
 for _name, _ufunc in (
     ("Neg", np.negative),

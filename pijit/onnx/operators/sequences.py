@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pijit.onnx.operators.shapes import along
 from pijit.onnx.operators.table import Dtype, Int, Tensor, operator
 
 
@@ -42,6 +43,23 @@ def at(items: list[Tensor], position: Int) -> Tensor:
 @operator("SequenceLength")
 def length(items: list[Tensor]) -> Tensor:
     return np.int64(len(items))
+
+
+@operator("SplitToSequence")
+def split(
+    x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
+) -> list[Tensor]:
+    """`split` is the length of each piece, or of all but a shorter last one."""
+    if split is None:
+        return [
+            along(x, axis, slice(n, n + 1) if keepdims else n).copy() for n in range(x.shape[axis])
+        ]
+    ends = np.cumsum(split) if split.ndim else np.arange(0, x.shape[axis], int(split)) + split
+    pieces, start = [], 0
+    for end in ends:
+        pieces.append(along(x, axis, slice(start, int(end))).copy())
+        start = int(end)
+    return pieces
 
 
 @operator("ConcatFromSequence")
