@@ -9,14 +9,15 @@ import random_loops
 from support import assert_same, check, data, graph_text
 
 import pijit
-from pijit.ge import threads
+from pijit.ge import threads, toolchain
 from pijit.ge.passes import costs, parallel
 from pijit.lower import parallel_passes
 
 
 @pytest.fixture(autouse=True)
 def eager_threads(monkeypatch):
-    """Even small loops are spread over three threads."""
+    """Even small loops are spread over three threads, and every processor plans the same forms."""
+    monkeypatch.setattr(toolchain, "vector_bytes", lambda: 32)
     monkeypatch.setattr(parallel_passes, "LEAST_WORK", 0)
     monkeypatch.setattr(parallel_passes, "WORK_PER_SAVED_BYTE", 0)
     before = threads.count()
@@ -328,7 +329,7 @@ def test_a_walk_along_an_array_checks_both_ends():
     def sink(a, j):
         value = a[0]
         while a[j] > value:
-            a[j + 1] = a[j]
+            a[j] += a[j - 1]
             j -= 1
         return j
 
@@ -363,6 +364,7 @@ def test_a_vector_of_endless_passes_answers_signals_and_errors():
 def test_random_nests_in_every_form_that_they_can_have(seed, monkeypatch):
     monkeypatch.setattr(costs, "MARGIN", 100)
     monkeypatch.setattr(parallel, "SHORTEST", 2)
+    monkeypatch.setattr(toolchain, "vector_bytes", lambda: 16 << seed % 3)
     random_loops.compare(seed)
 
 

@@ -26,12 +26,14 @@ RECORDS = 0.15  # the share of vectors in which a running maximum changes
 GOOD_SHARE = 0.35
 MARGIN = 0.85
 MAX_LANES = 16
+SHORT_BODY, LONG_BODY, MUCH_LOGIC = 24, 60, 6  # steps
 _FREE = (steps.READ, steps.WRITE, steps.NOT_EMPTY, steps.ORDERED)
 
 
-def has_vector_maths(rule: rules.Rule, result: object) -> bool:
+def is_numpy_maths(rule: rules.Rule, result: Value | None) -> bool:
     """NumPy's transcendental functions may round differently, but Python's and `**` may not."""
-    return rule.name in NAMES - {"power"} and not getattr(result, "python", True)
+    is_numpy = result is not None and not getattr(result.type, "python", True)
+    return is_numpy and rule.name in NAMES and rule.name != "power"
 
 
 def choose_lanes(plan: VectorPlan) -> None:
@@ -41,29 +43,22 @@ def choose_lanes(plan: VectorPlan) -> None:
     dtypes += [cell.dtype for cell in plan.elements.values()]
     size = max((dtype.itemsize >> (dtype.kind == "c") for dtype in dtypes), default=8)
     plan.seldom_changes = _keeps_records(plan.serial)
-    is_chained = plan.serial and not plan.seldom_changes
-    is_heavy = any(
-        not _is_by_lane(step) and step.what.cost > 20 and step.what.name != "power"
-        for step in wide
-        if step.op is rules.SCALAR
-    )
-    # A mask that spans two registers is packed and unpacked at every turn.
-    logic = sum(
-        step.op is rules.SCALAR
-        and dtype_of(step.inputs[0]).kind == "b"
-        and step.what is not rules.invert
-        for step in wide
-    )
-    is_short = (
-        len(wide) < 60 and logic < 6
-        if plan.is_nest or is_heavy
-        else len(wide) < 24 and not logic and not is_chained
-    )
-    registers = 2 if is_short else 1
+    registers = 2 if _has_room(plan, wide) else 1
     most = 8 if plan.serial else MAX_LANES
     plan.lanes = min(registers * toolchain.vector_bytes() // size, most)
     while plan.lanes > plan.loop.most_passes():
         plan.lanes //= 2
+
+
+def _has_room(plan: VectorPlan, wide: list[Step]) -> bool:
+    """Whether a second register's worth of lanes pays. It hides latency, but a mask that spans two
+    registers is packed and unpacked at every turn."""
+    computed = [step for step in wide if step.op is rules.SCALAR and step.result]
+    masks = [step for step in computed if dtype_of(step.inputs[0]).kind == "b"]
+    logic = sum(step.what is not rules.invert for step in masks)
+    if plan.is_nest or any(is_numpy_maths(step.what, step.result) for step in computed):
+        return len(wide) < LONG_BODY and logic < MUCH_LOGIC
+    return len(wide) < SHORT_BODY and not logic and (plan.seldom_changes or not plan.serial)
 
 
 def _keeps_records(serial: list[Step]) -> bool:
@@ -74,23 +69,15 @@ def _keeps_records(serial: list[Step]) -> bool:
         step = made.get(value)
         if step is None or step.what is not rules.where:
             return step is not None and step.what is cell
-        arms = step.inputs[:2]
-        return (
-            step.inputs[2] in made
-            and any(is_choice(arm, cell) for arm in arms)
-            or all(is_choice(arm, cell) for arm in arms)
-        )
+        keeps = [is_choice(arm, cell) for arm in step.inputs[:2]]
+        return any(keeps) if step.inputs[2] in made else all(keeps)
 
-    return (
-        bool(serial)
-        and all(
-            step.op in (rules.SCALAR, steps.READ, steps.SILENT)
-            or step.mask in made
-            or (step.op is steps.WRITE and is_choice(step.inputs[0], step.what))
-            for step in serial
-        )
-        and not any(step.op is arrays.LOAD for step in serial)
-    )
+    def is_idle(step: Step) -> bool:
+        if step.op in (rules.SCALAR, steps.READ, steps.SILENT) or step.mask in made:
+            return step.op is not arrays.LOAD
+        return step.op is steps.WRITE and is_choice(step.inputs[0], step.what)
+
+    return bool(serial) and all(map(is_idle, serial))
 
 
 def is_well_served(loop: Counted, plans: dict[Node, VectorPlan], shares: dict[Node, float]) -> bool:
@@ -245,5 +232,5 @@ def _is_by_lane(step: Step) -> bool:
         return bool(rule.cost > 4 or (rule.name == "mul_overflows" and source.itemsize == 8))
     if rule.name == "power":
         return not _is_simple_power(step)
-    is_own = step.result is not None and has_vector_maths(rule, step.result.type)
+    is_own = is_numpy_maths(rule, step.result)
     return bool(rule.cost > 12 and not is_own) or rule.ufunc is not None

@@ -151,7 +151,8 @@ class Elements:
             with r.at_top():
                 first = [(cell, self.fetch(access, is_doubtful)), (cell.written, FALSE)]
                 for each, value in first[: 1 + is_doubtful]:
-                    r.add(steps.WRITE, [value], None, each, kind=cell.kind % SERIAL)
+                    # A serial cell gets its first value before the serial steps begin.
+                    r.add(steps.WRITE, [value], None, each, kind=WIDE * (cell.kind == WIDE))
         return cell
 
     def note_hazards(self) -> None:

@@ -10,7 +10,7 @@ import functools
 from typing import Any
 
 from pijit.ge import maths
-from pijit.ge.passes.costs import has_vector_maths
+from pijit.ge.passes.costs import is_numpy_maths
 from pijit.ge.passes.steps import WIDE, VectorPlan
 from pijit.ops import elementwise as rules
 from pijit.ops.elementwise import Rule
@@ -27,11 +27,11 @@ def _own(rule: Rule) -> Rule:
 
 
 def use_own_maths(plan: VectorPlan) -> None:
-    steps = [step for step in plan.walk() if step.op is rules.SCALAR and step.result]
-    mine = [step for step in steps if has_vector_maths(step.what, step.result.type)]  # type: ignore[union-attr]
+    computed = (step for step in plan.walk() if step.op is rules.SCALAR)
+    mine = [step for step in computed if is_numpy_maths(step.what, step.result)]
     wanted = {step.what for step in mine if step.kind == WIDE}
     for step in (step for step in mine if step.what in wanted):
         step.what = _own(step.what)
     for node in (node for node in plan.loop.inside if node.op is rules.SCALAR):
-        if node.attrs["rule"] in wanted and has_vector_maths(node.attrs["rule"], node.result.type):
+        if node.attrs["rule"] in wanted and is_numpy_maths(node.attrs["rule"], node.result):
             node.attrs["rule"] = _own(node.attrs["rule"])

@@ -193,20 +193,7 @@ class _Flattener(Operations):
 
     def common_passes(self, inner: Counted, cells: list[dict[Hashable, Cell]]) -> bool:
         """Where only the counts differ, as in a triangle, first make the passes of all lanes."""
-        (test, *others), nodes = inner.tests, inner.node.body.nodes
-        rest = [
-            node for node in inner.inside if node not in test.body.nodes and node is not nodes[-1]
-        ]
-        if (
-            others
-            or (inner.node, "apart") in self.lessons
-            or nodes[-1].attrs.get("target") is not inner.node
-            or any(node.writes for node in nodes[: nodes.index(test)])
-            or any(
-                inner.leaves(n) or n.op is control.LOOP or n.attrs.get("target") is inner.node
-                for n in rest
-            )
-        ):
+        if (inner.node, "apart") in self.lessons or (test := _only_end(inner)) is None:
             return False
         self.joint_test = test
         with self.inside(control.LOOP) as step:
@@ -275,3 +262,17 @@ class _Flattener(Operations):
             self.steps.insert(self.steps.index(loop), start)
             loop.body.append(Step(steps.WRITE, [value], None, cell, is_on, WIDE))
             self.renamed[value] = self.read(cell)
+
+
+def _only_end(loop: Counted) -> Node | None:
+    """The test of an innermost loop that has no other way out, and one way back."""
+    (test, *others), (*before, last) = loop.tests, loop.node.body.nodes
+    if others or last.attrs.get("target") is not loop.node:
+        return None
+    if any(node.writes for node in before[: before.index(test)]):
+        return None
+    for node in loop.inside:
+        turns = loop.leaves(node) or node.attrs.get("target") is loop.node
+        if node.op is control.LOOP or (turns and node not in (last, *test.body.nodes)):
+            return None
+    return test
