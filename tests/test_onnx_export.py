@@ -194,6 +194,26 @@ def test_a_store_reaches_whichever_array_it_is():
     round_trip(chosen, (np.ones(3), normal(3), 0), (-np.ones(3), normal(3), 1))
 
 
+def test_equal_views_are_not_one_object():
+    def same(x):
+        first, second = x[0], x[0]
+        for _ in range(20):
+            second = x[0] if first is second else second
+        return second
+
+    assert "whether two arrays are one" in refusal(same, normal(2, 2))[0]
+
+
+def test_a_list_that_grows_on_one_path():
+    def total(x):
+        terms = [x[0]]
+        if x[1] > 0:
+            terms.append(x[1])
+        return sum(terms)
+
+    round_trip(total, (np.ones(2),), (-np.ones(2),))
+
+
 def test_a_list_of_unknown_length_is_a_sequence():
     def states(x):
         h, found, total = np.zeros(3), [], 0

@@ -33,7 +33,7 @@ ADAPTERS: dict[Op, Adapter] = {}
 # These only decide whether NumPy warns, or whether compiled code is current.
 _HARMLESS = frozenset(
     {"types are known", "floating-point errors only warn", "underflow is ignored"}
-    | {"result is finite", "does not warn", "stack has room", "scipy is silent"}
+    | {"result is finite", "does not warn", "stack has room", "scipy is silent", "border is thin"}
 )
 # Without one of these assumptions, capture has a native form for every case.
 _OPTIONAL = frozenset(

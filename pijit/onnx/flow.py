@@ -250,6 +250,7 @@ class Flow(Evaluation):
                 for cell in dict.fromkeys(cell for path in present for cell in path.memory)
                 if cell.serial < mark or (len(present) == 1 and self._may_outlive(cell))
             ]
+            cells += _merge_new_lists(present[0], present[1], mark) if len(present) == 2 else []
             pattern = (*self._pattern(join, None, present, cells), Hole("number", BOOL))
             for tensors, (scope, outcome) in zip(given, sides, strict=True):
                 path: Any = outcome.paths.get(target)
@@ -475,6 +476,19 @@ def _stays(node: Node, region: Region) -> bool:
 
 def _state(path: Path, cells: Sequence[Cell]) -> tuple[Any, Any]:
     return path.values, tuple(path.memory[cell] for cell in cells)
+
+
+def _merge_new_lists(first: Path, second: Path, mark: int) -> list[Cell]:
+    """Where two paths each bring a list that they have made, one holder serves for both."""
+    merged: list[Cell] = []
+    for position, (mine, its) in enumerate(zip(first.values, second.values, strict=True)):
+        pair = (mine, first), (its, second)
+        if all(isinstance(x, Holder) and x.serial > mark and x.cls is list for x, _ in pair):
+            if all(path.values.count(x) == 1 and not x.aliases for x, path in pair):
+                second.values = (*second.values[:position], mine, *second.values[position + 1 :])
+                second.memory = Memory(second.memory | {mine: second.memory[its]})
+                merged.append(mine)
+    return merged
 
 
 def _shrinks(entry: Path, back: Path, cells: Sequence[Cell]) -> bool:

@@ -146,7 +146,7 @@ class Join:
                 return value
         elif isinstance(value, View) and (pattern is None or pattern == value):
             if self.m.sees(value.buffer.initial) and all(map(self.m.sees, value.polynomials())):
-                return value
+                return value if pattern is None or pattern is value else replace(value)
         old, new = (_hole_for(each) for each in (value if pattern is None else pattern, value))
         if (old.form, old.dtype, len(old.shape)) != (new.form, new.dtype, len(new.shape)):
             return self.lost("a variable holds values of different types on different paths")

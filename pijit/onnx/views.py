@@ -3,7 +3,7 @@
     y = x[1:].T;  y[0] = 0    ->    x = Concat(x[:1], Concat(zeros, x[1:, 1:], axis=1))
 
 Where paths join, an array may be one of several buffers. It gets a new buffer that lists those as
-`aliases`, and an `identity` that says which it is. A store to one then updates the others under that
+`aliases`, and an `identity` that says which it is. A store to one then updates the others on that
 condition. If only parts may be shared, it makes them `Lost`, so no stale value is ever exported.
 """
 
@@ -58,7 +58,8 @@ class Buffer(Cell):
         m = initial.builder
         # In the body of a `Loop`, one buffer stands for the arrays of all passes.
         is_one = all(scope.loop is None for scope in m.scope.chain())
-        self.identity: Tensor | int | None = self.serial if is_one else None
+        # A serial, or -1 for any of those. None if it may be only a part of another.
+        self.identity: Tensor | int | None = self.serial if is_one else -1
         self.outside: Any = None  # the user's array, if it existed before the call
         # Conditions without which NumPy would have made a view of it, or it as a view.
         self.apart_if: list[Tensor] = []
@@ -224,7 +225,8 @@ def _after_store(memory: Memory, stored: Buffer, alias: Cell) -> Any:
         and isinstance(old, Tensor)
         and len(alias.shape) == len(stored.shape)
     ):
-        are_known = stored.identity is not None and alias.identity is not None
+        pair = stored.identity, alias.identity
+        are_known = None not in pair and any(type(each) is int and each >= 0 for each in pair)
         if are_known and all(map(m.sees, (old, identity_of(m, alias), *alias.shape))):
             is_same = identity_of(m, stored).equals(identity_of(m, alias))
             new = shaping.expand(memory[stored], stored.shape)

@@ -220,6 +220,17 @@ def observe(e: Evaluation, node: Node, thing: Any) -> None:
         e.fail(node.attrs["site"])
 
 
+def _are_one(e: Evaluation, first: View, second: View) -> bool:
+    """Two views of the same elements may still be two objects."""
+    is_in_loop = any(scope.loop is not None for scope in e.m.scope.chain())
+    if first is second and not is_in_loop:
+        return True
+    if first == second or second.buffer in first.buffer.aliases:
+        loop = first.buffer.loop or second.buffer.loop
+        raise IsLost(Lost("it asks whether two arrays are one object", e.m.place, loop))
+    return False
+
+
 @adapter(objects.IS)
 def is_same(e: Evaluation, node: Node, first: Any, second: Any) -> Tensor:
     first, second = (
@@ -229,11 +240,13 @@ def is_same(e: Evaluation, node: Node, first: Any, second: Any) -> Tensor:
         if isinstance(mine, Boxed) and isinstance(mine.value, Tagged):
             e.known(mine.value.tag)
         if isinstance(mine, Boxed) and isinstance(mine.value, View):
-            if isinstance(its, Known) and id(its.value) in e.outside:
-                return e.m.constant(mine.value == e.outside[id(its.value)])
-            if mine.value.buffer.aliases and class_of(e, its) is np.ndarray:
-                raise IsLost(Lost("it asks whether two arrays are one", e.m.place))
-        elif isinstance(mine, Boxed) and mine.kind == types.BOOL and class_of(e, its) is bool:
+            other = (
+                e.outside.get(id(its.value))
+                if isinstance(its, Known)
+                else getattr(its, "value", None)
+            )
+            return e.m.constant(isinstance(other, View) and _are_one(e, mine.value, other))
+        if isinstance(mine, Boxed) and mine.kind == types.BOOL and class_of(e, its) is bool:
             return mine.value.equals(unboxed(e, its, types.BOOL))  # type: ignore[no-any-return]
     return e.m.constant(first == second)
 
