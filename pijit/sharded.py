@@ -9,6 +9,7 @@ can run, the ranks gather the arguments and all run the plain function.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -126,6 +127,14 @@ def check_leaf(is_array: bool, shape: Sequence[Any], counts: tuple[int, ...], wh
     checked_strategy(counts, shape, what)
 
 
+def _block_of(whole: Any, counts: tuple[int, ...]) -> Block:
+    """A copy of this rank's part, for which the ranks need not meet."""
+    block = Block.__new__(Block)
+    block.array = np.array(whole[Block.index(whole.shape, counts)], order="C")
+    block.shape, block.strategy = whole.shape, counts
+    return block
+
+
 def finish(plan: Plan, blocks: Sequence[tuple[Block, Any]], result: Any) -> Any:
     """The end of a call that has run on whole arrays."""
     for block, whole in blocks:
@@ -135,14 +144,31 @@ def finish(plan: Plan, blocks: Sequence[tuple[Block, Any]], result: Any) -> Any:
     def split(whole: Any, counts: tuple[int, ...], what: str) -> Any:
         is_array = isinstance(whole, np.ndarray)
         check_leaf(is_array, whole.shape if is_array else (), counts, what)
-        if not counts:
-            return whole
-        block = Block.__new__(Block)
-        block.array = np.array(whole[Block.index(whole.shape, counts)], order="C")
-        block.shape, block.strategy = whole.shape, counts
-        return block
+        return _block_of(whole, counts) if counts else whole
 
     return plan.results(result, split, _items_of)
+
+
+class _Files:
+    """The memory-mapped arguments. Ranks may share a file, so each writes only its part."""
+
+    def __init__(self) -> None:
+        self.found: dict[int, tuple[Any, Any]] = {}
+
+    def opened(self, value: Any, counts: tuple[int, ...], what: str) -> Any:
+        if not isinstance(value, np.memmap):
+            return value
+        if id(value) not in self.found:
+            given = array = np.asarray(value)
+            if array.flags.writeable and value.mode in ("r+", "w+") and world().size > 1:
+                given = _block_of(array, checked_strategy(counts, array.shape, what))
+            self.found[id(value)] = array, given
+        return self.found[id(value)][1]
+
+    def write_back(self) -> None:
+        for array, block in self.found.values():
+            if block is not array and block.array.tobytes() != array[block.slices].tobytes():
+                array[block.slices] = block.array
 
 
 class Sharded:
@@ -166,7 +192,17 @@ class Sharded:
         if not world().has_differed:  # Otherwise a compiled caller has just made this attempt.
             if (result := runner.attempt(call)) is not AGAIN:
                 return result
-        return runner.recover(call, args, kwargs)
+        files, opened = _Files(), args
+        with contextlib.suppress(ValueError):  # `recover` raises it on every rank.
+            opened = self.plan.arguments(args, files.opened, _items_of)
+        if opened is args:
+            return runner.recover(call, args, kwargs)
+        try:
+            result = self(*opened, **kwargs)
+        finally:
+            files.write_back()
+        world().agree("has written its part of a file")
+        return result
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sharded, (self.plan, self.function)
@@ -293,7 +329,7 @@ class Runner(Dispatcher):
 
         def whole(value: Any, counts: tuple[int, ...], what: str) -> Any:
             if not isinstance(value, Block):
-                return np.asarray(value) if isinstance(value, np.memmap) else value
+                return value
             if id(value) not in blocks:
                 blocks[id(value)] = value, value.gather()
                 blocks[id(value)][1].flags.writeable = value.array.flags.writeable

@@ -42,7 +42,9 @@ def outcome(function, args):
 def plain(value, order):
     if isinstance(value, tuple | list):
         return [plain(item, order) for item in value]
-    if type(value).__module__ == "program":  # The two runs have classes of their own.
+    if isinstance(value, type):  # The two runs have classes of their own.
+        return value.__name__
+    if type(value).__module__ == "program":
         return plain(getattr(value, "value", None), order)
     return np.array(value, order=order) if order and isinstance(value, np.ndarray) else value
 

@@ -21,6 +21,7 @@ from support import assert_native, assert_same, data
 import pijit
 from pijit import distributed
 from pijit.distributed import Block
+from pijit.mpi.world import world
 
 CHECKS = {}
 N, RANK = distributed.size(), distributed.rank()
@@ -351,6 +352,20 @@ def memory_maps():
         assert counts == {HALO: 3}, counts
         with pytest.raises(ValueError, match="read-only"):
             pijit.shard(_heat, (ROWS, None))(mapped, 2)
+
+
+@check
+def a_shared_file_is_changed_once():
+    def bump(u):
+        u += 1
+        return repr(u)  # Python sees it, so every rank does all of the work.
+
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := os.path.join(folder, "u.npy"), u := data((23, 12)))
+        shared = world().comm.bcast(path)
+        text = pijit.shard(bump, (ROWS,))(np.load(shared, mmap_mode="r+"))
+        assert_same((text, np.load(shared)), (bump(u), u))
+        distributed.all_reduce(0)
 
 
 @check

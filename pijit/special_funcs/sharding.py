@@ -99,6 +99,8 @@ class _Arguments:
                 return self.blocks[value]
             if b.class_of(value) is np.memmap:
                 value = _plain_array(b, value)
+                if not is_sealed(b) and getattr(b.type_of(value), "writeable", True):
+                    raise Decline("a file that may be written is first cut into blocks")
             _check_leaf(b, value, counts, what)
             if isinstance(value, ArrayValue):
                 self.notes.append((value, counts))
