@@ -193,8 +193,7 @@ def is_finite(code: Code, value: Reg) -> Reg:
 def scalar(w: Writer, node: Node) -> Any:
     code, rule, dtype = w.code, node.attrs["rule"], node.inputs[0].type.dtype
     operands = [w.number(value) for value in node.inputs]
-    is_remainder = rule in (elementwise.remainder, elementwise.positive_remainder)
-    if not (is_remainder and dtype == INT.dtype and w.is_hot) or not node.inputs[1].placed():
+    if not (node.attrs.get("varies") and dtype == INT.dtype and node.inputs[1].placed()):
         return w.emitter.apply(rule, dtype, node.result.type.dtype, operands)
     # An index that wraps round, or a sum of residues, is at most one period out.
     dividend, period = operands

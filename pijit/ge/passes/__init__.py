@@ -12,7 +12,7 @@ from pijit.ge.passes.steps import VectorPlan
 from pijit.ge.passes.vectors import flatten
 from pijit.ir.graph import Graph, Node, Region
 from pijit.ir.values import Value
-from pijit.ops import arrays, control
+from pijit.ops import arrays, control, elementwise
 from pijit.ops.loops import PARALLEL_PASSES, VECTOR_PASSES
 
 
@@ -22,6 +22,7 @@ def widen_loops(graph: Graph) -> None:
         if not loops:
             continue
         _carry(function.body)
+        _mark_remainders(loops)
         plans = _plan_vectors(loops)
         for plan in plans.values():
             use_own_maths(plan)
@@ -37,6 +38,16 @@ def _carry(region: Region) -> None:
         if node.op is control.LOOP and (loop := recognise(node)):
             region.nodes[-1:-1] = carry_stores(loop)  # A loop ends its region.
         _carry(node.body)
+
+
+def _mark_remainders(loops: list[Node]) -> None:
+    """Only one that its innermost loop changes gets a short cut. LLVM hoists the others."""
+    for loop in loops:
+        inside = list(loop.body.walk())
+        local = {value for node in (loop, *inside) for value in node.defined()}
+        for node in inside:
+            if node.attrs.get("rule") in (elementwise.remainder, elementwise.positive_remainder):
+                node.attrs["varies"] = not local.isdisjoint(node.operands())
 
 
 def _plan_vectors(loops: list[Node]) -> dict[Node, VectorPlan]:
