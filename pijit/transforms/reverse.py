@@ -158,6 +158,9 @@ class _Sweep:
         inside = list(Region(nodes=list(nodes)).walk())
         own = {value for node in inside for value in node.defined()}
         used = dict.fromkeys(self.survey.root(value) for node in inside for value in node.inputs)
+        # The adjoint of a converted member goes straight to its union, which is not an input.
+        unions = (chosen_union(node.result) for node in inside if node.op is SCALAR)
+        used |= dict.fromkeys(union for union in unions if union is not None)
         found = [value for value in used if value in self.active and value not in own]
         plain = [v for v in found if isinstance(v, ArrayValue) and v not in self.shadows.twins]
         return [value for value in found if is_number(value)], plain
