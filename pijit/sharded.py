@@ -159,7 +159,8 @@ class _Files:
         if not isinstance(value, np.memmap):
             return value
         if id(value) not in self.found:
-            given = array = np.asarray(value)
+            array = np.asarray(value)
+            given: Any = array
             if array.flags.writeable and value.mode in ("r+", "w+") and world().size > 1:
                 given = _block_of(array, checked_strategy(counts, array.shape, what))
             self.found[id(value)] = array, given
