@@ -7,11 +7,11 @@ that of the processor, and memory the growth of the peak.
 """
 
 import argparse
-import multiprocessing
 import os
 import resource
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -62,8 +62,8 @@ def main():
     with tempfile.TemporaryDirectory() as cache:
         os.environ["PIJIT_CACHE_DIR"] = cache
         for kind in (kind for kind in KINDS if options.k in kind):
-            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-                short, long = (pool.apply(measure, (kind, lines)) for lines in options.lines)
+            with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+                short, long = (pool.submit(measure, kind, n).result() for n in options.lines)
             ratio = long[0] / short[0] * options.lines[0] / options.lines[1]
             cells = "".join(f"{seconds:8.2f} s{size:5.0f} MB" for seconds, size, _ in (short, long))
             note = f"   runs as Python: {long[2]}" if long[2] else ""

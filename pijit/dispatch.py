@@ -25,13 +25,14 @@ from pijit.history import History
 from pijit.ir.graph import Graph, Place
 from pijit.ir.levels import Level
 from pijit.lower.variants import Gate
-from pijit.ops import objects
+from pijit.ops import control, objects
 from pijit.reentry import Driver
 from pijit.runtime.entry import Entry, make_entry, plain_variant, set_eager, set_variants
 from pijit.variants import Exit, Variant
 
 MAX_VARIANTS = 16
 MAX_COMPILES = 48
+MAX_LOOPS = 500  # With a few thousand in one function, LLVM overflows the C stack.
 # Checks that are about the data, not about an assumption that capture could do without.
 _INHERENT = ("raise", "unsupported", "arrays keep their shape", "types are known")
 # A short function that exits in more than one call out of so many is faster in CPython.
@@ -177,6 +178,8 @@ class Dispatcher:
             raise Unsupported(self.unsupported)
         began = time.perf_counter()
         graph = compiler.build_graph(start, args, self.feedback)
+        if sum(node.op is control.LOOP for node in graph.walk()) > MAX_LOOPS:
+            raise Unsupported(f"it has more than {MAX_LOOPS} loops")
         needs = self.admit(graph, start, args) if start.is_call else Level.STRICT
         is_poor = not self.is_worthwhile(graph)
         # The types that a run shows may make it worthwhile, so it gets a short trial.

@@ -48,6 +48,14 @@ def test_the_size_of_a_graph(monkeypatch):
         check(long, (1.0,))
 
 
+def test_the_number_of_loops(monkeypatch):
+    monkeypatch.setattr(dispatch, "MAX_LOOPS", 2)
+    loops = defined("def f(n):", *[" for i in range(n): n += i"] * 3, " return n")
+    assert not check(loops, (3,), level="LAX")._on_miss.__self__.variants
+    with pytest.raises(pijit.CompileError, match="more than 2 loops"):
+        check(loops, (3,))
+
+
 def test_nested_loops():
     check(nested(10, 2), (1,))
     assert check(nested(19, 20), (1,), level="LAX")._on_miss.__self__.unsupported
@@ -70,4 +78,5 @@ def test_a_very_long_function_is_not_optimised_but_is_right(monkeypatch):
     monkeypatch.setattr(toolchain, "MAX_OPTIMISED_LINES", 50)
     summed = defined("def f(n):", " s = 0", " for i in range(n): s += i * i % 7", " return s")
     check(summed, (100,))
-    assert "optnone" in pijit.graphs(summed, 100).llvm()
+    check(kernel := lambda x: x * x + 1, (np.ones(100),))
+    assert "optnone" in pijit.graphs(kernel, np.ones(100)).llvm()

@@ -181,8 +181,10 @@ def _affordable(module: llvm.Module, level: int) -> int:
     """Some of LLVM's passes take time that grows with the square of a function's length."""
     for function in module.functions.values():
         if len(function.lines) > MAX_OPTIMISED_LINES:
+            if len(module.functions) == 1:  # No kernel needs the better code generator.
+                return NONE
             function.skip_optimising()
-        elif len(function.lines) > MAX_FULL_LINES:
+        if len(function.lines) > MAX_FULL_LINES:
             level = min(level, QUICK)
     return level
 
