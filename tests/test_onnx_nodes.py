@@ -30,8 +30,8 @@ REFUSALS = re.compile(
     "the data type|neither a tensor nor a sequence|training_mode|output number|block_size"
     "|antialias|tf_crop_and_resize|keep_aspect_ratio_policy|sequence_lens|peepholes|mode = 'max'"
 )
-# onnxruntime fails these too. The expansions lose the digits that the test asks for, and the pool's
-# expected values count what hangs over the padding, against the other tests of `ceil_mode`.
+# The expansions of `LogSoftmax` lose the digits that the test asks for; the operator itself passes.
+# The pool's expected values count what hangs over the padding, which onnxruntime does not either.
 DISPUTED = re.compile(
     "small_log_probability.*expanded|large_count_include_pad_is_1_ceil_mode_is_True"
 )
