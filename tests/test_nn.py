@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from nn_support import assert_close, compare, normal, strict, torch, whole
+from support import assert_native
 
 import pijit
 from pijit import nn
@@ -81,6 +82,16 @@ def test_options_and_shapes_may_change_between_calls():
     compiled = strict(f)
     for shape, *options in [((2, 36, 3, 4), 2, 1, True), ((1, 36, 10, 1), 3, -1, False)] * 2:
         assert_close(compiled(normal(*shape), *options), f(normal(*shape), *options))
+
+
+def test_an_axis_that_is_an_argument_is_native():
+    def f(x, axis):
+        chosen = nn.one_hot(nn.argmax_with_value(x, axis)[0], x.shape[1], axis=axis)
+        return (nn.softmax(x, axis) * nn.l2_normalize(x, axis) * chosen).sum()
+
+    x = normal(12, 12)
+    assert_native(f, x, -1)
+    assert_close(pijit.grad(f)(x, -1), pijit.grad(f)(x.T, 0).T)
 
 
 def test_dense_and_bias():

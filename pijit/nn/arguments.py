@@ -93,6 +93,7 @@ def fraction(op: str, name: str, value: Any) -> float:
 
 
 def axis_of(op: str, x: Array, axis: int) -> int:
+    axis = settled(axis, "axis", 0)
     if not -x.ndim <= axis < x.ndim:
         raise ValueError(f"{op}: an array of shape {x.shape} has no axis {axis}")
     return axis % x.ndim

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pijit.nn.arguments import Array, axis_of, check_range, check_shape, integers, whole
+from pijit.nn.special import settled
 
 
 def one_hot(
@@ -28,6 +29,7 @@ def one_hot(
     op = "one_hot"
     indices, depth = integers(op, "indices", indices), whole(op, "depth", depth)
     check_range(op, "indices", np.maximum(indices, 0), depth)
+    axis = settled(axis, "axis", 0)
     if not -indices.ndim - 1 <= axis <= indices.ndim:
         raise ValueError(f"{op}: a result of {indices.ndim + 1} axes has no axis {axis}")
     axis %= indices.ndim + 1

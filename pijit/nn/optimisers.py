@@ -13,6 +13,7 @@ import numpy as np
 
 from pijit.nn.arguments import Array, check_range, check_shape, fraction, integers, not_negative
 from pijit.nn.arrays import unsorted_segment_sum
+from pijit.nn.special import settled
 from pijit.nn.trees import Tree, matched
 
 
@@ -173,7 +174,7 @@ def ftrl(
     l1, l2 = not_negative(op, "l1", l1), not_negative(op, "l2", l2)
     if not (lr > 0 and lr_power <= 0):
         raise ValueError(f"{op}: lr must be positive and lr_power not, but are {lr} and {lr_power}")
-    rate, power = float(lr), -float(lr_power)
+    rate, power = float(lr), -settled(float(lr_power), "lr_power", 0)
     for grad, param, total, pull in matched(op, grads, (params, accum, linear)):
         before = total**power
         total += grad * grad

@@ -48,6 +48,6 @@ def unpacked(tree: Any) -> Any:
     return tuple(unpacked(item) for item in tree) if isinstance(tree, tuple) else tree
 
 
-def settled(size: int, name: str, position: int) -> int:
-    """A size that seldom changes, such as a kernel's. Capture makes it a guarded constant."""
-    return size
+def settled(option: Any, name: str, position: int) -> Any:
+    """A number that seldom changes, such as an axis. Capture makes it a guarded constant."""
+    return option

@@ -23,7 +23,7 @@ from pijit.special_funcs.transforms import lasting, trees
 def _register_special(module: ModuleType) -> None:
     @entry(module.erf)
     def erf(b: Builder, x: Abstract) -> Any:
-        value = operands.operand(b, x)
+        value: Any = operands.operand(b, x)
         if value is None or operands.dtype_of(value).kind != "f":
             return NotImplemented
         if isinstance(value, ArrayValue):
@@ -42,10 +42,10 @@ def _register_special(module: ModuleType) -> None:
         return NONE
 
     @entry(module.settled)
-    def settled(b: Builder, size: Abstract, name: Abstract, position: Abstract) -> Any:
+    def settled(b: Builder, option: Abstract, name: Abstract, position: Abstract) -> Any:
         with b.detailed((b.constant(name), b.constant(position))), contextlib.suppress(Decline):
-            return Constant(int(b.constant(size, "a size")))
-        return size
+            return Constant(b.constant(option, "an option"))
+        return option
 
     @entry(module.unpacked)
     def unpacked(b: Builder, value: Abstract) -> Any:

@@ -59,7 +59,7 @@ def join(b: Builder, joiner: Any, index: Abstract) -> Any:
     if not items or len(options) > 3:
         raise Decline("there is nothing to join, or the directive is too long")
     axis, least_rank, first_axis = options
-    pieces = []
+    pieces: list[Any] = []
     for position, item in enumerate(items):
         with b.detailed(position):
             pieces.append(_piece(b, item))
