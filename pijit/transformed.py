@@ -137,6 +137,9 @@ class Runner(Dispatcher):
     def _recover(self, *call: Any) -> Any:
         before = self.compiles
         result, taken = self._retry(call)
+        if result is AGAIN and self.has_succeeded and self._may_blame_history(taken):
+            self.reset()
+            result, taken = self._retry(call)
         if result is AGAIN:
             site = taken and taken.site
             if isinstance(site, Refusal) and site.error is not None:
@@ -155,6 +158,11 @@ class Runner(Dispatcher):
             raise error
         self.has_succeeded = True
         return result
+
+    def _may_blame_history(self, taken: Exit | None) -> bool:
+        """Whether a type that was refused may be a union with the types of earlier calls."""
+        is_of_type = getattr(taken and taken.site, "error", None) is TypeError
+        return is_of_type and any(site.failures for site in self.feedback.sites.values())
 
     def _forget_failures(self, compiles: int) -> None:
         """A wrong call must not make later ones assume less."""
