@@ -66,6 +66,7 @@ _TOLERATED_NANOSECONDS = 300_000  # a loss that an interrupt or a page fault may
 _MAX_CREDIT_NANOSECONDS = 10_000_000  # of earlier gains, which make up for a rare loss
 _ALONE_PER_LOSS = 16
 _MANY_CHUNKS = 32
+_LONG_NANOSECONDS = 100_000  # A job that follows one of this length is likely to be long too.
 _CHUNK_NANOSECONDS = 10_000  # what a chunk usually takes, in a job that has few
 _MAX_ALONE_NANOSECONDS = 50_000_000
 _HALF = 32
@@ -79,7 +80,7 @@ _COUNT = static(WORD)
 # Words are grouped in cache lines by who writes them.
 _POOL_BYTES = 8 * CACHE_LINE + MAX_WORKERS * (CACHE_LINE + WORD)
 _POOL = static(_POOL_BYTES)
-_BUSY, _STARTED, _ALONE_UNTIL, _CREDIT = (_POOL + i * WORD for i in range(4))
+_BUSY, _STARTED, _ALONE_UNTIL, _CREDIT, _LAST_ELAPSED = (_POOL + i * WORD for i in range(5))
 _EPOCH, _FUNCTION, _CONTEXT, _PARTS, _STOPPING, _RESTING = (
     _POOL + CACHE_LINE + i * WORD for i in range(6)
 )
@@ -132,7 +133,8 @@ def _share(function: int, context: int, first: int, chunks: int) -> int:
         start, stop = first + count * part // parts, first + count * (part + 1) // parts
         atomic_store(_RANGES + part * CACHE_LINE, stop << _HALF | start)
     # Only the thread's own clock stops while it has no core, but reading it is a system call.
-    clock = time.CLOCK_THREAD_CPUTIME_ID if count >= _MANY_CHUNKS else time.CLOCK_MONOTONIC
+    is_long = count >= _MANY_CHUNKS or load(_LAST_ELAPSED) > _LONG_NANOSECONDS
+    clock = time.CLOCK_THREAD_CPUTIME_ID if is_long else time.CLOCK_MONOTONIC
     began = _now()
     _announce()
     before = _read(clock)
@@ -146,7 +148,8 @@ def _share(function: int, context: int, first: int, chunks: int) -> int:
         saved = -_SPIN_NANOSECONDS // 2
     else:
         saved = own // done * count - elapsed
-    _account(saved if count >= _MANY_CHUNKS else min(saved, count * _CHUNK_NANOSECONDS))
+    store(_LAST_ELAPSED, elapsed)
+    _account(saved if is_long else min(saved, count * _CHUNK_NANOSECONDS))
     flags = load(_FLAGS)
     atomic_store(_BUSY, 0)
     return flags
