@@ -15,8 +15,8 @@ from pijit import distributed
 from pijit.mpi import exchanges
 from pijit.mpi.grid import Cut
 
-THREE = """collectives derivatives_of_collectives variables_are_broadcast reductions products stencils
-more_ranks_than_rows training random_programs"""
+THREE = """collectives derivatives_of_collectives variables_are_broadcast reductions products
+stencils more_ranks_than_rows training random_programs"""
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
