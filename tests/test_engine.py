@@ -208,3 +208,7 @@ def test_a_reduction_over_few_rows_needs_no_more_memory_than_its_result():
         assert tracemalloc.get_traced_memory()[1] < 1.1 * x[0].nbytes
     finally:
         tracemalloc.stop()
+
+
+def test_a_scan_along_an_empty_axis_reads_nothing():
+    check(lambda x: (np.cumsum(x, 1), np.cumsum(x.T, 0)), (np.ones((9, 0)),), (np.ones((30, 0)),))

@@ -172,7 +172,11 @@ class NestWriter:
 
     def _first_total(self, statement: Statement) -> Number:
         if statement.scanned == self.first:
-            return self.previous(statement, self.address(statement.target), 1)
+            # A scan along an empty axis has no first element to load.
+            has_any = self.code.compare("sgt", self.limits[self.first][1], 0)
+            spare = self.code.alloca("i8", statement.target.dtype.itemsize)
+            address = self.code.select(has_any, self.address(statement.target), spare)
+            return self.previous(statement, address, 1)
         dtype = accumulator(statement)
         if statement.reduced and statement.in_order and not self.is_direct(statement):
             return scalars.load(self.code, dtype, self.address(statement.target))

@@ -24,7 +24,7 @@ _ONE = 0x3FF << 52
 def _lapack(name: str) -> int:
     """A routine of the OpenBLAS in NumPy's wheels, whose integers have 64 bits; or else 0."""
     function = getattr(ctypes.CDLL(_umath_linalg.__file__), f"scipy_{name}_64_", None)
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    return 0 if function is None else ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 _FACTORISE, _APPLY = _lapack("dgeqrt"), _lapack("dgemqrt")

@@ -18,7 +18,7 @@ from typing import Any
 from pijit.abstract.builder import Builder
 from pijit.abstract.emitter import Session
 from pijit.abstract.values import Abstract, DeadEnd, Decline, Parts, make_tuple
-from pijit.guards.hints import ITEM, MISSING
+from pijit.guards.hints import ITEM
 from pijit.ir import graph
 from pijit.ir.graph import Graph
 from pijit.ir.types import BOOL, INT, OBJECT, Object
@@ -56,11 +56,11 @@ def _roster(b: Builder, container: Abstract, cls: type) -> Any:
     """The example to expect, if this container is to be taken apart."""
     if not isinstance(container, Value) or container.type != Object(cls):
         return None
-    example: Any = b.hint_of(container).example
-    site = b.site(_SAME)
-    if example is MISSING or cls is not type(example) or not 0 < len(example) <= MAX_UNROLLED:
+    example, site = b.hint_of(container).example, b.site(_SAME)
+    is_same_class = type(example) is cls
+    if not is_same_class or not 0 < len(example) <= MAX_UNROLLED:
         return None
-    is_named = _names_something if cls is list else lambda key: type(key) is str
+    is_named = _names_something if type(example) is list else lambda key: type(key) is str
     if site.failures or site.misses > 3 or not all(map(is_named, example)):
         return None
     b.session.memory[_SEEN] = True
