@@ -25,16 +25,31 @@ from pijit.functional import (
 from pijit.ir.levels import Level
 
 if TYPE_CHECKING:
+    from pijit import distributed as distributed
+    from pijit import nn as nn
     from pijit.insight.bench import bench as bench
     from pijit.insight.explain import explain as explain
     from pijit.insight.graphs import graphs as graphs
     from pijit.insight.verify import verify as verify
+    from pijit.onnx.errors import ExportError as ExportError
+    from pijit.onnx.errors import LoadError as LoadError
+    from pijit.onnx.exporting import export as export
+    from pijit.onnx.loading import load as load
     from pijit.registry import ArrayType as ArrayType
     from pijit.registry import constexpr as constexpr
     from pijit.registry import forbidden as forbidden
     from pijit.registry import inline_modules as inline_modules
     from pijit.registry import register as register
     from pijit.registry import unregister as unregister
+    from pijit.sharded import shard as shard
+    from pijit.state.assignment import initialize as initialize
+    from pijit.state.checkpoint import CheckpointError as CheckpointError
+    from pijit.state.checkpoint import load_checkpoint as load_checkpoint
+    from pijit.state.checkpoint import save_checkpoint as save_checkpoint
+    from pijit.state.listing import State as State
+    from pijit.state.listing import state_of as state_of
+    from pijit.state.sink import DataSink as DataSink
+    from pijit.state.sink import data_sink as data_sink
 
 STRICT, COMPATIBLE, LAX = Level.STRICT, Level.COMPATIBLE, Level.LAX
 

@@ -63,7 +63,8 @@ def join(b: Builder, joiner: Any, index: Abstract) -> Any:
     for position, item in enumerate(items):
         with b.detailed(position):
             pieces.append(_piece(b, item))
-    weak = [piece.type.cls() if numbers.is_python(piece) else piece.type.dtype for piece in pieces]
+    types = [piece.type for piece in pieces]
+    weak = [kind.cls() if getattr(kind, "python", False) else kind.dtype for kind in types]
     dtype = Constant(np.result_type(*weak))
     for position, piece in enumerate(pieces):
         added = max(least_rank - getattr(piece, "ndim", 1), 0)
