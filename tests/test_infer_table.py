@@ -39,6 +39,19 @@ def test_a_constexpr_runs_once_for_each_value_and_is_guarded(undo):
         strict(lambda x: digits(x[0], 1))(np.zeros(3))
 
 
+@pytest.mark.parametrize("number", [float, np.float32])
+@pytest.mark.parametrize("first", [1.0, -1.0])
+def test_a_constexpr_tells_the_two_zeros_apart(undo, number, first):
+    @pijit.constexpr
+    def sign(x):
+        return math.copysign(1.0, x)
+
+    undo(sign)
+    compiled = strict(lambda x: sign(x))
+    signs = [first, -first, first]
+    assert [compiled(number(0.0 * each)) for each in signs] == signs
+
+
 def test_the_other_kind_folds_only_constants(undo):
     @pijit.constexpr(specialize=False)
     def cube(n):

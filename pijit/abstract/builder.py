@@ -8,6 +8,7 @@ def length(b: Builder, value: Abstract) -> Abstract:
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Hashable, Sequence
 from types import FunctionType
 from typing import Any
@@ -184,7 +185,7 @@ class Builder(Joiner):
                     and value.type.kind in "biuf"
                     and example == example
                 ):
-                    equal = self.scalar(elementwise.equal, BOOL, value, Constant(example))
+                    equal = self._is_exactly(value, example)
                 elif value.type == Object(str):
                     wanted = [value, Constant(example)]
                     equal = self.emit(objects.C_CALL, wanted, BOOL, function="str_equal")
@@ -193,6 +194,15 @@ class Builder(Joiner):
                 self.emit(control.CHECK, [equal], site=site, guard=True)
                 return example
         raise Decline(f"{what} is not a constant")
+
+    def _is_exactly(self, value: Value, number: Any) -> Value:
+        """Unlike `==`, it tells the two zeros of a float apart."""
+        equal = self.scalar(elementwise.equal, BOOL, value, Constant(number))
+        if number != 0 or not isinstance(value.type, Scalar) or value.type.kind != "f":
+            return equal
+        is_negative = self.scalar(elementwise.RULES["signbit"], BOOL, value)
+        has_sign = is_negative if math.copysign(1, number) < 0 else self.negate(is_negative)
+        return self.both(equal, has_sign)
 
     def settle(self, value: Abstract) -> Abstract:
         """Refine the results of Python code, now that there is a checkpoint after it."""
