@@ -17,6 +17,8 @@ from collections.abc import Iterator
 def replacing(given: str | os.PathLike[str]) -> Iterator[str]:
     """The path of a new file, which takes the place and the mode of the old one at the end."""
     path = os.path.realpath(given)
+    if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+        raise OSError(f"{path} is not a regular file, and saving would replace it")
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name[:100]}.{secrets.token_hex(4)}.partial")
     try:

@@ -215,6 +215,13 @@ def test_no_damaged_byte_and_no_cut_goes_unnoticed(path):
         load_checkpoint(path)
 
 
+def test_a_pipe_or_device_is_not_replaced(path):
+    os.mkfifo(path)
+    with pytest.raises(OSError, match="not a regular file"):
+        save_checkpoint(small(), path)
+    assert path.is_fifo()
+
+
 def test_a_failed_or_killed_save_leaves_the_old_file(path):
     save_checkpoint(small(), path)
     os.chmod(path, 0o640)
