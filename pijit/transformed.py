@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import linecache
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -22,6 +21,7 @@ import numpy as np
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, DeadEnd, Decline, Unsupported
 from pijit.dispatch import Dispatcher
+from pijit.fallback.levels import quote
 from pijit.functional import Plan, TransformError
 from pijit.ir.graph import Graph, Place
 from pijit.ir.levels import Level
@@ -269,12 +269,9 @@ def _shapes(args: Sequence[Any]) -> str:
 
 def _error(plan: Plan, reason: str, place: Place | None) -> TransformError:
     lines, error = [f"{plan.name} cannot transform this function: {reason}"], TransformError()
-    for each in place.chain() if place else ():
-        if not str(each.globals.get("__name__")).startswith("pijit."):
-            error.filename, error.lineno = each.code.co_filename, each.line
-            lines.append(f'  File "{error.filename}", line {each.line}, in {each.code.co_qualname}')
-            if text := linecache.getline(error.filename, each.line, each.globals).strip():
-                lines.append(f"    {text}")
+    for each in place.users_chain() if place else ():
+        error.filename, error.lineno = each.code.co_filename, each.line
+        lines += quote(each, f"in {each.code.co_qualname}")
     if "custom_vjp" not in reason:
         lines.append(
             "Code that has to run as Python can be given a derivative with pijit.custom_vjp."

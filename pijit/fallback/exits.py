@@ -17,6 +17,7 @@ from typing import Any, Protocol
 
 from pijit.cpython import NULL, Suspended, decode, prepare_resume
 from pijit.fallback.stubs import is_stub, is_users
+from pijit.ir.graph import is_ours
 from pijit.ir.recipes import RESULT, Fixed, FrameRecipe, Handling
 from pijit.ir.values import UNBOUND
 
@@ -240,9 +241,7 @@ def _without_own_frames(error: BaseException) -> BaseException:
     entry = error.__traceback__
     while entry is not None:
         frame = entry.tb_frame
-        if not is_stub(frame.f_code) and not str(frame.f_globals.get("__name__")).startswith(
-            "pijit."
-        ):
+        if not is_stub(frame.f_code) and not is_ours(frame.f_globals):
             break
         entry = entry.tb_next
     return error.with_traceback(entry)

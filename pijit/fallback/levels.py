@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit.fallback.stubs import user_places
-from pijit.ir.graph import Graph, Node, Place
+from pijit.ir.graph import Graph, Node, Place, is_ours
 from pijit.ir.levels import Level
 
 NO_LEVEL: Any = Level.LAX + 1  # what a graph needs if an inner function's own level refuses it
@@ -75,16 +75,16 @@ class CompileError(Exception):
         needed: Level,
         branches: Sequence[tuple[Place, str]] = (),
     ) -> None:
-        places = [place for place in places if not _is_ours(place)] or places
+        places = [place for place in places if not is_ours(place.globals)] or places
         self.reason, self.level, self.needed = reason, level, needed
         self.chain = [(each.code.co_filename, each.line, each.code.co_qualname) for each in places]
         self.filename, self.lineno, _ = self.chain[-1]
         lines = [f"cannot compile under jit_syntax_level={level.name}: {reason}"]
         for place in places:
-            lines += _quote(place, f"in {place.code.co_qualname}")
+            lines += quote(place, f"in {place.code.co_qualname}")
         if branches:
             lines.append("The branches:")
-        quoted = (_quote(user_places(place)[-1], f"gives {kind}") for place, kind in branches)
+        quoted = (quote(user_places(place)[-1], f"gives {kind}") for place, kind in branches)
         for branch in dict.fromkeys(quoted):
             lines += branch
         lines.append(
@@ -97,11 +97,7 @@ class CompileError(Exception):
         return Exception.__new__, (type(self), *self.args), vars(self)
 
 
-def _is_ours(place: Place) -> bool:
-    return str(place.globals.get("__name__")).startswith("pijit.")
-
-
-def _quote(place: Place, remark: str) -> tuple[str, ...]:
+def quote(place: Place, remark: str) -> tuple[str, ...]:
     file = place.code.co_filename
     heading = f'  File "{file}", line {place.line}, {remark}'
     text = linecache.getline(file, place.line, place.globals).strip()

@@ -29,8 +29,7 @@ from pijit.dispatch import Dispatcher
 from pijit.fallback.levels import CompileError
 from pijit.guards.hints import type_of
 from pijit.history import spell
-from pijit.insight.lines import is_ours
-from pijit.ir.graph import Graph
+from pijit.ir.graph import Graph, is_ours
 from pijit.ir.levels import Level
 from pijit.runtime.entry import Entry
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from pijit.fallback import levels
 from pijit.fallback.stubs import user_places
-from pijit.ir.graph import Graph, Node, Place
+from pijit.ir.graph import Graph, Node, Place, is_ours
 from pijit.ir.levels import Level
 from pijit.ops import arrays, collectives, linalg, objects, random, rows
 
@@ -126,10 +126,6 @@ class Notes:
             line.text = text.removeprefix(indent) or _NO_SOURCE
             if text or line.kind:
                 yield line
-
-
-def is_ours(scope: dict[str, Any]) -> bool:
-    return str(scope.get("__name__")).startswith("pijit.")
 
 
 def _executed(code: CodeType) -> set[int]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 
-from pijit.insight.lines import is_ours, key_of
+from pijit.insight.lines import key_of
 from pijit.ir.graph import Graph, Node, Place
 from pijit.mpi import collectives
 from pijit.mpi.steps import Step
@@ -55,7 +55,7 @@ class Traffic:
 
 def _line(place: Place) -> tuple[str, int]:
     """What belongs to the whole call has no line, unless compiled code makes that call."""
-    users = [each for each in place.chain() if not is_ours(each.globals)]
+    users = place.users_chain()
     return key_of(users[-1]) if users else ("", 0)
 
 

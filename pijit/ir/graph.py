@@ -55,6 +55,11 @@ class Op:
     terminates: bool = False
 
 
+def is_ours(scope: dict[str, Any]) -> bool:
+    """Whether these are the globals of a module of pijit's."""
+    return str(scope.get("__name__")).startswith("pijit.")
+
+
 @dataclass(frozen=True)
 class Place:
     """An instruction of the user's, and the calls that were inlined to reach it."""
@@ -68,6 +73,10 @@ class Place:
     def chain(self) -> list[Place]:
         """Outermost first."""
         return [*self.caller.chain(), self] if self.caller else [self]
+
+    def users_chain(self) -> list[Place]:
+        """The chain without any code of pijit's. It may be empty."""
+        return [each for each in self.chain() if not is_ours(each.globals)]
 
 
 @dataclass(eq=False)

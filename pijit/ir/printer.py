@@ -76,10 +76,7 @@ class Printer:
 
     def source(self, place: Place, indent: str) -> Iterator[str]:
         """The user's line as a comment, unless the node before came from it too."""
-        users = [
-            p for p in place.chain() if not str(p.globals.get("__name__")).startswith("pijit.")
-        ]
-        place = users[-1] if users else place
+        place = (place.users_chain() or [place])[-1]
         if self.quoted != (key := (place.code.co_filename, place.line)):
             self.quoted = key
             yield f"{indent}# {place.line}| {linecache.getline(*key).strip()}"

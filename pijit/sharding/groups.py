@@ -231,6 +231,4 @@ def use_of(node: Node) -> str:
 
 def user_place(node: Node) -> Place:
     assert node.place is not None
-    chain = node.place.chain()
-    users = [p for p in chain if not str(p.globals.get("__name__")).startswith("pijit.")]
-    return (users or chain)[-1]
+    return (node.place.users_chain() or [node.place])[-1]
