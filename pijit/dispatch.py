@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 import os
 import sys
@@ -18,6 +17,7 @@ from typing import Any
 from pijit import compiler, config
 from pijit.abstract.values import Unsupported
 from pijit.capture import Start
+from pijit.cpython import frames
 from pijit.fallback import levels, profit
 from pijit.fallback.levels import CompileError
 from pijit.guards.feedback import Feedback
@@ -113,13 +113,8 @@ class Dispatcher:
 
     def start(self) -> Start:
         function, code = self.function, self.function.__code__
-        stars = bool(code.co_flags & inspect.CO_VARARGS) + bool(
-            code.co_flags & inspect.CO_VARKEYWORDS
-        )
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars]
-        return Start(
-            code, function.__globals__, names, function.__closure__ or (), path=(id(code),)
-        )
+        names, cells = frames.parameters(code), function.__closure__ or ()
+        return Start(code, function.__globals__, names, cells, path=(id(code),))
 
     def on_miss(self, args: tuple[Any, ...] | None) -> bool:
         if args is None:

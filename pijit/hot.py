@@ -94,11 +94,6 @@ def _longest(function: FunctionType, args: tuple[Any, ...]) -> int:
     return max(lengths, default=0)
 
 
-def _parameters(code: CodeType) -> tuple[str, ...]:
-    stars = [flag for flag in (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS) if code.co_flags & flag]
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + len(stars)]
-
-
 def _leave_alone(code: CodeType) -> None:
     hook.set_state(code, hook.PLAIN_WITH_LOOP if frames.has_loop(code) else hook.PLAIN)
 
@@ -111,7 +106,7 @@ def _passes_stacklevel(code: CodeType) -> bool:
 def classify(code: CodeType, scope: dict[str, Any]) -> None:
     if stubs.is_stub(code) or not (origins.is_users(code, scope) or origins.is_forbidden(code)):
         return
-    count = len(_parameters(code))
+    count = len(frames.parameters(code))
     if not code.co_flags & inspect.CO_OPTIMIZED:  # the body of a module or a class
         hook.set_state(code, hook.PLAIN_WITH_LOOP)
     elif code.co_flags & SUSPENDS:
@@ -132,7 +127,7 @@ def classify(code: CodeType, scope: dict[str, Any]) -> None:
 def visit(function: FunctionType, args: tuple[Any, ...]) -> _Watch | None:
     """Weigh one call, and say when the next is to be looked at."""
     code = function.__code__
-    if len(args) != len(_parameters(code)):
+    if len(args) != len(frames.parameters(code)):
         return None  # Another thread has just given the function other code.
     heat = _heat_of(code)
     cost = heat.size * _weight(args)
@@ -178,7 +173,7 @@ class _Watch:
         cells = program_of(self.code).cells
         variables = {
             name: CellType(value) if name in cells else value
-            for name, value in zip(_parameters(self.code), args, strict=True)
+            for name, value in zip(frames.parameters(self.code), args, strict=True)
         }
         variables |= zip(self.code.co_freevars, function.__closure__ or (), strict=True)
         self.first = [self.resumed(Suspended(0, variables, []))]
@@ -232,7 +227,7 @@ class HotDispatcher(Dispatcher):
         self.takes_calls = False
         cells = tuple(CellType() for _ in code.co_freevars)
         super().__init__(FunctionType(code, scope, closure=cells), Level.LAX, None)
-        self.record = hook.record(self.entry, scope, _parameters(code))
+        self.record = hook.record(self.entry, scope, frames.parameters(code))
         self.history.may_warn = False
 
     @property
@@ -254,7 +249,7 @@ class HotDispatcher(Dispatcher):
 
     def start(self) -> Start:
         code = self.function.__code__
-        names = _parameters(code) + code.co_freevars
+        names = frames.parameters(code) + code.co_freevars
         return Start(code, self.function.__globals__, names, path=(id(code),))
 
     def extend(self, variants: Any, start: Start, args: Any) -> bool:

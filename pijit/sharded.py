@@ -28,7 +28,7 @@ from pijit.ir.levels import Level
 from pijit.mpi.world import Intent, world
 from pijit.special_funcs import sharding
 from pijit.special_funcs.table import entry
-from pijit.transformed import AGAIN, MAX_ATTEMPTS, _identity, _innermost
+from pijit.transformed import AGAIN, MAX_ATTEMPTS, _identity, note_home
 from pijit.variants import Exit, Variant
 
 Function = Callable[..., Any]
@@ -234,10 +234,7 @@ def sharded(plan: Plan, function: Any, names: tuple[str, ...], args: tuple[Any, 
 
 @entry(_apply)
 def _capture(b: Builder, plan: Abstract, function: Abstract, names: Abstract, args: Any) -> Any:
-    # The user's own package is inlined even where it is installed.
-    home = str(getattr(_innermost(b.hint_of(function).example), "__module__", None))
-    if (home := home.partition(".")[0]) not in ("numpy", "scipy"):
-        b.session.memory["home"] = home
+    note_home(b, function)
     return sharding.apply_packed(b, plan, function, names, args)
 
 
@@ -288,7 +285,7 @@ class Runner(Dispatcher):
             self.reset()  # Ranks that have made other calls before may have learnt other things.
             if (result := self.attempt(call)) is not AGAIN:
                 return result
-            self.obstacle = ""  # why the last attempt has failed
+            self.obstacle = ""
         self.may_converge = not (has_differed := self._compare(args))
         result = self._run_whole(call[0], args, kwargs)
         if world().size > 1:

@@ -48,10 +48,7 @@ def transformed(plan: Plan, function: Any, names: tuple[str, ...], args: tuple[A
 def _capture(b: Builder, plan: Abstract, function: Abstract, names: Abstract, args: Any) -> Any:
     try:
         with b.attempt():
-            # The user's own package is inlined even where it is installed.
-            home = getattr(_innermost(b.hint_of(function).example), "__module__", None)
-            if str(home).partition(".")[0] not in ("numpy", "scipy"):
-                b.session.memory["home"] = str(home).partition(".")[0]
+            note_home(b, function)
             keys = b.constant(names, "the keywords")
             items = entries.items_of(b, args)
             count = len(items) - len(keys)
@@ -60,6 +57,13 @@ def _capture(b: Builder, plan: Abstract, function: Abstract, names: Abstract, ar
     except (Decline, Unsupported) as error:
         b.node(control.EXIT, [], site=refusal(None, str(error)))
         raise DeadEnd from None
+
+
+def note_home(b: Builder, function: Abstract) -> None:
+    """The user's own package is inlined even where it is installed."""
+    module = getattr(_innermost(b.hint_of(function).example), "__module__", None)
+    if (home := str(module).partition(".")[0]) not in ("numpy", "scipy"):
+        b.session.memory["home"] = home
 
 
 def _innermost(function: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pijit.abstract.state import Frame
 from pijit.abstract.values import Abstract, Decline, Kind, Parts, Ref
-from pijit.cpython import NULL, decode, resume, resume_started
+from pijit.cpython import NULL, decode, finished_generator, resume, resume_started
 from pijit.ir.graph import Snapshot
 from pijit.ir.levels import Level
 from pijit.ir.recipes import RESULT, Fixed, FrameRecipe, Handling, Made
@@ -30,9 +30,7 @@ class Generator(Kind):
         variables = {n: v for n, v in zip(names, items, strict=False) if v is not UNBOUND.value}
         stack = [NULL if item is UNBOUND.value else item for item in items[len(names) :]]
         if index is None:
-            spent = (_ for _ in ())
-            spent.close()
-            return spent
+            return finished_generator()
         start = resume_started if has_started(static) else resume
         return start(code.value, scope.value, index, variables, stack)
 

@@ -12,7 +12,13 @@ from pijit.cpython.flow import Block, Flow
 from pijit.cpython.instructions import ADVANCES, Instr, Undecodable
 from pijit.cpython.iterators import unwrap_iterator
 from pijit.cpython.program import Program
-from pijit.cpython.resume import is_resume_code, prepare_resume, resume, resume_started
+from pijit.cpython.resume import (
+    finished_generator,
+    is_resume_code,
+    prepare_resume,
+    resume,
+    resume_started,
+)
 from pijit.cpython.suspended import NULL, Suspended
 
 __all__ = [
@@ -25,6 +31,7 @@ __all__ = [
     "Suspended",
     "Undecodable",
     "decode",
+    "finished_generator",
     "is_resume_code",
     "prepare_resume",
     "resume",

@@ -24,6 +24,7 @@ from typing import Any
 
 from pijit.cpython.concrete import Real, write
 from pijit.cpython.decode import decode
+from pijit.cpython.frames import parameters
 from pijit.cpython.instructions import Undecodable
 from pijit.cpython.program import Program
 from pijit.cpython.translate import ON_VARIABLE, PAIRS
@@ -139,9 +140,8 @@ def _destination(reals: list[Real], position: int) -> int:
 
 def _surely_bound(code: CodeType, program: Program) -> dict[int, frozenset[str]]:
     """For each real instruction, the variables that every path to it leaves bound."""
-    count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _STARS).bit_count()
     bound: dict[int, frozenset[str]] = {}
-    pending = [(program.body, program.cells.union(code.co_varnames[:count]))]
+    pending = [(program.body, program.cells.union(parameters(code)))]
     while pending:
         position, names = pending.pop()
         if position in bound and bound[position] <= names:

@@ -7,6 +7,7 @@ A hook gets a frame whose parameters are bound and whose first instruction has n
 
 from __future__ import annotations
 
+import inspect
 import opcode
 from types import CodeType
 
@@ -34,6 +35,12 @@ REQUEST_EXTRA = f"{_PREFIX}Eval_RequestCodeExtraIndex"
 
 _BACKWARD = {number for name, number in opcode.opmap.items() if "JUMP_BACKWARD" in name}
 _BACKWARD.discard(opcode.opmap["JUMP_BACKWARD_NO_INTERRUPT"])  # It returns from a handler.
+
+
+def parameters(code: CodeType) -> tuple[str, ...]:
+    """In the order of the frame, in which `*args` and `**kwargs` come last."""
+    stars = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars]
 
 
 def has_loop(code: CodeType) -> bool:

@@ -11,16 +11,16 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import sys
 from dataclasses import dataclass
 from types import MemberDescriptorType
 
-_VERSION = sys.version_info[:2]
+from pijit.cpython.version import VERSION
+
 _MANAGED_DICT, _INLINE_VALUES = 1 << 4, 1 << 2
 
 # How an instance leads to its values. From 3.13 they follow it, after a header of one word.
-VALUES_ARE_INLINE = _VERSION >= (3, 13)
-VALUES_ARE_TAGGED = _VERSION == (3, 12)  # The word of the dict holds their address less one.
+VALUES_ARE_INLINE = VERSION >= (3, 13)
+VALUES_ARE_TAGGED = VERSION == (3, 12)  # The word of the dict holds their address less one.
 VALUES_POINTER = -32  # On 3.11.
 VALUES_VALID = 3  # A byte of that header.
 VALUES_ITEMS = 8 if VALUES_ARE_INLINE else 0

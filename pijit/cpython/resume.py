@@ -100,7 +100,7 @@ def is_resume_code(code: CodeType) -> bool:
     return code.co_varnames[-1:] == (SCRATCH,)
 
 
-def _finished_generator() -> Any:
+def finished_generator() -> Any:
     generator = (None for _ in ())
     generator.close()
     return generator
@@ -108,7 +108,7 @@ def _finished_generator() -> Any:
 
 # `raise` would set `__context__`. A finished generator has no frame to add to the traceback, and
 # raises whatever is thrown into it as it is.
-_raise_unchanged = _finished_generator().throw
+_raise_unchanged = finished_generator().throw
 
 
 @per_code

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pijit.cpython import NULL, Suspended, decode, prepare_resume
+from pijit.cpython import NULL, Suspended, decode, finished_generator, prepare_resume
 from pijit.fallback.stubs import is_stub, is_users
 from pijit.ir.graph import is_ours
 from pijit.ir.recipes import RESULT, Fixed, FrameRecipe, Handling
@@ -126,10 +126,8 @@ class _Finisher:
         result, error, self.result, self.error = self.result, self.error, None, None
         if error is None:
             return [result].pop
-        spent = (_ for _ in ())
-        spent.close()
         try:
-            return functools.partial(spent.throw, error)
+            return functools.partial(finished_generator().throw, error)
         finally:
             error = None  # This frame is the `f_back` of those in the traceback.
 

@@ -21,6 +21,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pijit.mpi import grid
+
 # How long a rank that has left a sharded call early waits to learn that the others have too.
 PATIENCE_SECONDS = 30.0
 ENDED = "has ended"
@@ -92,7 +94,7 @@ class World:
         if math.prod(count for count, _ in lines) == self.size:
             return self.comm
         if lines not in self._groups:
-            first = self.rank - sum(self.rank // step % count * step for count, step in lines)
+            first = grid.members(lines, self.rank)[0]
             self._groups[lines] = self.comm.Split(first, self.rank)
         return self._groups[lines]
 
