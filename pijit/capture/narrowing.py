@@ -14,26 +14,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pijit.abstract.builder import Builder
+from pijit.abstract.joins import negated
 from pijit.abstract.values import Abstract
 from pijit.ir import types
 from pijit.ir.values import NONE, Constant, Value
-from pijit.ops import control, elementwise, objects
+from pijit.ops import control, objects
 
 # A union, its members if the test is false, and those if it is true.
 Meaning = tuple[Value, Sequence[types.Type], Sequence[types.Type]]
 
 
 class Narrower(Builder):
-    def negate(self, condition: Value) -> Value:
-        return _negated(condition) or super().negate(condition)
-
-    def decided(self, condition: Value) -> bool | None:
-        known = super().decided(condition)
-        if known is None and (opposite := _negated(condition)) is not None:
-            known = super().decided(opposite)
-            return None if known is None else not known
-        return known
-
     def narrowed(self, value: Abstract) -> Abstract:
         while isinstance(value, Value) and isinstance(value.type, types.Union):
             if (narrower := self.state.known.get(("narrowed", value))) is None:
@@ -71,7 +62,7 @@ class Narrower(Builder):
 
     def assume(self, condition: Value, truth: bool) -> None:
         """Go on knowing how a test came out."""
-        if (opposite := _negated(condition)) is not None:
+        if (opposite := negated(condition)) is not None:
             condition, truth = opposite, not truth
         self.state.known["truth", condition] = truth
         node = condition.node
@@ -100,10 +91,3 @@ class Narrower(Builder):
             union, *sides = meaning
             if 0 < len(members := sides[truth]) < len(types.members(union.type)):
                 self.state.known["narrowed", union] = self.narrow(union, types.union([*members]))
-
-
-def _negated(condition: Value) -> Value | None:
-    node = condition.node
-    if node is None or condition.type != types.BOOL:
-        return None
-    return node.inputs[0] if node.attrs.get("rule") is elementwise.invert else None

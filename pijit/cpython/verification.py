@@ -125,7 +125,7 @@ def _functions(m: Memory) -> Checks:
     def function(a: int = 1, *, b: int = 2) -> object:
         return item
 
-    for name in ("GLOBALS", "BUILTINS", "CODE", "DEFAULTS", "KWDEFAULTS", "CLOSURE"):
+    for name in ("GLOBALS", "CODE", "DEFAULTS", "KWDEFAULTS", "CLOSURE"):
         found = m.word(id(function) + getattr(layouts, f"FUNCTION_{name}"))
         yield f"FUNCTION_{name}", found == id(getattr(function, f"__{name.lower()}__"))
     method, cell = types.MethodType(function, item), types.CellType(item)

@@ -21,7 +21,6 @@ class Site:
     name: str
     failures: int = 0  # times that compiled code was dropped because of it
     misses: int = 0  # times that it sent a call on to a new variant
-    exits: int = 0
     pinned: bool = False  # its check failed after being moved earlier, so it stays put
     seen: Hint = field(default_factory=Hint)
     extents: set[int] = field(default_factory=set)  # those that arrived here, if small

@@ -105,10 +105,9 @@ class Findings:
             self.guards = _guards(graph, start)
             self.is_worthwhile = is_worthwhile
 
-    def explanation(self, signature: str, dispatcher: Dispatcher, total: float = 0) -> Explanation:
-        """`total`: the samples that count as all of the time, if not just those of these lines."""
+    def explanation(self, signature: str, dispatcher: Dispatcher) -> Explanation:
         counts, threaded = self.profile.samples()
-        total = total or sum(counts.values())
+        total = sum(counts.values())
         for key, line in self.notes.lines.items():
             line.share = counts.get(key, 0) / total if total else 0.0
             if key in threaded and line.kind != PYTHON:
