@@ -25,7 +25,11 @@ _EDITS = (
     ("`re.", "split or match the text once, outside the hot loop"),
     ("apply_along_axis", "pass `axis=` to the function itself, or write the loop"),
     ("vectorize", "call the plain function in a loop"),
-    ("`scipy.stats.", "call it once on a whole array, or use its formula from scipy.special"),
+    (
+        "`scipy.stats.",
+        "use a form that is compiled, such as stats.norm.pdf(x, loc, scale) on float64 with no "
+        "frozen distribution, or write its formula with scipy.special",
+    ),
     (
         "library code",
         "move the call out of the hot path; if it only computes, see pijit.register and "
