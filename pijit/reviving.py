@@ -80,6 +80,8 @@ def _key(value: Any, depth: int) -> Any:
 
 def _reached(function: FunctionType) -> tuple[Any, ...]:
     """All that a function can see. One that refers to itself is still blank when it arrives."""
+    if vars(function).keys() - {"__wrapped__"}:
+        raise _MayChange  # Such as a count of its calls.
     code, scope = function.__code__, vars(builtins) | function.__globals__
     names = {}
     for instruction in _instructions(code):

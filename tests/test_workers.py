@@ -45,6 +45,7 @@ def test_equal_copies_are_one_function():
     [
         "n = 0\ndef f():\n global n\n n += 1\n return n",
         "n = np.zeros(1, int)\ndef f():\n n[0] += 1\n return n[0]",
+        "def g(): pass\ng.n = 0\ndef f():\n g.n += 1\n return g.n",
         "def f(n=[]):\n n.append(0)\n return len(n)",
         "def make(n):\n def f():\n  nonlocal n\n  n += 1\n  return n\n return f\nf = make(0)",
     ],
