@@ -327,3 +327,54 @@ def test_instances_are_copied_like_arrays():
     assert_close(pijit.grad(simulation.run)(2.0, 3), wanted)
     assert_close(pijit.grad(Simulation.run, 1)(simulation, 2.0, 3), wanted)
     assert_same(simulation, Simulation())
+
+
+@pytest.mark.parametrize("keys", ["ab", (1000, 2000)])
+def test_a_dict_whose_keys_come_in_another_order(keys):
+    def weighted(table):
+        first, second = table.values()
+        return first + 2 * second
+
+    gradient = pijit.value_and_grad(weighted)
+    for first, second in keys, keys[::-1], keys:
+        assert_same(gradient({first: 1.0, second: 10.0}), (21.0, {first: 1.0, second: 2.0}))
+
+
+def test_an_instance_that_gains_an_attribute():
+    class Layer:
+        scale = 1.0
+
+        def __init__(self):
+            self.weight = np.ones(3)
+
+    def output(x, layer):
+        return (layer.weight * x).sum() * layer.scale * getattr(layer, "gain", 1.0)
+
+    def growing(layer):
+        before = pijit.grad(output)(1.0, layer)
+        layer.scale = 2.0
+        return before, pijit.grad(output)(1.0, layer)
+
+    gradient, layer = pijit.grad(output), Layer()
+    assert gradient(1.0, layer) == 3
+    layer.scale = 2.0
+    assert gradient(1.0, layer) == 6
+    layer.gain = 5.0
+    assert gradient(1.0, layer) == 30
+    compiled = pijit.jit(growing)
+    assert [compiled(Layer()) for _ in range(3)] == [(3, 6)] * 3
+
+
+def test_putmask_takes_integers_as_a_mask():
+    def masked(x, mask):
+        squares = x * x
+        np.putmask(squares, mask, 0.0)
+        return squares.sum()
+
+    mask = np.arange(12) % 2
+    assert_close(pijit.grad(masked)(X, mask), 2 * X * (1 - mask))
+
+
+def test_unwrap_keeps_single_precision():
+    phases = (9 * X).astype(np.float32)
+    assert_same(pijit.jvp(np.unwrap, (phases,), (phases,))[0], np.unwrap(phases), 1e-6)

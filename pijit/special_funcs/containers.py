@@ -38,8 +38,11 @@ def reads(cls: type | None) -> graph.Effects:
 
 
 def sequence_parts(b: Builder, value: Abstract) -> Parts | None:
+    """Those of a list or tuple, if iterating over it gives them."""
     parts = b.parts(value)
-    return parts if parts is not None and parts.kind in _SEQUENCES else None
+    if parts is None or parts.kind not in _SEQUENCES:
+        return None
+    return parts if parts.kind is kinds.LIST or parts.static.__iter__ is tuple.__iter__ else None
 
 
 def natural(limit: int = MAX_LENGTH, least: int = 0) -> Value:
@@ -154,6 +157,12 @@ def make_dict(b: Builder, keys: Sequence[Abstract], values: Sequence[Abstract]) 
     return table
 
 
+def is_text(b: Builder, value: Value, text: str) -> Value:
+    """Whether an object of any class is a str with these characters."""
+    operands = [value, Constant(text)]
+    return b.emit(objects.C_CALL, operands, BOOL, graph.NOTHING, function="str_equal")
+
+
 def static_items(b: Builder, table: Abstract) -> dict[Constant, Abstract] | None:
     """The items of a dict whose keys are known, or are expected to be those of its example."""
     table = b.state.resolve(table)
@@ -172,10 +181,7 @@ def static_items(b: Builder, table: Abstract) -> dict[Constant, Abstract] | None
     items, cursor = {}, Constant(0)
     for name in example:
         cursor, key, value = b.node(objects.DICT_NEXT, [table, cursor], INT, OBJECT, OBJECT).results
-        same = b.emit(
-            objects.C_CALL, [key, Constant(name)], BOOL, graph.NOTHING, function="str_equal"
-        )
-        b.emit(control.CHECK, [same], site=site, guard=True)
+        b.emit(control.CHECK, [is_text(b, key, name)], site=site, guard=True)
         items[Constant(name)] = b.refine(value, hint.part(("at", name)), name)
     return items
 

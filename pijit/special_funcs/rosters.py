@@ -21,7 +21,7 @@ from pijit.abstract.values import Abstract, DeadEnd, Decline, Parts, make_tuple
 from pijit.guards.hints import ITEM
 from pijit.ir import graph
 from pijit.ir.graph import Graph
-from pijit.ir.types import BOOL, INT, OBJECT, Object
+from pijit.ir.types import INT, OBJECT, Object
 from pijit.ir.values import Constant, Value
 from pijit.ops import control, objects
 from pijit.special_funcs import containers, iterators, walks
@@ -110,11 +110,6 @@ class _RosterWalk(IteratorKind):
         return found
 
 
-def _is_text(b: Builder, value: Value, text: str) -> Value:
-    operands = [value, Constant(text)]
-    return b.emit(objects.C_CALL, operands, BOOL, graph.NOTHING, function="str_equal")
-
-
 def _next_in_dict(b: Builder, parts: Parts, taken: int, expect: Any) -> Any:
     (table, cursor, _, length), ((mode, _), names, _) = parts.items, parts.static
     cursor, key, value = b.node(objects.DICT_NEXT, [table, cursor], INT, OBJECT, OBJECT).results
@@ -122,7 +117,7 @@ def _next_in_dict(b: Builder, parts: Parts, taken: int, expect: Any) -> Any:
         expect(b.at_least(-1, cursor))
         return None
     expect(b.at_least(cursor, 0))
-    expect(_is_text(b, key, names[taken]))
+    expect(containers.is_text(b, key, names[taken]))
     item: Abstract = Constant(names[taken])
     if mode != "keys":
         held = containers.read_item(b, value, b.hint_of(table), ("at", names[taken]))
@@ -139,7 +134,7 @@ def _next_in_list(b: Builder, parts: Parts, taken: int, expect: Any) -> Any:
     if entries[taken] is None:
         item = containers.read_item(b, value, b.hint_of(items), ("at", taken))
     else:
-        expect(_is_text(b, value, entries[taken]))
+        expect(containers.is_text(b, value, entries[taken]))
     return item, parts.holding([items, Constant(taken + 1)])
 
 

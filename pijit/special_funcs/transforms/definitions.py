@@ -231,7 +231,7 @@ def put(a: Any, ind: Any, v: Any) -> None:
 
 @differentiable(np.putmask, when=lambda b, a, mask, values: _of_numbers(b, values))
 def putmask(a: Any, mask: Any, values: Any) -> None:
-    a[mask] = values
+    a[np.asarray(mask, bool)] = values
 
 
 @differentiable(np.delete, when=of_ranks(1))
@@ -262,7 +262,7 @@ def ediff1d(ary: Any) -> Any:
 def unwrap(p: Any) -> Any:
     turns = np.zeros(len(p))
     turns[1:] = np.cumsum(np.rint(np.diff(p) / (2 * np.pi)))
-    return p - 2 * np.pi * turns
+    return p - (2 * np.pi * turns).astype(np.result_type(p, 1.0))
 
 
 # Polynomials and statistics

@@ -17,19 +17,22 @@ from typing import Any
 
 import numpy as np
 
+from pijit.abstract import natives
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline, Parts, lift
-from pijit.guards.hints import MISSING, is_plain_tuple, type_of
-from pijit.ir import types
-from pijit.ir.types import OBJECT
+from pijit.guards.hints import MISSING, Hint, is_plain_tuple, type_of
+from pijit.ir import graph, types
+from pijit.ir.types import INT, OBJECT
 from pijit.ir.values import Constant, Value
 from pijit.ops import objects
-from pijit.special_funcs import attributes
+from pijit.special_funcs import attributes, containers
+from pijit.special_funcs.list_methods import matches
 
 MAX_COPIED = 32  # items in one list or dict
 MAX_OBJECTS = 512  # in the arguments of one call: the layers of a deep network
 _LIBRARIES = {"pijit", *sys.stdlib_module_names}
+_SAME_NAMES = "same names"
 _CONTAINERS = (kinds.TUPLE, kinds.LIST, kinds.DICT)
 
 
@@ -193,8 +196,11 @@ def read(b: Builder, value: Value, is_record: bool = False) -> Parts | None:
         names = (
             tuple(f.name for f in dataclasses.fields(cls)) if dataclasses.is_dataclass(cls) else ()
         )
-        names += tuple(n for n in getattr(_example(b, value), "__dict__", ()) if n not in names)
+        own = getattr(_example(b, value), "__dict__", None)
+        names += tuple(name for name in own or () if name not in names)
         attributes.guard_class(b, cls)
+        if own is not None and not natives.family_of(value):
+            _guard_attribute_count(b, value, len(own))
         return Parts(kinds.INSTANCE, (cls, names), _each(b, getattr, value, names))
     if not (cls in (list, dict) or is_plain_tuple(cls)):
         return None
@@ -204,8 +210,7 @@ def read(b: Builder, value: Value, is_record: bool = False) -> Parts | None:
     if cls is not dict:
         items = tuple(_item(b, value, n) for n in range(len(example)))
         return Parts(kinds.LIST, None, items) if cls is list else Parts(kinds.TUPLE, cls, items)
-    for key in example:
-        _guard(b, b.call(operator.contains, value, lift(key)))
+    _guard_keys(b, b.box(value), example)
     return Parts(
         kinds.DICT, tuple(map(Constant, example)), _each(b, operator.getitem, value, example)
     )
@@ -228,6 +233,28 @@ def _example(b: Builder, value: Value) -> Any:
 
 def _guard(b: Builder, condition: Value) -> None:
     b.check(condition, "same structure", guard=True)
+
+
+def _guard_attribute_count(b: Builder, instance: Value, count: int) -> None:
+    """A further attribute would be missing from the copy, and may hide one of the class."""
+    b.rely_on(_SAME_NAMES)
+    inputs, site = [instance, Constant("__dict__")], b.site(_SAME_NAMES)
+    own = b.emit(objects.GET_ATTR, inputs, types.Object(dict), graph.NAMESPACES, site=site)
+    b.check(b.call(operator.eq, b.call(len, own), count), _SAME_NAMES, guard=True)
+
+
+def _guard_keys(b: Builder, table: Value, keys: Iterable[Any]) -> None:
+    """The keys of a dict whose length is known, in their order."""
+    b.rely_on(_SAME_NAMES)
+    cursor: Value = Constant(0)
+    for position, key in enumerate(keys):
+        cursor, found, _ = b.node(objects.DICT_NEXT, [table, cursor], INT, OBJECT, OBJECT).results
+        with b.detailed(("key", position)):
+            if type(key) is str:
+                is_same = containers.is_text(b, found, key)
+            else:
+                is_same = b.call(matches, b.refine(found, Hint.of(key)), lift(key))
+        b.check(is_same, _SAME_NAMES, guard=True)
 
 
 def _each(b: Builder, getter: Any, owner: Value, keys: Any) -> tuple[Abstract, ...]:
