@@ -1,5 +1,9 @@
 """Corners where NumPy or CPython does something particular, and faults that the fuzzer found."""
 
+import collections
+import heapq
+import math
+import typing
 import warnings
 
 import numpy as np
@@ -110,6 +114,55 @@ def test_a_list_is_empty_while_its_keys_are_computed():
         level = "LAX" if function is by_repr else "STRICT"
         check(function, ([2, 0, 1], [5, 3, 4]), lambda: ([2, 0, 1],) * 2, level=level)
     check(local, (9,), (2,))
+
+
+def test_the_largest_few_with_a_nan():
+    def few(scores, n):
+        tally = collections.Counter(dict(enumerate(scores)))
+        return heapq.nlargest(n, scores), heapq.nsmallest(n, scores, abs), tally.most_common(n)
+
+    plain = [3.0, 4.0, 1.0, 7.0, 2.0, 9.0, 0.0]
+    scores = [3.0, math.nan, *plain[2:]]
+    check(few, (plain, 2), *[(scores, n) for n in (2, 1, 0, 9)], ([1, *scores], 3))
+
+
+# NumPy's scalars and Python's sequences
+
+
+def test_a_scalar_repeats_a_list():
+    def before(count, items):
+        return count * items
+
+    def in_place(count, items):
+        items *= count
+        return items
+
+    def built(count, items):
+        grown = [item + 1 for item in items]
+        return count * grown, grown * count
+
+    for function in before, in_place, built:
+        calls = [(count, [*range(20)]) for count in (np.int64(2), np.float64(2))]
+        check(function, *calls, level="LAX")
+
+
+def test_the_floor_of_a_large_integer_of_numpy():
+    check(lambda n: (math.floor(n), math.ceil(n)), (np.int64(7),), (np.int64(2**62 + 1),))
+
+
+def test_a_named_tuple_that_iterates_in_its_own_way():
+    class Span(typing.NamedTuple):
+        low: float
+        high: float
+
+        def __iter__(self):
+            return iter((self.low, (self.low + self.high) / 2, self.high))
+
+    def unpacked(x):
+        first, *rest = Span(x, 2 * x)
+        return first, rest, math.hypot(*Span(x, 2 * x)), np.array(Span(x, 2 * x))
+
+    check(unpacked, (3.0,), level="LAX")
 
 
 # Results that NumPy leaves undefined, but that it does give

@@ -48,11 +48,18 @@ for _name in (*_TOTAL.split(), "isnan", "isinf", "isfinite"):
     _function(_name, 1, False)
 for _name in "pow", "fmod", "atan2", "copysign":
     _function(_name, 2, _name in ("pow", "fmod"))
+
+
+def _rounding(name: str) -> None:
+    @entry(getattr(math, name))
+    def call(b: Builder, value: Abstract, /) -> Any:
+        if name == "trunc" and not numbers.is_python(value):
+            return NotImplemented
+        if numbers.is_number(value) and numbers.is_integer(value) and not numbers.is_python(value):
+            # NumPy's integers go by way of a float.
+            b.require(numbers.within(b, value, -numbers.EXACT, numbers.EXACT), "fits a float")
+        return numbers.to_integer(b, value, name)
+
+
 for _name in "floor", "ceil", "trunc":
-    entry(getattr(math, _name))(
-        lambda b, value, *, name=_name: (
-            numbers.to_integer(b, value, name)
-            if name != "trunc" or numbers.is_python(value)
-            else NotImplemented
-        )
-    )
+    _rounding(_name)

@@ -40,12 +40,16 @@ def _iterates(b: Builder, source: Abstract, /, **options: Abstract) -> bool:
     return iterators.is_native_iterable(b, source)
 
 
-def arrange(items: list[Any], keys: list[Any], reverse: bool) -> None:
-    """Sort `items` by `keys`, which may be the same list."""
+def arrange(items: list[Any], keys: list[Any], reverse: bool, count: int | None = None) -> None:
+    """Sort `items` by `keys`, which may be the same list. With a `count`, only so many matter."""
     if len(items) != len(keys):
         raise ValueError("list modified during sort")
     given = iter(list(keys))
-    items.sort(key=lambda _: next(given), reverse=reverse)
+    if count is None:
+        items.sort(key=lambda _: next(given), reverse=reverse)
+    else:  # A NaN makes a difference between these and the start of a sort.
+        select = heapq.nlargest if reverse else heapq.nsmallest
+        items[:count] = select(count, items, key=lambda _: next(given))
 
 
 def _is_ordered(form: Any) -> bool:
@@ -81,18 +85,19 @@ def _all_by_fields(keys: list[Any]) -> list[Any]:
     return found
 
 
-def _ranks(keys: list[Any], reverse: bool) -> list[int]:
+def _ranks(keys: list[Any], reverse: bool, count: int | None) -> list[int]:
     """Where CPython's own sort puts each key, for keys that have mixed types or hold a NaN."""
-    ranks = [0] * len(keys)
-    for rank, position in enumerate(
-        sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
-    ):
+    positions, ranks = list(range(len(keys))), [len(keys)] * len(keys)
+    arrange(positions, keys, reverse, count)
+    for rank, position in enumerate(positions[:count]):
         ranks[position] = rank
     return ranks
 
 
 @entry(arrange)
-def _arrange(b: Builder, items: Abstract, keys: Abstract, reverse: Value) -> Any:
+def _arrange(
+    b: Builder, items: Abstract, keys: Abstract, reverse: Value, count: Abstract = NONE
+) -> Any:
     held, ranks = b.pack(items), b.pack(keys)
     if (family := natives.family_of(ranks)) is None:
         # Its items may still be unboxed, in a copy.
@@ -108,8 +113,8 @@ def _arrange(b: Builder, items: Abstract, keys: Abstract, reverse: Value) -> Any
     if kind is not None and (b.failed(natives.NOT_NAN) or not _is_ordered(families.key_form(kind))):
         if not _is_plain(kind):
             raise Decline(f"keys of type {kind} are compared by Python")
-        given = [Constant(_ranks), lists.lent(b, ranks), reverse]
-        found = python.pure(b, "return a0(a1, a2)", given, returns=types.Object(list))
+        given = [Constant(_ranks), lists.lent(b, ranks), reverse, count]
+        found = python.pure(b, "return a0(a1, a2, a3)", given, returns=types.Object(list))
         found.hint = Hint.of([0])
         ranks, reverse = b.pack(b.call(list, found)), FALSE
         family = natives.family_of(ranks)
@@ -170,13 +175,13 @@ def _sort(
     return b.tail_call(_sort_emptied, items, key, reverse)
 
 
-def _sort_unseen(items: list[Any], key: Any, reverse: bool) -> None:
+def _sort_unseen(items: list[Any], key: Any, reverse: bool, count: int | None = None) -> None:
     keys = items
     if key is not None:
         keys = []
         for item in _existing(items):
             keys.append(key(item))
-    arrange(items, keys, bool(reverse))
+    arrange(items, keys, bool(reverse), count)
 
 
 def _sort_watched(items: list[Any], key: Any, reverse: bool) -> None:
@@ -294,14 +299,20 @@ def _selects(b: Builder, n: Abstract, iterable: Abstract, key: Abstract = NONE) 
     return b.type_of(n) == types.INT and _iterates(b, iterable)
 
 
+def _first(count: int, source: Any, key: Any, reverse: bool) -> list[Any]:
+    items = list(any_order(source) if key is None else source)
+    _sort_unseen(items, key, reverse, count)
+    return items[:count]
+
+
 @definition(heapq.nsmallest, when=_selects)
 def nsmallest(n: int, iterable: Any, key: Any = None) -> list[Any]:
-    return sorted(iterable, key=key)[:n] if n > 0 else []
+    return _first(n, iterable, key, False) if n > 0 else []
 
 
 @definition(heapq.nlargest, when=_selects)
 def nlargest(n: int, iterable: Any, key: Any = None) -> list[Any]:
-    return sorted(iterable, key=key, reverse=True)[:n] if n > 0 else []
+    return _first(n, iterable, key, True) if n > 0 else []
 
 
 # bisect

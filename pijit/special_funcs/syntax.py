@@ -126,7 +126,7 @@ def require_iterable(b: Builder, value: Abstract) -> None:
 def spread(b: Builder, value: Abstract) -> list[Abstract] | None:
     """The items of `*value`, if their number is known."""
     value = b.state.resolve(value)
-    if (parts := b.parts(value)) is not None and parts.kind in (kinds.TUPLE, kinds.LIST):
+    if (parts := containers.sequence_parts(b, value)) is not None:
         return list(parts.items)
     count = value.type.shape[0] if isinstance(value, ArrayValue) and value.ndim else None
     try:
@@ -170,12 +170,8 @@ def unpack(b: Builder, value: Abstract, count: int) -> list[Abstract]:
 
 
 def unpack_star(b: Builder, value: Abstract, before: int, after: int) -> list[Abstract]:
-    parts = b.parts(b.state.resolve(value))
-    if (
-        parts is not None
-        and parts.kind in (kinds.TUPLE, kinds.LIST)
-        and len(parts.items) >= before + after
-    ):
+    parts = containers.sequence_parts(b, b.state.resolve(value))
+    if parts is not None and len(parts.items) >= before + after:
         end = len(parts.items) - after
         return [
             *parts.items[:before],

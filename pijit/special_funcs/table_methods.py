@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import heapq
 import operator
 from typing import Any
 
@@ -223,5 +224,6 @@ def _second(pair: Any) -> Any:
 
 @definition(Counter.most_common, when=_is(Counter))
 def most_common(counts: Any, /, n: int | None = None) -> Any:
-    ranked = sorted(counts.items(), key=_second, reverse=True)
-    return ranked if n is None else ranked[: max(n, 0)]
+    if n is None:
+        return sorted(counts.items(), key=_second, reverse=True)
+    return heapq.nlargest(operator.index(n), counts.items(), _second)

@@ -292,6 +292,9 @@ def _operator(function: Any, ufunc: np.ufunc, plain: Any = None) -> None:
         sequences = args[:1] if has_array and plain else () if has_array else args
         if len(args) != ufunc.nin or not (has_array or has_scalar) or any(map(b.parts, sequences)):
             return NotImplemented
+        is_sequence = (b.class_of(arg) in (list, tuple, range) for arg in args)
+        if ufunc is np.multiply and not has_array and any(is_sequence):
+            return NotImplemented
         if (values := _operands(b, args)) is None:
             return NotImplemented
         dtypes = _loop(ufunc, values)
