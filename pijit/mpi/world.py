@@ -25,6 +25,7 @@ from pijit.mpi import grid
 
 # How long a rank that has left a sharded call early waits to learn that the others have too.
 PATIENCE_SECONDS = 30.0
+_FORWARDING_SECONDS = 1.0  # At an abort, a launcher drops the output that it has not yet read.
 ENDED = "has ended"
 # Launchers set one of these. Without them MPI is not started, which takes long and hinders `fork`.
 _LAUNCHED = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID")
@@ -125,6 +126,7 @@ class World:
             sys.stdout.flush()
             sys.stderr.write(message)
             sys.stderr.flush()
+            time.sleep(_FORWARDING_SECONDS)
         finally:
             self.mpi.COMM_WORLD.Abort(1)
 
