@@ -7,6 +7,7 @@ import contextvars
 import ctypes
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -53,7 +54,7 @@ def switch(name: str) -> bool:
 _process = parse_level(
     os.environ.get("PIJIT_SYNTAX_LEVEL", "").strip() or Level.LAX, "PIJIT_SYNTAX_LEVEL"
 )
-_block: contextvars.ContextVar[Level | None] = contextvars.ContextVar("pijit level", default=None)
+_block: contextvars.ContextVar[_Block | None] = contextvars.ContextVar("pijit level", default=None)
 _open_blocks: list[Level] = []
 _lock = threading.RLock()
 # No thread is at a lower level than this, so compiled code that needs no more need not ask.
@@ -61,9 +62,26 @@ lowest = ctypes.c_int64(_process)
 listeners: list[Callable[[], None]] = []
 
 
+class _Block:
+    """A block is open for as long as a context holds it: a task may outlive the `with`."""
+
+    def __init__(self, level: Level) -> None:
+        self.level = level
+        with _lock:
+            _open_blocks.append(level)
+            _changed()
+        weakref.finalize(self, _close, level).atexit = False
+
+
+def _close(level: Level) -> None:
+    with _lock:
+        _open_blocks.remove(level)
+        _changed()
+
+
 def current_level() -> Level:
-    level = _block.get()
-    return _process if level is None else level
+    block = _block.get()
+    return _process if block is None else block.level
 
 
 def _changed() -> None:
@@ -94,15 +112,8 @@ def context(**options: Any) -> contextlib._GeneratorContextManager[None]:
 
 @contextlib.contextmanager
 def _block_at(level: Level | None) -> Iterator[None]:
-    level = current_level() if level is None else level
-    token = _block.set(level)
-    with _lock:
-        _open_blocks.append(level)
-        _changed()
+    token = _block.set(_Block(current_level() if level is None else level))
     try:
         yield
     finally:
         _block.reset(token)
-        with _lock:
-            _open_blocks.remove(level)
-            _changed()

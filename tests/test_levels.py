@@ -1,5 +1,7 @@
 """What each syntax level accepts, and what a refusal says."""
 
+import asyncio
+import gc
 import json
 import pickle
 
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 
 import pijit
+from pijit import config
 
 LEVELS = pijit.STRICT, pijit.COMPATIBLE, pijit.LAX
 
@@ -120,3 +123,28 @@ def test_strict_takes_text_that_is_only_a_key():
     assert pijit.jit(tally, jit_syntax_level="STRICT")(7) == {"0.x": 9, "1.x": 5, "2.x": 7}
     with pytest.raises(pijit.CompileError, match="builds a string"):
         pijit.jit(lambda i: {"name": f"{i}.x"}, jit_syntax_level="STRICT")(7)
+
+
+def test_a_task_keeps_the_level_of_the_block_that_started_it():
+    @pijit.jit
+    def compiled(x):
+        total = 0.0
+        for each in x:
+            total += each * each
+        json.dumps(len(x))
+        return total
+
+    async def call():
+        return compiled(np.ones(5000))
+
+    async def main():
+        assert await call() == 5000
+        with pijit.context(jit_syntax_level="STRICT"):
+            task = asyncio.create_task(call())
+        with pytest.raises(pijit.CompileError):
+            await task
+        assert await call() == 5000
+
+    asyncio.run(main())
+    gc.collect()
+    assert config.lowest.value == pijit.LAX
