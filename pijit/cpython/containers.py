@@ -1,8 +1,6 @@
-"""Where CPython keeps the insides of sets, deques and strings, as byte offsets. See `layouts`."""
+"""Where CPython keeps the insides of sets and deques, as byte offsets. See `layouts`."""
 
 from __future__ import annotations
-
-import sys
 
 SET_USED, SET_MASK, SET_TABLE = 24, 32, 40
 SET_ENTRY = 16  # A key, then its hash, which is -1 if the key was removed.
@@ -11,8 +9,3 @@ DEQUE_LEFT_BLOCK, DEQUE_LEFT_INDEX, DEQUE_STATE = 24, 40, 56
 BLOCK_LENGTH = 64
 BLOCK_ITEMS = 8
 BLOCK_RIGHT_LINK = BLOCK_ITEMS + 8 * BLOCK_LENGTH
-
-TEXT_HASH = 24
-TEXT_STATE = 32  # Bit fields of a str.
-COMPACT_ASCII = 0x60  # It is ASCII, and its characters follow its header.
-ASCII_DATA = sys.getsizeof("") - 1

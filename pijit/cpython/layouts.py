@@ -26,7 +26,7 @@ BYTES_DATA = 32
 BYTEARRAY_START = 40  # A pointer to the bytes.
 DICT_USED = 16
 
-STR_STATE = 32
+STR_HASH, STR_STATE = 24, 32
 STR_IS_ASCII = 0x60  # Both bits of the state are set if the characters follow the header.
 STR_ASCII_DATA = 48 if VERSION < (3, 12) else 40
 

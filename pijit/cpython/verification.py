@@ -109,14 +109,11 @@ def _sequences(m: Memory) -> Checks:
 
 def _text(m: Memory) -> Checks:
     plain, accented = "123", "\xe9"
-    for name, state, mask, data in (
-        ("STR", layouts.STR_STATE, layouts.STR_IS_ASCII, layouts.STR_ASCII_DATA),
-        ("TEXT", containers.TEXT_STATE, containers.COMPACT_ASCII, containers.ASCII_DATA),
-    ):
-        are_ascii = [m.byte(id(text) + state) & mask == mask for text in (plain, accented)]
-        yield f"{name}_STATE", are_ascii == [True, False]
-        yield f"{name}_ASCII_DATA", m.read(id(plain) + data, 3) == b"123"
-    yield "TEXT_HASH", hash(plain) == m.word(id(plain) + containers.TEXT_HASH)
+    mask = layouts.STR_IS_ASCII
+    are_ascii = [m.byte(id(text) + layouts.STR_STATE) & mask == mask for text in (plain, accented)]
+    yield "STR_STATE", are_ascii == [True, False]
+    yield "STR_ASCII_DATA", m.read(id(plain) + layouts.STR_ASCII_DATA, 3) == b"123"
+    yield "STR_HASH", hash(plain) == m.word(id(plain) + layouts.STR_HASH)
 
 
 def _functions(m: Memory) -> Checks:

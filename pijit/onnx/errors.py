@@ -20,8 +20,7 @@ class LoadError(ValueError):
 
 def users_places(place: Place | None) -> list[Place]:
     """The calls that lead to a place, outermost first, without pijit's own."""
-    chain = place.chain() if place else []
-    return [each for each in chain if not str(each.globals.get("__name__")).startswith("pijit.")]
+    return place.users_chain() if place else []
 
 
 def export_error(reason: str, place: Place | None) -> ExportError:

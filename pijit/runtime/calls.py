@@ -92,9 +92,9 @@ def call_with_word(function: int, word: int) -> int:
 def _short_text(code: Code, text: Reg) -> Reg:
     """Whether a str is ASCII, and fits two words."""
     at = code.from_word(text, "ptr")
-    state = code.load("i8", at, containers.TEXT_STATE) & containers.COMPACT_ASCII
+    state = code.load("i8", at, layouts.STR_STATE) & layouts.STR_IS_ASCII
     is_short = code.compare("ule", code.load("i64", at, layouts.OB_SIZE), 2 * WORD)
-    return code.word(is_short & code.compare("eq", state, containers.COMPACT_ASCII))
+    return code.word(is_short & code.compare("eq", state, layouts.STR_IS_ASCII))
 
 
 @Intrinsic
@@ -107,7 +107,7 @@ def _text_words(code: Code, text: Reg, part: Reg) -> Reg:
     length = code.load("i64", at, layouts.OB_SIZE)
     count = code.intrinsic("umin", length, WORD)
     end = code.select(code.compare("eq", part, 0), count, length)
-    word = code.load("i64", at, end + (containers.ASCII_DATA - WORD))
+    word = code.load("i64", at, end + (layouts.STR_ASCII_DATA - WORD))
     half = 32 - 4 * count
     return code.binary("lshr", code.binary("lshr", word, half), half)
 
@@ -157,7 +157,7 @@ def dict_value(table: int, key: int) -> int:
 @frequent
 def named_value(table: int, name: int) -> int:
     """`dict_value` for an exact str. The first probe settles most interned names."""
-    keys, hashed = load(table + instances.DICT_KEYS), load(name + containers.TEXT_HASH)
+    keys, hashed = load(table + instances.DICT_KEYS), load(name + layouts.STR_HASH)
     if load8(keys + instances.KEYS_KIND) == instances.KEYS_OF_TEXT and hashed != -1:
         size = load8(keys + instances.KEYS_LOG2_SIZE)
         width = load8(keys + instances.KEYS_LOG2_INDEX_BYTES) - size
