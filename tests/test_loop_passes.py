@@ -133,6 +133,15 @@ def test_a_threaded_loop_answers_signals():
     assert_same(out, want)
 
 
+def test_a_long_loop_of_constant_length_answers_signals():
+    def spin(x):
+        for _ in range(10**10):
+            x = 3.9 * x * (1.0 - x)
+        return x
+
+    assert "poll" in graph_text(spin, 0.3)
+
+
 def test_the_count_of_enumerate_is_checked_once_against_its_real_range():
     def copy(out, values):
         for count, value in enumerate(values, 2):

@@ -10,6 +10,7 @@ from pijit.ops import control, linalg, objects, tiny
 from pijit.rewrite.ranges import is_walk
 
 SHORT_LOOP = 1 << 16
+LONG_ARRAY = 1 << 24  # A constant count up to this is no worse than the length of an array.
 INNER_LOOP_WEIGHT = 256  # what a pass counts for if it holds work that does not poll
 
 
@@ -63,7 +64,9 @@ def _is_bounded(loop: Node) -> bool:
         if node.op is control.COUNTER and node.inputs[0] in loop.body.params:
             first, last = node.result.span
             length = last - first
-            if length.bounds[1] <= SHORT_LOOP or all(atom.parent for atom in length.atoms()):
+            is_size = all(atom.parent for atom in length.atoms())
+            is_size &= all(factor <= LONG_ARRAY for factor in length.terms.values())
+            if length.bounds[1] <= SHORT_LOOP or is_size:
                 return True
             indices = (Sym.of(n.inputs[0]) for n in loop.body.nodes if n.op is control.IN_RANGE)
             if any(node.result in index.atoms() for index in indices):
