@@ -83,6 +83,18 @@ def test_fields_of_records_are_native_arrays():
     assert "kernel" in graph_text(f, points)
 
 
+def test_a_variable_holds_a_field_or_another_array():
+    def f(points, other):
+        column = points["x"]
+        for i in range(len(other)):
+            if i == 2:
+                column = other[::2]
+            column[0] += 1
+        return column.sum()
+
+    check(f, (np.zeros(40, [("x", "f8"), ("v", "f8")]), data(40)))
+
+
 def test_a_field_needs_no_call():
     def f(points):
         for i in range(1, len(points["x"])):

@@ -193,6 +193,11 @@ def _unbox_union(w: Writer, kind: Union, obj: Reg, require: Require) -> Parts:
     return w.meet(done)  # type: ignore[return-value]
 
 
+def is_writeable(flags: Reg) -> Reg:
+    """Whether NumPy would store to an array with these flags, and without a warning."""
+    return flags.code.compare("eq", flags & (arrays.WRITEABLE | _WARNS_ON_WRITE), arrays.WRITEABLE)
+
+
 def _unbox_array(w: Writer, kind: Array, obj: Reg, require: Require, value: Value | None) -> Parts:
     code, ndim, size = w.code, len(kind.shape), kind.dtype.itemsize
     descr, wanted = (
@@ -202,10 +207,8 @@ def _unbox_array(w: Writer, kind: Array, obj: Reg, require: Require, value: Valu
     with code.when(code.compare("ne", descr, wanted), likely=False):
         require(code.compare("ne", code.routine(arrays.same_dtype, descr, wanted), 0))
     flags = code.load("i32", obj, arrays.ARRAY_FLAGS)
-    writeable = code.compare("eq", flags & (arrays.WRITEABLE | _WARNS_ON_WRITE), arrays.WRITEABLE)
-    fine = code.compare("ne", flags & arrays.ALIGNED, 0) & code.compare(
-        "eq", writeable, kind.writeable
-    )
+    fine = code.compare("ne", flags & arrays.ALIGNED, 0)
+    fine &= code.compare("eq", is_writeable(flags), kind.writeable)
     require(fine & code.compare("eq", code.load("i32", obj, arrays.ARRAY_NDIM), ndim))
     tables = [code.load("ptr", obj, field) for field in (arrays.ARRAY_SHAPE, arrays.ARRAY_STRIDES)]
     extents, strides = (

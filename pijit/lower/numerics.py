@@ -10,13 +10,14 @@ from pijit.cpython import layouts
 from pijit.ge.llvm import Reg
 from pijit.ir.graph import ERRSTATE, Node, conflict
 from pijit.ir.values import Constant
+from pijit.lower.boxing import is_writeable
+from pijit.lower.layout import UNNUMBERED
 from pijit.lower.writer import Writer, adapter
 from pijit.ops import control, numerics
 from pijit.runtime import arrays, fpstate, objects
 
 _DESCR_FLAGS, _DESCR_FIELDS = 32, 96
 _RECORD_TYPE = np.dtype(np.void).num
-_WARNS_ON_WRITE = 0x80000000
 _RECORD_DESCR = 32  # in a `np.void`
 _HOLDS_REFERENCES = 0x01
 
@@ -97,11 +98,8 @@ def field(w: Writer, node: Node) -> Any:
         for table in (arrays.ARRAY_SHAPE, arrays.ARRAY_STRIDES)
     )
     size, flags = array.dtype.itemsize, code.load("i32", records, arrays.ARRAY_FLAGS)
-    is_writeable = code.compare(
-        "eq", flags & (arrays.WRITEABLE | _WARNS_ON_WRITE), arrays.WRITEABLE
-    )
     require(code.compare("eq", dtype, code.object(np.dtype(array.dtype.type))))
-    require(code.compare("eq", (code.word(data) | stride) & size - 1, 0) & is_writeable)
+    require(code.compare("eq", (code.word(data) | stride) & size - 1, 0) & is_writeable(flags))
     require(code.compare("sge", extent, 2) & code.compare("ne", stride, 0))
-    parts = [records, data, code.const("i1", False), extent, stride >> size.bit_length() - 1]
+    parts = [records, data, code.word(UNNUMBERED), extent, stride >> size.bit_length() - 1]
     return w.hold(array.type, parts)
