@@ -162,6 +162,37 @@ def test_what_is_not_supported_is_named(body, opset, message):
         pijit.load(parsed(f"g (float[2] x) => (float[2] y) {{{body}}}", opset))
 
 
+@pytest.mark.parametrize(
+    ("old", "inputs", "given", "want"),
+    [
+        (14, "x, , , a", np.int64([18]), np.arange(18) * 14 // 18),
+        (9, "x, , a", np.float32([1 / 3]), [0, 3, 6]),
+        (10, "x, , a", np.float32([0.7]), [0, 1, 2, 4, 5, 7, 8]),
+    ],
+)
+def test_resizing_rounds_places_and_lengths_as_float32(old, inputs, given, want):
+    options = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
+    text = f"g (float[{old}] x) => (float[n] y) {{y = Resize <{options}> ({inputs})}}"
+    model, x = parsed(text, a=given), np.arange(old, dtype=np.float32)
+    for got in run(model, x)["y"], pijit.load(model)(x):
+        assert_close(got, np.float32(want))
+    assert_native(pijit.load(model).__wrapped__, x)
+
+
+def test_a_vector_of_one_scale_serves_the_whole_tensor():
+    text = """g (float[2, 3] x) => (float[2, 3] y) {
+        q = QuantizeLinear (x, scale, zero)
+        y = DequantizeLinear (q, scale, zero)
+    }"""
+    model, x = parsed(text, scale=np.float32([0.1]), zero=np.uint8([128])), normal(2, 3)
+    assert_close(pijit.load(model)(x), run(model, x)["y"])
+
+
+def test_a_tiled_scalar_stays_one():
+    model = parsed("g (float x) => (float y) {y = Tile (x, none)}", none=np.int64([]))
+    assert_close(pijit.load(model).__wrapped__(2.0), np.float32(2))
+
+
 def test_a_broken_file_is_named(tmp_path):
     model, path = attention(), tmp_path / "broken.onnx"
     data = model.SerializeToString()

@@ -236,6 +236,8 @@ def _places(old: int, new: int, scale: float, mode: str) -> Tensor:
 
 
 def _nearest(places: Tensor, mode: str) -> Tensor:
+    """Rounding to float32 puts back the ties that a division by the scale has just missed."""
+    places = places.astype(np.float32)
     if mode == "floor" or mode == "round_prefer_ceil":
         return np.floor(places if mode == "floor" else places + 0.5)
     return np.ceil(places if mode == "ceil" else places - 0.5)
@@ -291,7 +293,8 @@ def resize(
         elif scales is None or scales[position] == 1:
             continue
         else:
-            new, scale = int(old * scales[position]), scales[position]
+            scale = scales[position]
+            new = int(np.float32(old * scale))  # 0.7 of 10 is 7, though the float32 is below 0.7.
         if sizes and new == old:
             continue
         places = _places(old, new, scale, coordinate_transformation_mode)

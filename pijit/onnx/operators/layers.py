@@ -215,6 +215,11 @@ def local_response_norm(
     return (x / (bias + alpha / size * totals) ** beta).astype(x.dtype, copy=False)
 
 
+def _for_all(values: Tensor) -> Tensor:
+    """A vector of one scale or zero point serves the whole tensor, whatever `axis` says."""
+    return values[0] if values.ndim == 1 and len(values) == 1 else values
+
+
 @operator("QuantizeLinear", block_size=(0,), precision=(0,))
 def quantize(
     x: Tensor,
@@ -228,8 +233,9 @@ def quantize(
     precision: int = 0,
 ) -> Tensor:
     if zero_point is None:
-        return nn.quantize(x, scale, 0, np.uint8 if output_dtype is None else output_dtype, axis)
-    return nn.quantize(x, scale, zero_point, zero_point.dtype, axis)
+        dtype = np.uint8 if output_dtype is None else output_dtype
+        return nn.quantize(x, _for_all(scale), 0, dtype, axis)
+    return nn.quantize(x, _for_all(scale), _for_all(zero_point), zero_point.dtype, axis)
 
 
 @operator("DequantizeLinear", block_size=(0,))
@@ -243,7 +249,8 @@ def dequantize(
     output_dtype: Dtype | None = None,
 ) -> Tensor:
     dtype = scale.dtype if output_dtype is None else output_dtype
-    return nn.dequantize(x, scale, 0 if zero_point is None else zero_point, dtype, axis)
+    zero = 0 if zero_point is None else _for_all(zero_point)
+    return nn.dequantize(x, _for_all(scale), zero, dtype, axis)
 
 
 @operator("DepthToSpace", mode=("DCR", "CRD"))

@@ -101,7 +101,7 @@ def expand(x: Tensor, shape: Ints) -> Tensor:
 
 @operator("Tile")
 def tile(x: Tensor, repeats: Ints) -> Tensor:
-    return np.tile(np.ascontiguousarray(x), repeats)
+    return np.tile(np.ascontiguousarray(x), repeats) if x.ndim else x
 
 
 @operator("Concat")
