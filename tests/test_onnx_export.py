@@ -371,6 +371,18 @@ def test_wrong_options_are_named():
         pijit.export(lambda x: x + 1, x.astype(np.float16))
 
 
+def test_no_input_or_output_is_lost_to_another_of_its_name():
+    def update(x):
+        x += 1
+        return {"x.after": x * 2}
+
+    x = normal(3)
+    assert "called `output.1`" in refusal(lambda x: {1: x + 1, "1": x + 2}, x)[0]
+    assert "called `x.after`" in refusal(update, x)[0]
+    with pytest.raises(pijit.ExportError, match="two inputs would both be called `d.1`"):
+        pijit.export(lambda d: d[1] - d["1"], {1: x, "1": 2 * x})
+
+
 def test_a_failed_export_leaves_the_file_whole(tmp_path, monkeypatch):
     path = tmp_path / "model.onnx"
     path.write_bytes(b"old")

@@ -103,7 +103,10 @@ def _leaves(name: str, value: Any) -> Iterator[Input]:
 
 
 def _inputs(arguments: dict[str, Any], dynamic_axes: Axes) -> dict[str, Input]:
-    inputs = {each.name: each for pair in arguments.items() for each in _leaves(*pair)}
+    inputs: dict[str, Input] = {}
+    for each in (each for pair in arguments.items() for each in _leaves(*pair)):
+        if inputs.setdefault(each.name, each) is not each:
+            raise export_error(f"two inputs would both be called `{each.name}`", None)
     extents: dict[str, int] = {}
     for name, axes in dynamic_axes.items():
         if name not in inputs:

@@ -91,12 +91,25 @@ def _refuse_overlap(e: Evaluation, changed: dict[str, Any]) -> None:
 
 def collect(e: Evaluation, node: Node, values: tuple[Any, ...]) -> dict[str, Tensor]:
     named, count = list(zip(node.attrs["names"], values, strict=True)), node.attrs["results"]
-    outputs = {}
-    for name, tensor in itertools.chain(*(_tensors(e, *pair) for pair in named[:count])):
-        is_named = name[1:2].isalpha() and name[1:] not in e.inputs
-        outputs[name[1:] if is_named else f"output{name}"] = tensor
-    after: dict[str, Tensor] = {}
-    for name, value in named[count:]:
+    results = [
+        (name[1:] if name[1:2].isalpha() and name[1:] not in e.inputs else f"output{name}", tensor)
+        for pair in named[:count]
+        for name, tensor in _tensors(e, *pair)
+    ]
+    outputs: dict[str, Tensor] = {}
+    for name, tensor in *results, *_changes(e, named[count:]).items():
+        if name in outputs:
+            e.m.refuse(f"two outputs would both be called `{name}`")
+        outputs[name] = tensor
+    if not outputs:
+        e.m.refuse("it returns no number or array, and changes none")
+    return _checked(e, outputs)
+
+
+def _changes(e: Evaluation, arguments: list[tuple[str, Any]]) -> dict[str, Tensor]:
+    """The outputs for what the call has changed, in its arguments and outside."""
+    outputs, after = dict[str, Tensor](), dict[str, Tensor]()
+    for name, value in arguments:
         if name in e.inputs or not isinstance(value, Known):
             after.update(_tensors(e, name, value))
     if missing := [name for name in e.inputs if name not in after]:
@@ -123,9 +136,7 @@ def collect(e: Evaluation, node: Node, values: tuple[Any, ...]) -> dict[str, Ten
             if isinstance(cell.initial, Boxed):
                 name = _initial(cell.initial.value).name
             outputs |= {key + AFTER: tensor for key, tensor in _tensors(e, name, held)}
-    if not outputs:
-        e.m.refuse("it returns no number or array, and changes none")
-    return _checked(e, outputs)
+    return outputs
 
 
 def _initial(value: Any) -> Any:
