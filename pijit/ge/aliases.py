@@ -10,6 +10,7 @@ for just the pairs that fusion asked about:
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import MEMORY, Node, Region, Snapshot
@@ -18,6 +19,10 @@ from pijit.ops import arrays as ops
 from pijit.ops import control, objects
 
 MAX_GUARDS = 256
+
+
+def roots_of(values: Iterable[Value]) -> list[ArrayValue]:
+    return [value.root for value in values if isinstance(value, ArrayValue)]
 
 
 def may_alias(first: Value, second: Value) -> bool:
@@ -56,7 +61,7 @@ class Aliases:
                     self._incoming[phi].append(getattr(value, "root", value))
             only_elements = node.op.reads | node.op.writes == MEMORY
             if not (node.op.is_view or only_elements):
-                self._escaping.update(v.root for v in node.inputs if isinstance(v, ArrayValue))
+                self._escaping.update(roots_of(node.inputs))
 
     def is_private(self, root: Value) -> bool:
         return ops.is_new(root) and root not in self._escaping

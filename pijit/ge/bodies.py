@@ -20,7 +20,7 @@ from pijit.ge import scalars, vectors
 from pijit.ge.kernels import COUNTERS, Access, Expr, Statement, slope
 from pijit.ge.llvm import Reg
 from pijit.ge.nesting import counted
-from pijit.ge.scalars import Number, each
+from pijit.ge.scalars import Number
 from pijit.ge.vectors import Total, moved, nothing
 from pijit.ir.symbolic import Sym
 from pijit.ir.values import Constant
@@ -56,7 +56,7 @@ class Row:
         used += [expr for statement in writer.statements for expr in statement.operands]
         used += filter(None, map(counted, writer.statements))
         self.splats = {
-            expr: each(lambda part: code.splat(part, writer.lanes), self.fixed[expr])
+            expr: vectors.splat(code, self.fixed[expr], writer.lanes)
             for expr in dict.fromkeys(used)
             if expr not in writer.varying
         }

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from pijit.ge.aliases import Aliases
+from pijit.ge.aliases import Aliases, roots_of
 from pijit.ge.dependences import Dependence, dependences, hazards
 from pijit.ge.kernels import COUNTERS, Kernel, Nest, Statement, Tiling, bends, slope
 from pijit.ge.laziness import Laziness
@@ -45,10 +45,6 @@ def fuse(graph: Graph) -> None:
         aliases.add_guards(regions)
 
 
-def _roots(values: Iterable[Value]) -> list[ArrayValue]:
-    return [value.root for value in values if isinstance(value, ArrayValue)]
-
-
 def _compute_zeros(region: Region) -> None:
     """Zeros that are next used whole, as in `total += x`, become an expression that can fuse."""
     unused: dict[Value, Node] = {}
@@ -58,7 +54,7 @@ def _compute_zeros(region: Region) -> None:
         elif node.region is not None:
             unused.clear()
         elif not node.op.is_view:
-            for root in _roots(node.inputs):
+            for root in roots_of(node.inputs):
                 zeros = unused.pop(root, None)
                 if zeros is not None and node.op in (ops.MAP, ops.ASSIGN) and root in node.inputs:
                     zeros.op, zeros.reads = ops.MAP, ops.MAP.reads
@@ -72,10 +68,10 @@ def _pinned(regions: list[Region]) -> set[Value]:
     pinned: set[Value] = set()
     for region in regions:
         for node in (node for node in region.nodes if not node.op.is_view):
-            for root in _roots(node.inputs):
+            for root in roots_of(node.inputs):
                 if not node.op.is_array or home.get(root) is not region:
                     pinned.add(root)
-            pinned.update(_roots(node.snapshot.values) if node.snapshot else ())
+            pinned.update(roots_of(node.snapshot.values) if node.snapshot else ())
     return pinned
 
 
@@ -97,9 +93,9 @@ class _Scheduler:
     def run(self) -> None:
         for node in self.region.nodes:
             if node.op.is_array or node.op.is_view:
-                if not self.unborn.isdisjoint(v for v in node.operands() if not _roots([v])):
+                if not self.unborn.isdisjoint(v for v in node.operands() if not roots_of([v])):
                     self.flush()
-                if any(root in self.planner.lazy for root in _roots(node.results)):
+                if any(root in self.planner.lazy for root in roots_of(node.results)):
                     continue
             if node.op.is_array:
                 for statement in self.planner.statements(node):
@@ -154,7 +150,7 @@ class _Scheduler:
             return True
         if conflict(MEMORY, node.reads) and self.has_unchecked_indices():
             return True
-        seen = _roots(used)
+        seen = roots_of(used)
         return any(root in seen or not self.aliases.is_private(root) for root in self.overwritten)
 
     def has_unchecked_indices(self) -> bool:
@@ -233,7 +229,7 @@ class _Scheduler:
         """The nodes for a kernel. `local`: the arrays that no more than one kernel touches."""
         shared = self.collapse(kernel)
         new = [s.target.root for s in kernel.statements if s.defines]
-        for array in dict.fromkeys(_roots(s.target.root for s in kernel.statements)):
+        for array in dict.fromkeys(roots_of(s.target.root for s in kernel.statements)):
             if array in local and (array in new or _is_blank(array)):
                 _keep_inside(kernel, array, shared)
         kernel.hazards = hazards(self.aliases, kernel.statements)

@@ -32,6 +32,10 @@ def vector(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+def struct_of(kinds: Sequence[str]) -> str:
+    return "{" + ", ".join(kinds) + "}"
+
+
 @functools.cache
 def element_of(kind: str) -> str:
     return kind[kind.index("x") + 2 : -1] if kind[0] == "<" else kind
@@ -275,6 +279,18 @@ class Code:
 
     def any(self, mask: Reg) -> Reg:
         return mask if mask.type == "i1" else self.intrinsic("vector.reduce.or", mask, result="i1")
+
+    # Structs
+
+    def aggregate(self, kind: str, parts: Sequence[Reg]) -> Reg:
+        """A struct that starts with these parts."""
+        result = Reg(self, kind, "poison")
+        for position, part in enumerate(parts):
+            result = self.emit(kind, f"insertvalue {result}, {part}, {position}")
+        return result
+
+    def fields(self, value: Reg, kinds: Sequence[str]) -> list[Reg]:
+        return [self.emit(kind, f"extractvalue {value}, {n}") for n, kind in enumerate(kinds)]
 
     # Memory
 

@@ -14,7 +14,7 @@ import operator
 import sys
 from collections.abc import Callable
 
-from pijit.ge import scalars, tiles
+from pijit.ge import scalars, tiles, vectors
 from pijit.ge.llvm import Code, Reg, lanes_of
 from pijit.ge.scalars import Number
 from pijit.ge.tiles import Run, Tile
@@ -52,7 +52,7 @@ def product(left: Tile, right: Tile, result: Tile) -> None:
         row, column = run.position
         totals[run] = scalars.constant(code, dtype, 0, run.width)
         for k in range(inner):
-            factor = tiles.splat(code, left[row, k], run.width)
+            factor = vectors.splat(code, left[row, k], run.width)
             totals[run] = accumulate(
                 totals[run], factor, right.load(Run((k, column), 1, run.width))
             )

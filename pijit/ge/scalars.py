@@ -9,6 +9,7 @@ import numpy as np
 
 from pijit.ge import flags, maths, toolchain
 from pijit.ge.llvm import Code, Reg, Variable, bits_of, lanes_of, mangle, vector
+from pijit.ge.maths.libm import c_name
 from pijit.ir.symbolic import Derived, Sym
 from pijit.ir.values import Value
 from pijit.ops.elementwise import Dtype, Rule, cast, fenced, where
@@ -223,9 +224,7 @@ class Emitter:
         return result.get()
 
     def _libm(self, name: str, *args: Reg) -> Reg:
-        symbol = "pow" if name == "power" else name.replace("arc", "a")
-        suffix = "f" if args[0].type == "float" else ""
-        return self.code.call(symbol + suffix, args[0].type, *args, attributes=_PURE)
+        return self.code.call(c_name(name, args[0].type), args[0].type, *args, attributes=_PURE)
 
     def _exact_power(self, x: Reg, y: Reg) -> Reg | None:
         """`pow` to the bit, mostly without calling it: wherever the exact result is not close to

@@ -3,7 +3,7 @@
 The first batch axis is cut into chunks by the amount of work alone. Matrices are independent, so
 no result depends on the number of threads.
 
-    flags = for_each_matrix(code, batch, [a, b, c], work, multiply)
+    flags = for_each_matrix([a, b, c], depth, work, multiply, watched)
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pijit.ge import flags, threads
+from pijit.ge import flags, scalars, threads
 from pijit.ge.llvm import Code, Reg
 from pijit.ge.tiles import Tile
 from pijit.ops.elementwise import Dtype
@@ -33,10 +33,6 @@ class Strided:
     data: Reg
     shape: tuple[Size, ...]
     strides: tuple[Size, ...]
-
-    @property
-    def is_static(self) -> bool:
-        return all(isinstance(extent, int) for extent in self.shape)
 
     def tile(self) -> Tile:
         shape = tuple(extent for extent in self.shape if isinstance(extent, int))
@@ -110,9 +106,7 @@ def for_each_matrix(
     start, stop = (inner.binary("udiv", extent * each, count) for each in (chunk, chunk + 1))
     inner.ret(watching(lambda xs: _walk(xs, depth, start, stop, body), own, watched))
 
-    context = code.alloca("i64", len(shared))
-    for position, value in enumerate(shared):
-        code.store(value, context, 8 * position)
+    context = scalars.table(code, shared)
     with outside_python(code, total):
         make_room_for_blas(code, work)
         return code.routine(threads.parallel, Reg(code, "ptr", f"@{inner.name}"), context, chunks)

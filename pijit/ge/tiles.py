@@ -3,7 +3,7 @@
 Every address is a constant distance from the array's first element if its strides are constants.
 So LLVM can keep a tile that lives on the stack in registers altogether.
 
-    for run in tile.runs(order):
+    for run in tile.runs():
         tile.store(source.load(run), run)
 """
 
@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pijit.ge import scalars
+from pijit.ge import scalars, vectors
 from pijit.ge.llvm import Code, Reg, vector
 from pijit.ge.scalars import Number
 from pijit.ops.elementwise import Dtype
@@ -27,7 +27,7 @@ LONG_WIDTH = 8  # of the pieces of a longer row
 
 
 class Run(NamedTuple):
-    """`width` neighbours along `axis`, from `index` on. They make one vector."""
+    """`width` neighbours along `axis`, from `position` on. They make one vector."""
 
     position: tuple[int, ...]
     axis: int = -1
@@ -105,32 +105,19 @@ class Tile:
         if run.width == 1:
             return scalars.load(code, self.dtype, self.address(run.position))
         if self.strides[run.axis] == 0:
-            return splat(code, self[run.position], run.width)
+            return vectors.splat(code, self[run.position], run.width)
         if self._is_adjacent(run):
             kind = vector(scalars.stored_element(self.dtype), run.width)
             lanes = code.load(kind, self.address(run.position))
             return code.compare("ne", lanes, 0) if self.dtype.kind == "b" else lanes
-        return pack(code, [self[position] for position in run.elements()])
+        return vectors.pack(code, [self[position] for position in run.elements()])
 
     def store(self, number: Number, run: Run) -> None:
         if run.width > 1 and self._is_adjacent(run):
             scalars.store(self.code, self.dtype, number, self.address(run.position))
             return
-        for position, lane in zip(run.elements(), unpack(self.code, number), strict=True):
+        for position, lane in zip(run.elements(), vectors.lanes(self.code, number), strict=True):
             scalars.store(self.code, self.dtype, lane, self.address(position))
-
-
-def splat(code: Code, number: Number, width: int) -> Number:
-    return scalars.each(lambda part: code.splat(part, width), number)
-
-
-def pack(code: Code, numbers: Sequence[Number]) -> Number:
-    return scalars.each(lambda *lanes: code.pack(lanes), *numbers)
-
-
-def unpack(code: Code, number: Number) -> list[Number]:
-    parts = [code.unpack(part) for part in scalars.registers(number)]
-    return list(parts[0]) if len(parts) == 1 else list(zip(*parts, strict=True))
 
 
 def all_finite(code: Code, numbers: Sequence[Number]) -> Reg:

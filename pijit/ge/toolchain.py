@@ -189,7 +189,7 @@ def _affordable(module: llvm.Module, level: int) -> int:
     return level
 
 
-def link(module: llvm.Module, exports: Sequence[str], level: int = 2) -> Library:
+def link(module: llvm.Module, exports: Sequence[str], level: int = FULL) -> Library:
     """Compile and load a module."""
     level = _affordable(module, level)
     text, imports = module.text(), module.imports()
@@ -204,14 +204,14 @@ def link(module: llvm.Module, exports: Sequence[str], level: int = 2) -> Library
         return Library(host.load(image, imports, exports), exports, list(module.owners))
 
 
-def optimised(module: llvm.Module, level: int = 2) -> str:
+def optimised(module: llvm.Module, level: int = FULL) -> str:
     """The IR after LLVM's passes."""
     level = _affordable(module, level)
     with _lock, _host().optimise(module.text(), level) as parsed:
         return str(parsed)
 
 
-def assembly(module: llvm.Module, level: int = 2) -> str:
+def assembly(module: llvm.Module, level: int = FULL) -> str:
     level = _affordable(module, level)
     with _lock, _host().optimise(module.text(), level) as parsed:
         return _host().machine(level).emit_assembly(parsed)

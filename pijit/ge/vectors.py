@@ -48,6 +48,10 @@ def pack(code: Code, numbers: Sequence[Number]) -> Number:
     return each(lambda *column: code.pack(column), *numbers)
 
 
+def splat(code: Code, number: Number, count: int) -> Number:
+    return each(lambda part: code.splat(part, count), number)
+
+
 def counting(code: Code, count: int) -> Reg:
     """The vector 0, 1, 2, ..."""
     listed = ", ".join(f"i64 {lane}" for lane in range(count))

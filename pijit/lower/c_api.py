@@ -18,13 +18,9 @@ from pijit.runtime import objects
 _LATIN_1 = tuple(map(chr, range(256)))  # CPython has one object for each
 
 
-def _operands(w: Writer, node: Node) -> list[Reg]:
-    return [w.one(value) for value in node.inputs]
-
-
 @adapter(c_api.DIRECT_CALL)
 def direct_call(w: Writer, node: Node) -> Any:
-    result = call_python(w, node.attrs["function"], _operands(w, node))
+    result = call_python(w, node.attrs["function"], w.operands(node))
     succeeded = w.code.compare("ne", result, 0)
     with w.code.when(~succeeded, likely=False):
         w.code.call("PyErr_Clear", "void")
@@ -35,7 +31,7 @@ def direct_call(w: Writer, node: Node) -> Any:
 @adapter(c_api.C_PURE)
 def c_pure(w: Writer, node: Node) -> Any:
     (kind,) = layout.registers(node.result.type)
-    return w.code.call(node.attrs["function"], kind, *_operands(w, node))
+    return w.code.call(node.attrs["function"], kind, *w.operands(node))
 
 
 @adapter(c_api.LOAD_FIELD)
@@ -92,7 +88,7 @@ def _character(w: Writer, text: Reg, index: Reg) -> Reg:
     return result.get()
 
 
-adapter(c_api.CHARACTER)(lambda w, node: _character(w, *_operands(w, node)))
+adapter(c_api.CHARACTER)(lambda w, node: _character(w, *w.operands(node)))
 
 
 @adapter(c_api.CHR)
@@ -110,7 +106,7 @@ def make_character(w: Writer, node: Node) -> Any:
 @adapter(c_api.TEXT_EQUAL)
 def text_equal(w: Writer, node: Node) -> Any:
     code = w.code
-    left, right = _operands(w, node)
+    left, right = w.operands(node)
     equal = code.variable(code.compare("eq", left, right))
     lengths = [code.load("i64", text, layouts.OB_SIZE) for text in (left, right)]
     with code.when(~equal.get() & code.compare("eq", *lengths)):
@@ -120,14 +116,14 @@ def text_equal(w: Writer, node: Node) -> Any:
 
 @adapter(c_api.SUBSTRING)
 def substring(w: Writer, node: Node) -> Any:
-    return w.or_fail(w.code.call("PyUnicode_Substring", "ptr", *_operands(w, node)))
+    return w.or_fail(w.code.call("PyUnicode_Substring", "ptr", *w.operands(node)))
 
 
 @adapter(c_api.JOIN_TWO)
 def join_two(w: Writer, node: Node) -> Any:
     """As in CPython, `text += piece` grows a string that nothing else refers to."""
     code, first = w.code, node.inputs[0]
-    left, right = _operands(w, node)
+    left, right = w.operands(node)
     after = _successors(w).get(node)
     if after is None or after.op is not control.RELEASE or first not in after.inputs:
         return w.or_fail(code.call("PyUnicode_Concat", "ptr", left, right))
@@ -165,13 +161,13 @@ def parse(w: Writer, node: Node) -> Any:
 
 @adapter(c_api.BYTE)
 def byte(w: Writer, node: Node) -> Any:
-    data, index = _operands(w, node)
+    data, index = w.operands(node)
     return w.code.word(w.code.load("i8", data, index + layouts.BYTES_DATA))
 
 
 def _byte_address(w: Writer, node: Node) -> Reg:
     code = w.code
-    array, index = _operands(w, node)[:2]
+    array, index = w.operands(node)[:2]
     w.check(code.compare("ult", index, code.load("i64", array, layouts.OB_SIZE)), node)
     return code.offset(code.load("ptr", array, layouts.BYTEARRAY_START), index)
 
@@ -192,7 +188,7 @@ def set_byte(w: Writer, node: Node) -> None:
 
 @adapter(c_api.LACKS_ATTRIBUTE)
 def lacks_attribute(w: Writer, node: Node) -> None:
-    code, (instance, name) = w.code, _operands(w, node)
+    code, (instance, name) = w.code, w.operands(node)
     table = w.or_fail(code.call("PyObject_GenericGetDict", "ptr", instance, code.const("ptr", 0)))
     found = code.call("PyDict_Contains", "i32", table, name)
     objects.decref(code, table)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from pijit.ge import threads
+from pijit.ge import scalars, threads
 from pijit.ge.llvm import Code, Reg
 from pijit.lower.writer import Writer
 
@@ -33,9 +33,7 @@ def in_chunks(w: Writer, values: Sequence[Reg], count: Reg, work: Reg, body: Bod
         "smax", code.intrinsic("smin", code.binary("udiv", work, GRAIN), most), 1
     )
     words = [count, chunks, *values]
-    context = code.alloca("i64", len(words))
-    for position, word in enumerate(words):
-        code.store(word, context, 8 * position)
+    context = scalars.table(code, words)
     given, chunk, _ = function.params
     total, parts, *copies = (function.load(word.type, given, 8 * n) for n, word in enumerate(words))
     start, stop = (function.binary("udiv", total * edge, parts) for edge in (chunk, chunk + 1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.ge.llvm import Code, Reg
+from pijit.ge.llvm import Code, Reg, struct_of
 from pijit.ir.graph import Node
 from pijit.ir.types import INT, Type
 from pijit.ir.values import Value
@@ -105,14 +105,12 @@ def call(w: Writer, node: Node) -> Any:
     depth = len(node.snapshot.frames)  # type: ignore[union-attr]
     returned = code.call(
         w.unit.names[function],
-        "{" + ", ".join(kinds) + "}",
+        struct_of(kinds),
         w.shared["room"] - depth,
         w.shared["limit"],
         *args,
     )
-    left, *parts = (
-        code.emit(kind, f"extractvalue {returned}, {n}") for n, kind in enumerate(kinds)
-    )
+    left, *parts = code.fields(returned, kinds)
     w.unless(code.compare("eq", left, 0), *w.exit_of(node, pending=left))
     return parts
 

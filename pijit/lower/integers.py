@@ -106,7 +106,7 @@ class _Evaluator:
             return digit, low - digit * divisor
         assembly = 'asm "divq $4", "={rax},={rdx},{rax},{rdx},r,~{flags}"'
         pair = code.emit("{i64, i64}", f"call {{i64, i64}} {assembly}({low}, {high}, {divisor})")
-        digit, rest = (code.emit("i64", f"extractvalue {pair}, {n}") for n in range(2))
+        digit, rest = code.fields(pair, ["i64"] * 2)
         return digit, rest
 
     def compare(self, name: str, left: Formula, right: Formula) -> Reg:

@@ -55,7 +55,7 @@ class Lanes:
         if isinstance(value, Constant):
             return scalars.constant(code, dtype_of(value), value.value, self.lanes)
         if self.plan.kind(value) == UNIFORM:
-            return each(lambda part: code.splat(part, self.lanes), self.lane(value, 0))
+            return vectors.splat(code, self.lane(value, 0), self.lanes)
         if value in self.known:
             return self.known[value]
         if (slope := self.plan.slope(value)) is not None:

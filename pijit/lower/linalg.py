@@ -47,13 +47,6 @@ def _strided(w: Writer, value: Any) -> Strided:
     return Strided(value.dtype, w.data(value), sizes(value.shape), sizes(value.strides))
 
 
-def _words(code: Code, words: Sequence[Size]) -> Reg:
-    memory = code.alloca("i64", len(words))
-    for position, word in enumerate(words):
-        code.store(code.word(word), memory, 8 * position)
-    return memory
-
-
 def _call_loop(ufunc: np.ufunc, operands: Sequence[Strided]) -> None:
     """One pass of a generalised ufunc."""
     code = operands[0].data.code
@@ -74,7 +67,7 @@ def _call_loop(ufunc: np.ufunc, operands: Sequence[Strided]) -> None:
         [1, *extents.values()],
         steps,
     ]
-    args = [*(_words(code, table) for table in tables), linked(_LOOP_DATA)]
+    args = [*(scalars.table(code, table) for table in tables), linked(_LOOP_DATA)]
     code.emit("void", f"call void {linked(_FUNCTIONS).text}({', '.join(map(str, args))})")
 
 
@@ -122,9 +115,9 @@ def _regrouped(w: Writer, node: Node, watched: int) -> Reg:
         axes = [next(pairs) for _ in range(count)][::-1] or [(1, 0)]
         extents.append([w.one(Sym.of(extent)) for extent, _ in axes])
         sizes = [size for n, step in axes for size in (n, Sym.of(step) * result.dtype.itemsize)]
-        indices.append(_words(code, [len(axes), *(w.one(Sym.of(size)) for size in sizes)]))
+        indices.append(scalars.table(code, [len(axes), *(w.one(Sym.of(size)) for size in sizes)]))
     operands = [
-        _words(code, [w.data(array), *indices[3 * n : 3 * n + 3]])
+        scalars.table(code, [w.data(array), *indices[3 * n : 3 * n + 3]])
         for n, array in enumerate((left, right, result))
     ]
     mode = blocks.STORES if node.op is linalg.MATMUL else blocks.ADDS + node.attrs["overlaps"]

@@ -37,10 +37,6 @@ def _found(w: Writer, node: Node, borrowed: Reg) -> Any:
     return w.take(node, [borrowed])
 
 
-def _operands(w: Writer, node: Node) -> list[Reg]:
-    return [w.one(value) for value in node.inputs]
-
-
 def _address(w: Writer, value: Value) -> Reg:
     """Of an object, or of a union of objects and `None`."""
     code, kind, parts = w.code, value.type, w.parts(value)
@@ -67,16 +63,16 @@ def same_class(w: Writer, node: Node) -> Any:
         code.load("i32", code.object(cls), layouts.TYPE_VERSION_TAG),
         code.load("i32", Reg(code, "ptr", symbol)),
     )
-    for instance in _operands(w, node):
+    for instance in w.operands(node):
         same &= code.compare("eq", code.load("ptr", instance, layouts.OB_TYPE), code.object(cls))
     w.check(same, node)
-    return _operands(w, node) or None
+    return w.operands(node) or None
 
 
 @adapter(ops.GET_GLOBAL)
 def get_global(w: Writer, node: Node) -> Any:
     code = w.code
-    name, scope, *fallback = _operands(w, node)
+    name, scope, *fallback = w.operands(node)
     found = code.routine(calls.global_value, name, scope, *fallback or [code.word(0)], result="ptr")
     return _found(w, node, found)
 
@@ -106,7 +102,7 @@ def set_cell(w: Writer, node: Node) -> None:
 
 @adapter(ops.MAKE)
 def make(w: Writer, node: Node) -> Any:
-    code, cls, items = w.code, node.attrs["cls"], _operands(w, node)
+    code, cls, items = w.code, node.attrs["cls"], w.operands(node)
     null = code.const("ptr", 0)
     if cls is dict:
         return w.or_fail(code.routine(calls.make_dict, w.spread(items), len(items), result="ptr"))
@@ -174,7 +170,7 @@ def list_swap(w: Writer, node: Node) -> None:
 
 @adapter(ops.LIST_APPEND)
 def list_append(w: Writer, node: Node) -> None:
-    code, (items, item) = w.code, _operands(w, node)
+    code, (items, item) = w.code, w.operands(node)
     count = code.load("i64", items, layouts.OB_SIZE)
     has_room = code.compare("slt", count, code.load("i64", items, layouts.LIST_ALLOCATED))
     with code.when(has_room, likely=True):
@@ -186,13 +182,13 @@ def list_append(w: Writer, node: Node) -> None:
 
 @adapter(ops.DICT_SET)
 def dict_set(w: Writer, node: Node) -> None:
-    w.or_fail(w.code.call("PyDict_SetItem", "i32", *_operands(w, node)))
+    w.or_fail(w.code.call("PyDict_SetItem", "i32", *w.operands(node)))
 
 
 @adapter(ops.DICT_FIND)
 def dict_find(w: Writer, node: Node) -> Any:
     code = w.code
-    table, key = _operands(w, node)
+    table, key = w.operands(node)
     look_up = calls.named_value if node.inputs[1].type.cls is str else calls.dict_value
     found = code.routine(look_up, table, key, result="ptr")
     return w.take(
@@ -203,7 +199,7 @@ def dict_find(w: Writer, node: Node) -> Any:
 @adapter(ops.DICT_NEXT)
 def dict_next(w: Writer, node: Node) -> None:
     code = w.code
-    table, cursor = _operands(w, node)
+    table, cursor = w.operands(node)
     words = w.spread([cursor, code.object(None), code.object(None)])
     more = code.call(
         "PyDict_Next", "i32", table, words, code.offset(words, 8), code.offset(words, 16)
@@ -218,7 +214,7 @@ def dict_next(w: Writer, node: Node) -> None:
 
 @adapter(ops.C_CALL, ops.C_UPDATE)
 def c_call(w: Writer, node: Node) -> Any:
-    code, name, operands = w.code, node.attrs["function"], _operands(w, node)
+    code, name, operands = w.code, node.attrs["function"], w.operands(node)
     if name[:2] != "Py":
         kind = layout.registers(node.result.type)[0] if node.results else "i64"
         result = code.routine(getattr(calls, name), *operands, result=kind)
@@ -233,13 +229,13 @@ def c_call(w: Writer, node: Node) -> Any:
 
 @adapter(ops.METHOD_UPDATE)
 def method_update(w: Writer, node: Node) -> Any:
-    result = w.or_fail(call_python(w, node.attrs["method"], _operands(w, node)))
+    result = w.or_fail(call_python(w, node.attrs["method"], w.operands(node)))
     return result if node.results else objects.decref(w.code, result)
 
 
 @adapter(ops.THROW)
 def throw(w: Writer, node: Node) -> None:
-    w.code.call("PyErr_SetObject", "void", *_operands(w, node))
+    w.code.call("PyErr_SetObject", "void", *w.operands(node))
     w.check_call(w.code.const("i1", False), node)
     w.code.emit("void", "unreachable")
 
@@ -268,7 +264,7 @@ def py_execute(w: Writer, node: Node) -> Any:
     before = opaque and code.routine(arrays.fingerprint, w.slots, w.slot_count)
     if node.attrs.get("calls_back"):
         code.routine(hook.enter)
-    result = call_python(w, stub, _operands(w, node))
+    result = call_python(w, stub, w.operands(node))
     if node.attrs.get("calls_back"):
         code.routine(hook.leave)
     w.check_call(code.compare("ne", result, 0), node)
@@ -283,7 +279,7 @@ def py_execute(w: Writer, node: Node) -> Any:
 
 adapter(ops.HEADERS_KEPT)(lambda w, node: w.shared["headers"].get())
 adapter(ops.REBUILD)(
-    lambda w, node: w.or_fail(call_python(w, node.attrs["recipe"], _operands(w, node)))
+    lambda w, node: w.or_fail(call_python(w, node.attrs["recipe"], w.operands(node)))
 )
 
 
@@ -297,7 +293,7 @@ def observe(w: Writer, node: Node) -> None:
             code,
             w.or_fail(
                 call_python(
-                    w, functools.partial(w.unit.observer, node.attrs["site"]), _operands(w, node)
+                    w, functools.partial(w.unit.observer, node.attrs["site"]), w.operands(node)
                 )
             ),
         )

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from pijit.ge.llvm import Code, Module, Reg
+from pijit.ge.llvm import Code, Module, Reg, struct_of
 from pijit.ir.values import Value
 from pijit.lower.writer import Parts, Writer
 
@@ -44,12 +44,7 @@ def call(w: Writer, key: Hashable, write: Callable[[Writer, Parts], Parts], give
         known[id(key)] = _define(w, write, given)
     name, used, kinds = known[id(key)]
     arguments = given + [part for value in used for part in w.env[value]]
-    packed = w.code.call(name, _struct(kinds), *arguments)
-    return [w.code.emit(kind, f"extractvalue {packed}, {n}") for n, kind in enumerate(kinds)]
-
-
-def _struct(kinds: list[str]) -> str:
-    return "{" + ", ".join(kinds) + "}"
+    return w.code.fields(w.code.call(name, struct_of(kinds), *arguments), kinds)
 
 
 def _define(outside: Writer, write: Callable[[Writer, Parts], Parts], given: Parts) -> _Outlined:
@@ -59,9 +54,7 @@ def _define(outside: Writer, write: Callable[[Writer, Parts], Parts], given: Par
     w.env = _Parameters(outside, code)
     results = write(w, code.params[:])
     kinds = [part.type for part in results]
-    packed = Reg(code, _struct(kinds), "poison")
-    for position, part in enumerate(results):
-        packed = code.emit(packed.type, f"insertvalue {packed}, {part}, {position}")
+    packed = code.aggregate(struct_of(kinds), results)
     code.ret(packed)
     listed = ", ".join(map(str, code.params))
     code.head[0] = f"define internal {packed.type} @{code.name}({listed}) nounwind noinline {{"

@@ -18,14 +18,13 @@ from typing import Any
 import numpy as np
 
 from pijit.ge.llvm import bits_of
+from pijit.ge.systems import WORD
 from pijit.ir import types
 from pijit.ir.families import ITEM, KEY, WHOLE_KEY, Family, Form
 from pijit.ir.types import Native, Scalar, Tuple, Type, Union, Unit
 from pijit.ir.values import UNBOUND
 from pijit.lower import layout
 from pijit.runtime import exports, natives
-
-WORD = 8
 
 
 class Packing:
@@ -54,7 +53,6 @@ class Packing:
         """What the runtime reads from the header."""
         flags = natives.IS_CONTAINER * (self.family.form is not Form.RECORD)
         flags |= natives.IS_LIST * (self.family.cls is list)
-        flags |= natives.IS_TABLE * (self.family.form is Form.TABLE)
         return self.stride | self.references << 16 | flags | natives.IS_TRACKED * self.is_tracked
 
 

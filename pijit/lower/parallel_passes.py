@@ -5,7 +5,7 @@ After a failure the loop runs from its start as if nothing had been tried.
 
 from __future__ import annotations
 
-from pijit.ge import threads
+from pijit.ge import scalars, threads
 from pijit.ge.llvm import Code, Reg, Variable
 from pijit.ge.passes.counted import Counted, recognise, usual_nodes
 from pijit.ge.passes.parallel import ThreadPlan
@@ -147,9 +147,7 @@ def _launch(w: Writer, plan: ThreadPlan, count: Reg, sums: dict[Value, list[Vari
     captured = ChunkWriter(w, function, plan).write()
     chunks = code.intrinsic("smin", code.binary("udiv", count, grain(loop)), MAX_CHUNKS)
     words = [code.word(0), count, chunks, *[code.word(0)] * (2 * len(sums)), *captured]
-    context = code.alloca("i64", len(words))
-    for position, word in enumerate(words):
-        code.store(code.word(word), context, 8 * position)
+    context = scalars.table(code, [code.word(word) for word in words])
     status = code.routine(threads.parallel, Reg(code, "ptr", f"@{function.name}"), context, chunks)
     with code.when(code.compare("eq", status, 0)):
         for number, (param, (*tags, total)) in enumerate(sums.items()):

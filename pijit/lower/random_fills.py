@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from pijit.ge import threads
+from pijit.ge import scalars, threads
 from pijit.ge.llvm import Code, Reg
 from pijit.lower.random_streams import Stream
 from pijit.ops.random import BIT_GENERATOR_BYTES, PCG_MULTIPLIER, WORD
@@ -93,9 +93,7 @@ def fill_start(stream: Stream, draw: Draw, parameters: Sequence[Reg], data: Reg,
             code.binary("udiv", count, pieces),
             code.alloca("i8", MAX_PIECES * _RECORD),
         )
-        context = code.alloca("i64", 4 + len(parameters))
-        for position, word in enumerate((stream.bits, data, records, length, *parameters)):
-            code.store(word, context, position * WORD)
+        context = scalars.table(code, [stream.bits, data, records, length, *parameters])
         code.routine(threads.parallel, Reg(code, "ptr", f"@{name}"), context, pieces)
 
         joined, surplus, stop = (code.variable(each) for each in (code.word(0),) * 3)

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pijit.ge import scalars, tiles
+from pijit.ge import scalars, tiles, vectors
 from pijit.ge.kernels import identity
 from pijit.ge.llvm import Reg
 from pijit.ge.scalars import Number
@@ -36,7 +36,7 @@ def _reader(w: Writer, value: Value) -> Reader:
     if isinstance(value, ArrayValue):
         return tile_of(w, value).load
     number = w.number(value)
-    return functools.cache(lambda run: tiles.splat(w.code, number, run.width))
+    return functools.cache(lambda run: vectors.splat(w.code, number, run.width))
 
 
 def _fill(target: Tile, element: Reader, runs: Sequence[Run] | None = None) -> None:

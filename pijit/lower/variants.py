@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pijit.ge.llvm import Reg
+from pijit.ge.llvm import Reg, struct_of
 from pijit.ge.systems import WORD, static
 from pijit.ir.graph import Function, Graph, Node
 from pijit.lower import control, effort, layout
@@ -69,7 +69,7 @@ def lower(graph: Graph, hooks: Hooks) -> Shared:
     writers = []
     for function in others:
         params = [kind for param in function.body.params for kind in layout.registers(param.type)]
-        result = "{" + ", ".join(control.result_struct(function.result)) + "}"
+        result = struct_of(control.result_struct(function.result))
         writers.append(
             Writer(
                 unit,
@@ -219,14 +219,8 @@ def _write_callee(w: Writer) -> None:
         w.define(param, parts, owned=False)
     w.region(w.function.body)
 
-    def give(parts: list[Reg]) -> None:
-        packed = Reg(code, code.result, "poison")
-        for position, part in enumerate(parts):
-            packed = code.emit(code.result, f"insertvalue {packed}, {part}, {position}")
-        code.ret(packed)
-
     if (result := _returned(w)) is not None:
-        give([code.const("ptr", 0), *result])
+        code.ret(code.aggregate(code.result, [code.const("ptr", 0), *result]))
     if (left := w.write_exits()) is not None:
-        give([left])
+        code.ret(code.aggregate(code.result, [left]))
     w.close()

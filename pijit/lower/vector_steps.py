@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from pijit.ge import scalars
+from pijit.ge import scalars, vectors
 from pijit.ge.llvm import Reg, Variable, lanes_of, vector
 from pijit.ge.passes import steps
 from pijit.ge.passes.steps import SERIAL, UNIFORM, WIDE, Step, VectorPlan, dtype_of
@@ -201,7 +201,7 @@ class StepWriter(LaneMemory):
                 continue
             acts = code.const(changes.type, True)
             if step.op in (steps.READ, steps.WRITE):
-                old = scalars.each(lambda part: code.splat(part, self.lanes), self.read(step.what))
+                old = vectors.splat(code, self.read(step.what), self.lanes)
                 if step.result is not None:
                     known[step.result] = old
                     continue

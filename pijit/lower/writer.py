@@ -83,6 +83,10 @@ class Writer:
     def one(self, value: Value) -> Reg:
         return self.parts(value)[0]
 
+    def operands(self, node: Node) -> list[Reg]:
+        """For a node each of whose inputs takes one register."""
+        return [self.one(value) for value in node.inputs]
+
     def number(self, value: Value) -> Number:
         parts = self.parts(value)
         return parts[0] if len(parts) == 1 else tuple(parts)

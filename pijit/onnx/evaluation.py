@@ -129,9 +129,6 @@ class Evaluation:
         """A number, or the compact elements of an array."""
         return views.read(self.memory, value) if isinstance(value, View) else value
 
-    def read_ranked(self, array: View) -> Tensor:
-        return shaping.with_rank(self.read(array), len(array.shape))
-
     def read_full(self, value: Any) -> Tensor:
         return views.read_full(self.memory, value) if isinstance(value, View) else value
 

@@ -20,6 +20,7 @@ from pijit.ir.graph import EVERYTHING, NOTHING, Effects, Function, Graph, Node, 
 from pijit.ir.symbolic import Sym, substitute
 from pijit.ir.values import Value
 from pijit.ops import control, objects
+from pijit.rewrite.checks import regions_of
 
 
 @dataclass(eq=False)
@@ -76,10 +77,7 @@ class _Hoister:
 
     def run(self) -> None:
         self.visit(self.function.body)
-        for region in [
-            self.function.body,
-            *(n.region for n in self.function.body.walk() if n.region),
-        ]:
+        for region in regions_of(self.function):
             nodes = []
             for node in region.nodes:
                 if node not in self.moved:
@@ -143,7 +141,7 @@ class _Hoister:
         self.visit(node.body)
         self.clock += 1
         if node.op is control.BLOCK:
-            inside = [each for each in node.body.walk()]
+            inside = list(node.body.walk())
             regions = {node, *inside}
             leaves = any(
                 each.op is control.RETURN or each.attrs.get("target", node) not in regions

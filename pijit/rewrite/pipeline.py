@@ -45,10 +45,7 @@ BEFORE_TRANSFORMS: list[tuple[str, Pass]] = [
     ("lift_guards", lift_guards),
     ("hoist", hoist),
     ("prune", remove_dead_code),
-    (
-        "widen_sections",
-        _deferred("sharding:widen"),
-    ),  # while it can still see where each transform ends
+    ("widen_sections", _deferred("sharding:widen")),  # while it can see where each transform ends
     ("transform", _deferred("transforms:transform")),
 ]
 # Derivatives are split like any other code. Work that is not needed must not communicate.

@@ -33,14 +33,13 @@ from pijit.ge.systems import (
     address,
     buffer,
     call,
-    keep_forever,
     load,
     routine,
     static,
     store,
     unlikely,
 )
-from pijit.runtime.objects import STACK_MARGIN, drop, hold, release, stack_limit
+from pijit.runtime.objects import STACK_MARGIN, drop, hold, lasting, release, stack_limit
 from pijit.runtime.python_api import (
     PyDict_GetItem,
     PyDict_New,
@@ -167,25 +166,21 @@ def _make_type() -> Any:
     ssize_member, read_only = 19, 1
     no_instantiation, immutable, vectorcall, method_descriptor = 1 << 7, 1 << 8, 1 << 11, 1 << 17
 
-    def place(data: bytes) -> int:
-        keep_forever(data)
-        return id(data) + BYTES_DATA
-
-    member = (place(b"__vectorcalloffset__"), ssize_member, _VECTORCALL, read_only, 0)
+    member = (lasting(b"__vectorcalloffset__"), ssize_member, _VECTORCALL, read_only, 0)
     get_slot = _python_api("PyType_GetSlot", ctypes.c_size_t, ctypes.py_object, ctypes.c_int)
     slots = {
         tp_call: get_slot(types.FunctionType, tp_call),
         tp_descr_get: get_slot(types.FunctionType, tp_descr_get),
-        tp_members: place(struct.pack("PiniP", *member) + bytes(struct.calcsize("PiniP"))),
+        tp_members: lasting(struct.pack("PiniP", *member) + bytes(struct.calcsize("PiniP"))),
         0: 0,
     }
     spec = struct.pack(
         "PiiIP",
-        place(f"{__name__}.Entry".encode()),
+        lasting(f"{__name__}.Entry".encode()),
         _VECTORCALL + WORD,
         0,
         no_instantiation | vectorcall | method_descriptor,
-        place(b"".join(struct.pack("iP", *slot) for slot in slots.items())),
+        lasting(b"".join(struct.pack("iP", *slot) for slot in slots.items())),
     )
     create = _python_api(
         "PyType_FromSpecWithBases", ctypes.py_object, ctypes.c_char_p, ctypes.py_object

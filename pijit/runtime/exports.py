@@ -28,25 +28,25 @@ from pijit.runtime.natives import (
     FIELDS,
     LAYOUT,
     TWIN,
-    PyErr_NoMemory,
-    PyMem_Free,
-    PyMem_Malloc,
-    PyType_GenericAlloc,
     references_in,
     stride_of,
 )
 from pijit.runtime.objects import drop, hold
 from pijit.runtime.python_api import (
     PyDict_SetItem,
+    PyErr_NoMemory,
     PyList_New,
     PyLong_FromLongLong,
     PyLong_FromUnsignedLongLong,
+    PyMem_Free,
+    PyMem_Malloc,
     PyObject_CallMethod,
     PyObject_CallNoArgs,
     PyObject_CallObject,
     PyObject_GenericSetAttr,
     PySet_Add,
     PyTuple_New,
+    PyType_GenericAlloc,
 )
 
 INT, FLOAT, COMPLEX, NUMPY, COMPLEX64, CHOICE, OBJECT, NATIVE, TUPLE, UNION, FIXED, WIDE = range(12)

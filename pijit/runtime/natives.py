@@ -15,7 +15,7 @@ import functools
 import struct
 from typing import Any
 
-from pijit.cpython.layouts import BYTES_DATA, OB_REFCNT, OB_TYPE
+from pijit.cpython.layouts import OB_REFCNT, OB_TYPE
 from pijit.ge.libc import memcpy, memmove, memset
 from pijit.ge.systems import (
     WORD,
@@ -31,7 +31,7 @@ from pijit.ge.systems import (
     store,
     store32,
 )
-from pijit.runtime.objects import drop, hold
+from pijit.runtime.objects import drop, hold, lasting
 from pijit.runtime.python_api import (
     PyErr_NoMemory,
     PyMem_Free,
@@ -51,7 +51,7 @@ COUNT, DATA, ROOM, BLOCK = 32, 40, 48, 56  # `BLOCK` is null while the items are
 STAMP = 64  # of a deque
 INLINE = 72  # the first items of a sequence
 LIVE, INDEX, SHIFT, TABLE_SIZE = 64, 72, 80, 88
-IS_CONTAINER, IS_TABLE, IS_TRACKED, IS_LIST = 1 << 32, 1 << 33, 1 << 34, 1 << 35
+IS_CONTAINER, IS_TRACKED, IS_LIST = 1 << 32, 1 << 33, 1 << 34
 
 # Small objects that have died are kept for reuse, in a list for each size. The first word of one is
 # the next, and the second is the length of the list. Class 0 is for those that are not kept.
@@ -78,16 +78,12 @@ def python_type(tracked: bool) -> Any:
     tp_clear, tp_dealloc, tp_traverse = 51, 52, 71
     no_instantiation, has_gc = 1 << 7, 1 << 14
 
-    def place(data: bytes) -> int:
-        keep_forever(data)
-        return id(data) + BYTES_DATA
-
     slots = {tp_dealloc: _deallocate.address}
     if tracked:
         slots |= {tp_clear: _empty.address, tp_traverse: _traverse.address}
     listed = b"".join(struct.pack("iP", *slot) for slot in (*slots.items(), (0, 0)))
     flags = no_instantiation | has_gc * tracked
-    spec = struct.pack("PiiIP", place(b"pijit.Native"), FIELDS, WORD, flags, place(listed))
+    spec = struct.pack("PiiIP", lasting(b"pijit.Native"), FIELDS, WORD, flags, lasting(listed))
     create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p)
     made = create(("PyType_FromSpec", ctypes.pythonapi))(spec)
     keep_forever(made)

@@ -30,6 +30,7 @@ from pijit.ge.systems import (
     address,
     buffer,
     frequent,
+    keep_forever,
     load,
     load32,
     routine,
@@ -59,6 +60,12 @@ _NEXT_SWITCH = static(WORD)
 _STACK_KEY = static(WORD)
 if ctypes.CDLL(None).pthread_key_create(ctypes.c_void_p(_STACK_KEY), None):
     raise RuntimeError("the process has no thread-local storage left")
+
+
+def lasting(data: bytes) -> int:
+    """The address of some bytes, which then last as long as the process."""
+    keep_forever(data)
+    return id(data) + layouts.BYTES_DATA
 
 
 def _tag(code: Code, name: str) -> str:

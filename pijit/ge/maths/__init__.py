@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from pijit.ge import toolchain
-from pijit.ge.llvm import Code, Reg, bits_of, lanes_of, mangle
+from pijit.ge.llvm import Code, Reg, bits_of, lanes_of, mangle, struct_of
 from pijit.ge.maths.error_function import erf, erfc
 from pijit.ge.maths.exponential import cosh, exp, exp2, expm1, sinh, tanh
 from pijit.ge.maths.floats import Floats
@@ -61,16 +61,12 @@ def _results(code: Code, name: str, args: Sequence[Reg], count: int) -> list[Reg
             for half in (range(lanes // 2), range(lanes // 2, lanes))
         )
         return [code.shuffle(*halves, range(lanes)) for halves in zip(low, high, strict=True)]
-    symbol, result = f"maths.{name}.{mangle(kind)}", "{" + ", ".join([kind] * count) + "}"
+    symbol, result = f"maths.{name}.{mangle(kind)}", struct_of([kind] * count)
     if symbol not in code.module.functions:
         _define(code.module.function(symbol, result, [kind] * len(args), tail="noinline"), name)
-    returned = code.call(symbol, result, *args)
-    return [code.emit(kind, f"extractvalue {returned}, {position}") for position in range(count)]
+    return code.fields(code.call(symbol, result, *args), [kind] * count)
 
 
 def _define(code: Code, name: str) -> None:
     values = _RECIPES[name](Floats(code, name), *code.params)
-    returned = Reg(code, code.result, "poison")
-    for position, value in enumerate([values] if isinstance(values, Reg) else values):
-        returned = code.emit(code.result, f"insertvalue {returned}, {value}, {position}")
-    code.ret(returned)
+    code.ret(code.aggregate(code.result, [values] if isinstance(values, Reg) else values))

@@ -9,9 +9,14 @@ from __future__ import annotations
 
 from pijit.ge.llvm import Code, Module, Reg, bits_of, element_of, lanes_of
 
-_C_NAMES = {"power": "pow"}
 # Without `nobuiltin` LLVM would fold calls, and their flags with them.
 _ATTRIBUTES = "nobuiltin nounwind"
+
+
+def c_name(name: str, element: str) -> str:
+    """The C library's name for one of NumPy's functions."""
+    stem = "pow" if name == "power" else name.replace("arc", "a")
+    return stem + ("f" if element == "float" else "")
 
 
 def call_lanes(code: Code, name: str, mask: Reg, results: int) -> list[Reg]:
@@ -54,10 +59,8 @@ def _lane_loop(module: Module, name: str, element: str, arity: int) -> str:
 def _call(code: Code, name: str, args: list[Reg]) -> list[Reg]:
     element = args[0].type
     if name != "cexp":
-        symbol = _C_NAMES.get(name, name.replace("arc", "a")) + ("f" if element == "float" else "")
-        return [code.call(symbol, element, *args, attributes=_ATTRIBUTES)]
+        return [code.call(c_name(name, element), element, *args, attributes=_ATTRIBUTES)]
     # x86-64 and AArch64 pass a complex double alike, in two registers, but not a complex float.
     wide = [code.cast("fpext", arg, "double") for arg in args]
     pair = code.call(name, "{double, double}", *wide, attributes=_ATTRIBUTES)
-    parts = [code.emit("double", f"extractvalue {pair}, {part}") for part in range(2)]
-    return [code.cast("fptrunc", part, element) for part in parts]
+    return [code.cast("fptrunc", part, element) for part in code.fields(pair, ["double"] * 2)]

@@ -116,9 +116,8 @@ class VectorPlan:
     distinct: list[Sym] = field(default_factory=list)  # numbers that must not be zero
     rereads: bool = False  # whether making a pass twice would change what it stores
     seldom_changes: bool = False  # whether the serial steps only keep records, like a maximum
-    guarding: set[Value] = field(
-        default_factory=set
-    )  # conditions with checks or stores behind them
+    # The conditions that have checks or stores behind them.
+    guarding: set[Value] = field(default_factory=set)
     lanes: int = 0
 
     def kind(self, value: Value) -> int:

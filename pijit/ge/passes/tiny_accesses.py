@@ -26,10 +26,6 @@ def is_self_contained(node: Node) -> bool:
     return not calls_python and node.inputs[0].ndim == 2 and all(map(tiny.is_tiny, node.inputs))
 
 
-def is_on_stack(root: ArrayValue) -> bool:
-    return root.node is not None and root.node.op is tiny.STACK
-
-
 def as_elements(node: Node) -> list[Node]:
     """Loads and stores, which are in no graph, that span all that a self-contained node touches."""
     written = node.attrs.get("outputs", ())

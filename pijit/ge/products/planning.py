@@ -11,11 +11,10 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from pijit.ge import matrices, products
-from pijit.ge.aliases import may_alias
+from pijit.ge.aliases import may_alias, roots_of
 from pijit.ge.products.folding import fold
 from pijit.ge.products.regrouping import (
     Irregular,
@@ -72,10 +71,6 @@ def _is_copy(node: Node | None) -> bool:
     return len(node.inputs) == 1 and isinstance(node.inputs[0], ArrayValue)
 
 
-def _roots(values: Iterable[Value]) -> list[ArrayValue]:
-    return [value.root for value in values if isinstance(value, ArrayValue)]
-
-
 class _Planner:
     def __init__(self, body: Region) -> None:
         self.body = body
@@ -121,7 +116,7 @@ class _Planner:
             """A copy that has to be made anyway is the better operand."""
             readers = self.users[copy]
             held = (value for user in readers if user.snapshot for value in user.snapshot.values)
-            return copy not in _roots(held) and all(
+            return copy not in roots_of(held) and all(
                 user in outputs and all(sources[user, x] for x in user.inputs if x.root is copy)
                 for user in readers
             )
@@ -199,7 +194,7 @@ class _Planner:
 
     def only_user(self, root: Value) -> Node | None:
         users = self.users[root]
-        return users[0] if len(users) == 1 and root in _roots(users[0].inputs) else None
+        return users[0] if len(users) == 1 and root in roots_of(users[0].inputs) else None
 
     def is_batch_sum(self, product: Node, user: Node) -> bool:
         if user.op is not ops.REDUCE or user.attrs["rule"] is not elementwise.add:
@@ -213,7 +208,7 @@ class _Planner:
         self, chain: list[Node], target: ArrayValue, at: Node, term: ArrayValue | None = None
     ) -> _Place | None:
         """Where the product's elements end up. `term`: the view of the last link that is added."""
-        if not self.stays(_roots(chain[0].inputs), chain[0], at):
+        if not self.stays(roots_of(chain[0].inputs), chain[0], at):
             return None
         between = self.nodes[self.position[chain[0]] : self.position[at]]
         if "warns" in chain[0].attrs and any(node.writes or node.region for node in between):
@@ -239,7 +234,7 @@ class _Planner:
         if "warns" in total.attrs or len(total.inputs) != 2 or store.inputs[1] is not total.result:
             return None
         (window, term), at = total.inputs, store
-        if window is not store.inputs[0] or _roots([term]) != [chain[-1].result]:
+        if window is not store.inputs[0] or roots_of([term]) != [chain[-1].result]:
             return None
         if self.parent.get(total) is not self.parent.get(store):
             return None
@@ -250,7 +245,7 @@ class _Planner:
             window, term, at = window.node.inputs[0], term.node.inputs[0], block
         if at is store and not self.stays([window.root], total, store):
             return None
-        if any(may_alias(window.root, root) for root in _roots(chain[0].inputs)):
+        if any(may_alias(window.root, root) for root in roots_of(chain[0].inputs)):
             return None
         if (place := self.output_through(chain, window, at, term)) is None:
             return None
