@@ -39,7 +39,6 @@ from pijit.special_funcs.table import entry, entry_for_type
 
 # These parse their arguments into fields.
 _ELABORATE = (OSError, SyntaxError, UnicodeError, ImportError, SystemExit, BaseExceptionGroup)
-_CHAINING = ("__context__", "__cause__")
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,11 @@ from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract
 from pijit.guards.hints import is_plain_tuple
 from pijit.special_funcs import iterators, lists, numbers
-from pijit.special_funcs.lists import cut, span, swap
+from pijit.special_funcs.lists import cut, is_list, span, swap
 from pijit.special_funcs.table import definition, entry
 
 deque = collections.deque
 _END = 2**62
-
-
-def _is_list(b: Builder, items: Abstract, /, *rest: Abstract) -> bool:
-    return b.class_of(items) is list
 
 
 def is_searched(b: Builder, items: Abstract, /, *rest: Abstract) -> bool:
@@ -82,7 +78,7 @@ def remove(items: Any, wanted: Any, /) -> None:
     del items[items.index(wanted)]
 
 
-@definition(list.clear, when=_is_list)
+@definition(list.clear, when=is_list)
 def clear(items: list[Any], /) -> None:
     cut(items, 0, len(items))
 
@@ -97,7 +93,7 @@ def reverse(items: Any, /) -> None:
 def _takes_items(b: Builder, items: Abstract, source: Abstract) -> bool:
     # An array would rather be added to the list elementwise.
     is_array = hasattr(b.class_of(source), "__radd__")
-    return _is_list(b, items) and not is_array and iterators.is_native_iterable(b, source)
+    return is_list(b, items) and not is_array and iterators.is_native_iterable(b, source)
 
 
 @definition(operator.iadd, when=_takes_items)
@@ -106,7 +102,7 @@ def extend_in_place(items: list[Any], source: Any, /) -> list[Any]:
     return items
 
 
-@definition(operator.imul, when=lambda b, items, n: _is_list(b, items) and b.class_of(n) is int)
+@definition(operator.imul, when=lambda b, items, n: is_list(b, items) and b.class_of(n) is int)
 def repeat_in_place(items: list[Any], times: int, /) -> list[Any]:
     items[:] = items * times
     return items
@@ -114,7 +110,7 @@ def repeat_in_place(items: list[Any], times: int, /) -> list[Any]:
 
 def _sets_slice(b: Builder, items: Abstract, where: Abstract, source: Abstract) -> bool:
     is_slice = b.class_of(where) is slice
-    return is_slice and _is_list(b, items) and iterators.is_native_iterable(b, source)
+    return is_slice and is_list(b, items) and iterators.is_native_iterable(b, source)
 
 
 @definition(operator.setitem, when=_sets_slice)

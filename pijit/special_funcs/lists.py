@@ -45,6 +45,10 @@ _TUPLE_METHODS = {name for name in vars(tuple) if name[:2] == "__"} - {
 }
 
 
+def is_list(b: Builder, items: Abstract, /, *rest: Abstract, **options: Abstract) -> bool:
+    return b.class_of(items) is list
+
+
 def is_sequence(b: Builder, value: Abstract) -> bool:
     return b.class_of(value) is list or is_tuple(b, value)
 

@@ -252,9 +252,9 @@ def _register(api: Any) -> None:
     def shard(
         b: Builder, fn: Abstract, in_strategy: Abstract, out_strategy: Abstract = NONE
     ) -> Any:
-        inputs = entries._option(b, in_strategy, "in_strategy")
+        inputs = entries.option(b, in_strategy, "in_strategy")
         try:
-            plan = api.make_plan(inputs, entries._option(b, out_strategy, "out_strategy"))
+            plan = api.make_plan(inputs, entries.option(b, out_strategy, "out_strategy"))
         except (TypeError, ValueError):
             b.exit()
         return b.new(kinds.INSTANCE, (api.Sharded, ("plan", "function")), [Constant(plan), fn])

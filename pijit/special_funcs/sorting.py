@@ -27,17 +27,9 @@ from pijit.ops.objects import PY_EXECUTE
 from pijit.special_funcs import iterators, lists, python
 from pijit.special_funcs.comparisons import precedes
 from pijit.special_funcs.containers import MAX_LENGTH
-from pijit.special_funcs.lists import swap
+from pijit.special_funcs.lists import is_list, swap
 from pijit.special_funcs.table import definition, entry
 from pijit.special_funcs.walks import any_order
-
-
-def _is_list(b: Builder, items: Abstract, /, *rest: Abstract, **options: Abstract) -> bool:
-    return b.class_of(items) is list
-
-
-def _iterates(b: Builder, source: Abstract, /, **options: Abstract) -> bool:
-    return iterators.is_native_iterable(b, source)
 
 
 def arrange(items: list[Any], keys: list[Any], reverse: bool, count: int | None = None) -> None:
@@ -166,7 +158,7 @@ def _has_flag(b: Builder, reverse: Abstract | None) -> bool:
 def _sort(
     b: Builder, items: Abstract, /, *, key: Abstract = NONE, reverse: Abstract = FALSE
 ) -> Any:
-    if not (_is_list(b, items) and _has_flag(b, reverse)):
+    if not (is_list(b, items) and _has_flag(b, reverse)):
         return NotImplemented
     if key == NONE:
         return b.tail_call(_sort_unseen, items, key, reverse)
@@ -220,7 +212,7 @@ def _copy_alike(b: Builder, items: Abstract) -> Any:
 @definition(
     sorted,
     when=lambda b, source, /, key=None, reverse=None: (
-        _iterates(b, source) and _has_flag(b, reverse)
+        iterators.is_native_iterable(b, source) and _has_flag(b, reverse)
     ),
 )
 def sorted_list(source: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
@@ -259,13 +251,13 @@ def _sink(heap: list[Any], top: int) -> None:
     _rise(heap, top, position)
 
 
-@definition(heapq.heappush, when=_is_list)
+@definition(heapq.heappush, when=is_list)
 def heappush(heap: list[Any], item: Any, /) -> None:
     heap.append(item)
     _rise(heap, 0, len(heap) - 1)
 
 
-@definition(heapq.heapreplace, when=_is_list)
+@definition(heapq.heapreplace, when=is_list)
 def heapreplace(heap: list[Any], item: Any, /) -> Any:
     least = heap[0]
     heap[0] = item
@@ -273,7 +265,7 @@ def heapreplace(heap: list[Any], item: Any, /) -> Any:
     return least
 
 
-@definition(heapq.heappop, when=_is_list)
+@definition(heapq.heappop, when=is_list)
 def heappop(heap: list[Any], /) -> Any:
     least = heap[0]
     swap(heap, 0, -1)
@@ -283,12 +275,12 @@ def heappop(heap: list[Any], /) -> Any:
     return least
 
 
-@definition(heapq.heappushpop, when=_is_list)
+@definition(heapq.heappushpop, when=is_list)
 def heappushpop(heap: list[Any], item: Any, /) -> Any:
     return heapreplace(heap, item) if heap and heap[0] < item else item
 
 
-@definition(heapq.heapify, when=_is_list)
+@definition(heapq.heapify, when=is_list)
 def heapify(heap: list[Any], /) -> None:
     for top in range(len(heap) // 2 - 1, -1, -1):
         _sink(heap, top)
@@ -296,7 +288,7 @@ def heapify(heap: list[Any], /) -> None:
 
 def _selects(b: Builder, n: Abstract, iterable: Abstract, key: Abstract = NONE) -> bool:
     # With none to take, the iterable is not even read.
-    return b.type_of(n) == types.INT and _iterates(b, iterable)
+    return b.type_of(n) == types.INT and iterators.is_native_iterable(b, iterable)
 
 
 def _first(count: int, source: Any, key: Any, reverse: bool) -> list[Any]:
@@ -346,11 +338,11 @@ def bisect_right(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None
     return _search(a, x, lo, hi, key, True)
 
 
-@definition(bisect.insort_left, when=_is_list)
+@definition(bisect.insort_left, when=is_list)
 def insort_left(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> None:
     a.insert(_search(a, x if key is None else key(x), lo, hi, key, False), x)
 
 
-@definition(bisect.insort_right, when=_is_list)
+@definition(bisect.insort_right, when=is_list)
 def insort_right(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> None:
     a.insert(_search(a, x if key is None else key(x), lo, hi, key, True), x)

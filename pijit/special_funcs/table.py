@@ -136,8 +136,3 @@ def known_functions() -> list[Any]:
     """Every callable that has an entry of pijit's own."""
     _register_imported()
     return [function for function, _ in _by_identity.values()]
-
-
-def known_types() -> list[type]:
-    """The classes whose instances all have an entry."""
-    return list(_by_type)

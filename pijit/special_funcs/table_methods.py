@@ -12,7 +12,7 @@ from pijit.abstract.values import Abstract
 from pijit.guards.hints import DICTS
 from pijit.special_funcs import iterators
 from pijit.special_funcs.attributes import FROM_KEYS
-from pijit.special_funcs.list_methods import matches
+from pijit.special_funcs.list_methods import holds, matches
 from pijit.special_funcs.table import definition, entry
 from pijit.special_funcs.tables import discard, is_dict, stored
 
@@ -136,14 +136,7 @@ def in_view(b: Builder, view: Abstract, wanted: Abstract) -> Any:
         return NotImplemented
     if parts.static == "keys":
         return b.call(operator.contains, parts.items[0], wanted)
-    return b.call(_in_values, view, wanted)
-
-
-def _in_values(values: Any, wanted: Any) -> bool:
-    for value in values:
-        if matches(value, wanted):
-            return True
-    return False
+    return b.call(holds, view, wanted)
 
 
 # defaultdict

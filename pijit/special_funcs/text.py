@@ -25,6 +25,7 @@ from pijit.ir.types import BOOL, INT, Object, Type
 from pijit.ir.values import NONE, Constant, Value
 from pijit.ops import c_api, objects
 from pijit.special_funcs import direct, exceptions, iterators, lists, numbers, wide
+from pijit.special_funcs.containers import natural
 from pijit.special_funcs.table import definition, entry
 
 TEXT = Object(str)
@@ -34,12 +35,6 @@ MAX_FOLDED = 4096
 
 def _is_text(b: Builder, *values: Abstract) -> bool:
     return all(b.class_of(value) is str for value in values)
-
-
-def _limited(low: int, high: int) -> Value:
-    value = Value(INT)
-    value.limits = low, high
-    return value
 
 
 def _folded(function: Any, *args: Abstract) -> Abstract | None:
@@ -78,7 +73,7 @@ def code_point(value: Abstract) -> Value | None:
 
 
 def _read(b: Builder, text: Abstract, index: Any) -> Value:
-    point: Value = b.emit(c_api.CHARACTER, [b.box(text), index], _limited(0, sys.maxunicode))
+    point: Value = b.emit(c_api.CHARACTER, [b.box(text), index], natural(sys.maxunicode))
     return point
 
 
@@ -105,7 +100,7 @@ def _by_table(b: Builder, point: Value, table: bytes, convert: Any, otherwise: A
     """Look a small code point up, and leave the others to CPython."""
 
     def look_up() -> Any:
-        return convert(b.emit(c_api.BYTE, [Constant(table), point], _limited(0, 255)))
+        return convert(b.emit(c_api.BYTE, [Constant(table), point], natural(255)))
 
     return b.branch(b.at_least(len(table) - 1, point), look_up, otherwise)
 
@@ -131,8 +126,8 @@ def get_item(b: Builder, text: Abstract, index: Abstract) -> Any:
         return _character(b, _read(b, text, position))
     inputs = [b.box(text), position.plain()]
     if cls is bytes:
-        return b.emit(c_api.BYTE, inputs, _limited(0, 255))
-    return b.emit(c_api.GET_BYTE, inputs, _limited(0, 255), site=b.site("raise"))
+        return b.emit(c_api.BYTE, inputs, natural(255))
+    return b.emit(c_api.GET_BYTE, inputs, natural(255), site=b.site("raise"))
 
 
 def _slice(b: Builder, text: Abstract, bounds: Parts) -> Any:
@@ -160,7 +155,7 @@ def _slice(b: Builder, text: Abstract, bounds: Parts) -> Any:
 def length(b: Builder, value: Abstract) -> Any:
     if b.class_of(value) is not bytearray:
         return NotImplemented
-    return b.emit(c_api.BYTE_COUNT, [b.box(value)], _limited(0, MAX_LENGTH))
+    return b.emit(c_api.BYTE_COUNT, [b.box(value)], natural(MAX_LENGTH))
 
 
 @entry(operator.setitem)

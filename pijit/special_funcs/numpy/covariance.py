@@ -14,7 +14,7 @@ from pijit.abstract.values import Abstract
 from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.values import FALSE, NONE, TRUE, Constant
-from pijit.special_funcs.numpy.pointwise import require
+from pijit.special_funcs.numpy.definitions import require
 from pijit.special_funcs.table import definition
 
 _ONE = Constant(1)

@@ -69,11 +69,7 @@ def _clip(b: Builder, a: Abstract, low: Abstract, high: Abstract, out: Abstract)
         raise Decline("a limit is not a number or an array")
     if numbers.is_python(first := values[0]):
         values[0] = b.call(operands.dtype_of(first).type, first)
-    weak = [
-        operands.dtype_of(v).type(0).item() if numbers.is_python(v) else operands.dtype_of(v)
-        for v in values
-    ]
-    dtype = operands.native_dtype(np.result_type(*weak))
+    dtype = operands.common_dtype(*values)
     if dtype.kind not in "iuf":
         raise Decline(f"clipping {dtype} has no native form")
     shape = operands.broadcast_shape(b, values)
@@ -177,14 +173,14 @@ def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: A
 
 @definition(np.fft.fftfreq, when=_of_numbers)
 def frequencies(n: Any, d: Any = 1.0) -> Any:
-    require(isinstance(n, int) and n > 0)
+    require(isinstance(n, (int, np.integer)) and n > 0)
     cycles = np.arange(n)
     return np.where(cycles > (n - 1) // 2, cycles - n, cycles) * (1.0 / (n * d))
 
 
 @definition(np.fft.rfftfreq, when=_of_numbers)
 def real_frequencies(n: Any, d: Any = 1.0) -> Any:
-    require(isinstance(n, int) and n > 0)
+    require(isinstance(n, (int, np.integer)) and n > 0)
     return np.arange(n // 2 + 1) * (1.0 / (n * d))
 
 

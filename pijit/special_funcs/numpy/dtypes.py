@@ -15,12 +15,12 @@ import numpy as np
 
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, Decline, lift
-from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.values import Constant, Value
-from pijit.special_funcs import numbers, table
+from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import operands
-from pijit.special_funcs.table import Handler, entry
+from pijit.special_funcs.numpy.views import on_scalar
+from pijit.special_funcs.table import entry
 
 _DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo)
 _FACTS = (
@@ -101,22 +101,6 @@ _comparison(operator.eq)
 _comparison(operator.ne)
 
 
-def _on_scalars(*names: str) -> Any:
-    """An entry for attributes and methods of NumPy's scalars."""
-    owners = {base for cls in types.NATIVE_DTYPES for base in cls.__mro__}
-    owners = {owner for owner in owners if owner.__module__ == "numpy"}
-    found = [vars(owner)[name] for owner in owners for name in names if name in vars(owner)]
-
-    def register(handler: Handler) -> None:
-        @entry(*found)
-        def checked(b: Builder, value: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Any:
-            if not numbers.is_number(value) or numbers.is_python(value):
-                return NotImplemented
-            return table.apply(b, [handler], (value, *args), kwargs)
-
-    return register
-
-
 def _as_type(b: Builder, value: Value, dtype: Abstract) -> Any:
     return operands.cast(b, value, operands.dtype_argument(b, dtype, np.dtype(float)))
 
@@ -125,10 +109,9 @@ def _conjugate(b: Builder, value: Value) -> Any:
     return b.call(np.conjugate, value) if operands.dtype_of(value).kind != "b" else NotImplemented
 
 
-_on_scalars("astype")(_as_type)
-_on_scalars("conj", "conjugate")(_conjugate)
-_on_scalars("copy", "T", "max", "min")(lambda b, x: x)
-_on_scalars("any", "all")(lambda b, x: operands.cast(b, x, np.dtype(bool)))
-_on_scalars("size")(lambda b, x: Constant(1))
-_on_scalars("itemsize", "nbytes")(lambda b, x: Constant(x.type.dtype.itemsize))
-_on_scalars("tolist")(lambda b, x: b.tail_call(np.generic.item, x))
+on_scalar("astype")(_as_type)
+on_scalar("conj", "conjugate")(_conjugate)
+on_scalar("copy", "T", "max", "min")(lambda b, x: x)
+on_scalar("any", "all")(lambda b, x: operands.cast(b, x, np.dtype(bool)))
+on_scalar("itemsize", "nbytes")(lambda b, x: Constant(x.type.dtype.itemsize))
+on_scalar("tolist")(lambda b, x: b.tail_call(np.generic.item, x))

@@ -23,7 +23,7 @@ from pijit.ir.symbolic import Sym, product
 from pijit.ir.values import FALSE, TRUE, Constant
 from pijit.ops import arrays as ops
 from pijit.ops import elementwise, tiny
-from pijit.special_funcs.numpy import operands, products
+from pijit.special_funcs.numpy import operands, products, views
 from pijit.special_funcs.table import entry
 from pijit.special_funcs.transforms.seal import is_sealed
 
@@ -183,7 +183,7 @@ class _Contraction:
         is_ready = last.labels == output and list(last.value.type.order) == order
         if is_ready and last.value.root is last.value:
             return last.value
-        return products.copy(self.b, self.spread(last, output), order)
+        return views.in_order(self.b, self.spread(last, output), order)
 
 
 def _labels(terms: Sequence[Term]) -> str:

@@ -23,11 +23,11 @@ from pijit.ops import foreign
 from pijit.ops import rows as ops
 from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import operands
-from pijit.special_funcs.numpy.pointwise import require
+from pijit.special_funcs.numpy.creation import allocate
 from pijit.special_funcs.numpy.scalars import require_silent_underflow
-from pijit.special_funcs.numpy.sorting import blank, fill
+from pijit.special_funcs.numpy.sorting import fill
 from pijit.special_funcs.numpy.views import on_array
-from pijit.special_funcs.table import definition, once_imported
+from pijit.special_funcs.table import once_imported
 
 _LAST = Constant(-1)
 _MAX_POINTS = 1 << 28
@@ -69,7 +69,7 @@ def _transform(b: Builder, name: str, array: ArrayValue, n: Abstract, axis: int,
     require_silent_underflow(b)
     dtypes = _loop("rfft_n_even" if name == "rfft" else name, given).dtypes
     source = operands.cast(b, array, dtypes[0])
-    result = blank(b, shape, dtypes[2], operands.kept_order(array))
+    result = allocate(b, shape, dtypes[2], operands.kept_order(array))
     if name == "rfft":
         is_even = b.at_least(points // 2 * 2, points)
         b.branch(is_even, lambda: run("rfft_n_even", result), lambda: run("rfft_n_odd", result))
@@ -120,25 +120,8 @@ def _several_axes(function: Any, name: str, default: Any) -> None:
         return a
 
 
-def _has_spacing(b: Builder, n: Abstract, d: Abstract = Constant(1.0)) -> bool:  # noqa: B008
-    return b.type_of(n) == types.INT and b.class_of(d) in (int, float, np.float64)
-
-
-def fftfreq(n: int, d: float = 1.0) -> Any:
-    require(n > 0)
-    counted = np.arange(n)
-    return np.where(counted < (n + 1) // 2, counted, counted - n) * (1.0 / (n * d))
-
-
-def rfftfreq(n: int, d: float = 1.0) -> Any:
-    require(n > 0)
-    return np.arange(n // 2 + 1) * (1.0 / (n * d))
-
-
 @once_imported("numpy.fft")
 def _register(module: ModuleType) -> None:
-    definition(module.fftfreq, when=_has_spacing)(fftfreq)
-    definition(module.rfftfreq, when=_has_spacing)(rfftfreq)
     for name in "fft", "ifft", "rfft", "irfft":
         _one_axis(getattr(module, name), name)
         _several_axes(getattr(module, f"{name}2"), name, (-2, -1))

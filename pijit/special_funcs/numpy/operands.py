@@ -61,6 +61,12 @@ def dtype_of(value: Value) -> Dtype:
     return value.type.dtype  # type: ignore[attr-defined]
 
 
+def common_dtype(*values: Value) -> Dtype:
+    """The dtype that these promote to. Python's numbers give way to NumPy's dtypes."""
+    weak = (dtype_of(v).type().item() if numbers.is_python(v) else dtype_of(v) for v in values)
+    return native_dtype(np.result_type(*weak))
+
+
 def native_dtype(dtype: Any) -> Dtype:
     try:
         found = np.dtype(dtype)

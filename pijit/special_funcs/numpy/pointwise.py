@@ -20,6 +20,7 @@ from pijit.ir.values import FALSE, NONE, TRUE, Constant, Value
 from pijit.ops import elementwise as rules
 from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import operands
+from pijit.special_funcs.numpy.definitions import require
 from pijit.special_funcs.table import definition, entry
 
 MAX_DECIMALS = 22  # up to here, a power of ten is exact
@@ -32,16 +33,6 @@ def is_of_kind(value: Abstract, kinds: str) -> TypeGuard[Value]:
     return numbers.is_number(value) and operands.dtype_of(value).kind in kinds
 
 
-def require(condition: Any) -> None:
-    """In a definition: leave the call to NumPy from now on, if this is ever false."""
-
-
-@entry(require)
-def _require(b: Builder, condition: Abstract) -> Any:
-    b.require(b.call(bool, condition), "is an ordinary case")
-    return NONE
-
-
 def choose(condition: Any, x: Any, y: Any) -> Any:
     """`np.where`, except that scalars give a scalar, and that what follows raises no flag for
     the operand that was not chosen."""
@@ -49,11 +40,7 @@ def choose(condition: Any, x: Any, y: Any) -> Any:
 
 @entry(choose)
 def _choose(b: Builder, condition: Value, x: Value, y: Value) -> Any:
-    weak = [
-        operands.dtype_of(v).type().item() if numbers.is_python(v) else operands.dtype_of(v)
-        for v in (x, y)
-    ]
-    dtype, flag = np.result_type(*weak), np.dtype(bool)
+    dtype, flag = operands.common_dtype(x, y), np.dtype(bool)
     inputs = [
         operands.cast(b, x, dtype),
         operands.cast(b, y, dtype),

@@ -23,8 +23,9 @@ from pijit.ops import elementwise as rules
 from pijit.ops import rows as ops
 from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import operands
+from pijit.special_funcs.numpy.creation import allocate
 from pijit.special_funcs.numpy.searching import real_vector
-from pijit.special_funcs.numpy.sorting import blank, fill, laid_out
+from pijit.special_funcs.numpy.sorting import fill, laid_out
 from pijit.special_funcs.table import entry
 
 MAX_UNROLLED = 16
@@ -94,7 +95,7 @@ def _correlation(b: Builder, a: Abstract, v: Abstract, mode: Abstract, reverses:
         factors = [operands.cast(b, weight, dtype) for weight in listed]
         return _sum_of_windows(b, operands.cast(b, signal, dtype), factors, count)
     signal, weights = (laid_out(b, operands.cast(b, x, dtype), [0]) for x in (signal, weights))
-    result = blank(b, [count], dtype)
+    result = allocate(b, [count], dtype)
     fill(b, ops.CORRELATE, result, [result, signal, weights, shift])
     return result
 

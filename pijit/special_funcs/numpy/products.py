@@ -62,15 +62,11 @@ def common(b: Builder, *given: Abstract) -> list[ArrayValue]:
     return [operands.cast(b, array, dtype) for array in found]
 
 
-def copy(b: Builder, array: ArrayValue, order: Sequence[int] | None = None) -> ArrayValue:
-    return creation.copied(b, array, array.dtype, range(array.ndim) if order is None else order)
-
-
 def reshape(b: Builder, array: ArrayValue, shape: Sequence[Sym]) -> ArrayValue:
     """The elements in C order under another shape, copied if their strides demand it."""
     merges = [n for n in array.shape if n != 1] != [n for n in shape if n != 1]
     if merges and not array.type.is_contiguous:
-        array = copy(b, array)
+        array = views.in_order(b, array)
     return views.reshaped(b, array, list(shape))
 
 
@@ -132,7 +128,7 @@ def _matrix_product(b: Builder, x: ArrayValue, y: ArrayValue, name: str | None) 
     order += [len(batch), len(batch) + 1]
     shape, fuses = (*batch, x.shape[-2], y.shape[-1]), _is_better_fused(b, x, y)
     if not fuses:
-        x, y = (each if _suits_blas(each) else copy(b, each) for each in (x, y))
+        x, y = (each if _suits_blas(each) else views.in_order(b, each) for each in (x, y))
     x, y = (operands.broadcast_to(b, each, batch + each.shape[-2:]) for each in (x, y))
     if not fuses:
         return _watch(b, operands.new_array(b, linalg.MATMUL, [x, y], x.dtype, shape, order), name)
@@ -182,7 +178,7 @@ def without_axis(b: Builder, array: ArrayValue, axis: int) -> ArrayValue:
     """A new array that lacks an axis of one element. The copy fuses into whatever reads it."""
     kept = [n for n in range(array.ndim) if n != axis % array.ndim]
     order = [kept.index(n) for n in array.type.order if n in kept]
-    return copy(b, views.permute(b, array, kept), order)
+    return views.in_order(b, views.permute(b, array, kept), order)
 
 
 def multiply(b: Builder, x: ArrayValue, y: ArrayValue, name: str | None) -> Any:
@@ -214,7 +210,7 @@ def contract(
     result = matrix_product(b, *flat, name)
     if len(leading) == len(trailing) == 1:
         return result
-    return copy(b, reshape(b, result, leading + trailing))
+    return views.in_order(b, reshape(b, result, leading + trailing))
 
 
 def _deliver(b: Builder, result: Any, out: Abstract) -> Any:

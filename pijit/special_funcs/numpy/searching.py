@@ -24,8 +24,9 @@ from pijit.ops import rows as ops
 from pijit.ops.elementwise import Dtype
 from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import operands
-from pijit.special_funcs.numpy.pointwise import require
-from pijit.special_funcs.numpy.sorting import blank, fill, laid_out
+from pijit.special_funcs.numpy.creation import allocate
+from pijit.special_funcs.numpy.definitions import require
+from pijit.special_funcs.numpy.sorting import fill, laid_out
 from pijit.special_funcs.table import definition, entry
 
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
@@ -50,7 +51,7 @@ def search(b: Builder, keys: Value, table: Sequence[Value], method: str, dtype: 
     if not isinstance(keys, ArrayValue):
         return b.emit(ops.SEARCH, [keys, *table], Scalar(dtype), method=method)
     keys = laid_out(b, keys, range(keys.ndim))
-    result = blank(b, keys.shape, dtype)
+    result = allocate(b, keys.shape, dtype)
     fill(b, ops.SEARCH_EACH, result, [result, keys, *table], method=method)
     return result
 

@@ -14,17 +14,12 @@ from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract, make_tuple
 from pijit.ir.arrays import ArrayValue
 from pijit.special_funcs import numbers
+from pijit.special_funcs.numpy import operands
 from pijit.special_funcs.table import entry
 
 
 def _is_piece(item: Abstract) -> bool:
     return numbers.is_number(item) or (isinstance(item, ArrayValue) and item.ndim in (1, 2))
-
-
-def _promoted_as(item: Any) -> Any:
-    """Python's numbers give way to the dtypes of NumPy's."""
-    kind = item.type
-    return kind.cls() if numbers.is_python(item) else kind.dtype
 
 
 @entry(type(np.r_).__getitem__)
@@ -37,7 +32,7 @@ def join(b: Builder, joiner: Any, index: Abstract) -> Any:
     if not all(map(_is_piece, items)):
         return NotImplemented
     b.guard_identity(joiner, example, site)
-    dtype = np.result_type(*map(_promoted_as, items))
+    dtype = operands.common_dtype(*items)
     pieces = [
         x if isinstance(x, ArrayValue) else b.call(np.array, make_tuple([x]), dtype) for x in items
     ]

@@ -24,13 +24,13 @@ from pijit.ir.symbolic import Index
 from pijit.ir.types import Scalar
 from pijit.ir.values import FALSE, NONE, Constant, Value
 from pijit.ops import arrays as array_ops
-from pijit.ops import elementwise as rules
 from pijit.ops import rows as ops
 from pijit.ops.elementwise import Dtype
 from pijit.special_funcs import numbers, table
 from pijit.special_funcs.numpy import operands
+from pijit.special_funcs.numpy.creation import allocate
 from pijit.special_funcs.numpy.pointwise import choose
-from pijit.special_funcs.numpy.views import on_array
+from pijit.special_funcs.numpy.views import in_order, on_array
 from pijit.special_funcs.table import definition, entry
 from pijit.special_funcs.transforms.seal import is_sealed
 
@@ -41,21 +41,11 @@ _NO_TIE = "zeros of both signs do not tie"
 MAX_QUANTILES = 8
 
 
-def copy_in(b: Builder, array: ArrayValue, order: Sequence[int]) -> ArrayValue:
-    return operands.apply_rule(b, rules.positive, array.dtype, [array], order, array.shape)
-
-
 def laid_out(b: Builder, array: ArrayValue, order: Sequence[int]) -> ArrayValue:
     """The array itself if it is dense in this order of the axes, and otherwise a copy that is."""
     moving = [axis for axis in order if array.shape[axis] != 1]
     is_so = array.type.is_dense and list(array.type.moving) == moving
-    return array if is_so else copy_in(b, array, order)
-
-
-def blank(
-    b: Builder, shape: Sequence[Index], dtype: Dtype, order: Sequence[int] | None = None
-) -> ArrayValue:
-    return operands.new_array(b, array_ops.ALLOCATE, [], dtype, shape, order, zeroed=False)
+    return array if is_so else in_order(b, array, order)
 
 
 def fill(b: Builder, op: Op, target: ArrayValue, inputs: Sequence[Index], **attrs: Any) -> None:
@@ -105,7 +95,7 @@ def sort(
 ) -> Any:
     array, along = _along(b, a, axis)
     function, order = _sort_function(b, a.dtype, kind, stable, False), operands.kept_order(array)
-    rows = copy_in(b, array, _rows_last(order, along))
+    rows = in_order(b, array, _rows_last(order, along))
     fill(b, ops.SORT, rows, [rows], axis=along, function=function)
     return laid_out(b, rows, order)
 
@@ -137,8 +127,8 @@ def argsort(
 ) -> Any:
     array, along = _along(b, a, axis)
     function, order = _sort_function(b, a.dtype, kind, stable, True), range(array.ndim)
-    rows = array if array.strides[along] == 1 else copy_in(b, array, _rows_last(order, along))
-    positions = blank(b, array.shape, _INT64, _rows_last(order, along))
+    rows = array if array.strides[along] == 1 else in_order(b, array, _rows_last(order, along))
+    positions = allocate(b, array.shape, _INT64, _rows_last(order, along))
     fill(b, ops.SORT, positions, [rows, positions], axis=along, function=function)
     return laid_out(b, positions, order)
 
@@ -195,7 +185,7 @@ def _neighbours(rows: Any, axis: Any, rank: int, keepdims: bool, signed: bool) -
 def scrambled_rows(b: Builder, a: ArrayValue, axis: Abstract) -> Any:
     array, along = _along(b, a, axis)
     b.require(b.at_least(array.shape[along], 1), "is not empty")
-    rows = copy_in(b, array, _rows_last(operands.kept_order(array), along))
+    rows = in_order(b, array, _rows_last(operands.kept_order(array), along))
     return make_tuple([rows, array.shape[along].plain()])
 
 
@@ -206,7 +196,7 @@ def neighbours(
     along = 0 if axis == NONE else operands.axis_argument(b, axis, rows.ndim)
     b.in_range(rank, rows.shape[along], "raise")
     shape = [1 if each == along else extent for each, extent in enumerate(rows.shape)]
-    pair = [blank(b, shape, rows.dtype, rows.type.order) for _ in range(2)]
+    pair = [allocate(b, shape, rows.dtype, rows.type.order) for _ in range(2)]
     fill(b, ops.SELECT, rows, [rows, *pair, rank], axis=along)
     if b.constant(signed) and not is_sealed(b):
         b.rely_on(_NO_TIE)

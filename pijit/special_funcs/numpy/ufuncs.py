@@ -322,8 +322,7 @@ def where(b: Builder, *args: Abstract) -> Any:
     if len(args) != 3 or (values := _operands(b, args)) is None:
         return NotImplemented
     shape = operands.broadcast_shape(b, values)
-    weak = [dtype_of(v).type().item() if numbers.is_python(v) else dtype_of(v) for v in values[1:]]
-    dtype = operands.native_dtype(np.result_type(*weak))
+    dtype = operands.common_dtype(*values[1:])
     inputs = [cast(b, values[1], dtype), cast(b, values[2], dtype), cast(b, values[0], _BOOL)]
     if shape:
         order = operands.result_order(values, len(shape))

@@ -71,14 +71,19 @@ def on_elements(*functions: Any) -> Callable[[H], H]:
 
 
 def on_scalar(*names: str) -> Callable[[Handler], Handler]:
-    """An entry for attributes of NumPy's scalars, wherever their classes define them."""
+    """An entry for attributes and methods of NumPy's scalars, in whichever class has them."""
     owners = {
         base for cls in types.NATIVE_DTYPES for base in cls.__mro__ if base.__module__ == "numpy"
     }
     found = [vars(owner)[name] for owner in owners for name in names if name in vars(owner)]
 
     def register(handler: Handler) -> Handler:
-        entry(*found)(lambda b, x: handler(b, x) if numbers.is_number(x) else NotImplemented)
+        @entry(*found)
+        def checked(b: Builder, value: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Any:
+            if not numbers.is_number(value) or numbers.is_python(value):
+                return NotImplemented
+            return table.apply(b, [handler], (value, *args), kwargs)
+
         return handler
 
     return register

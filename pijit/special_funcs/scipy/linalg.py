@@ -22,7 +22,7 @@ from pijit.abstract.values import Abstract, make_tuple
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.values import FALSE, TRUE
 from pijit.ops import tiny
-from pijit.special_funcs.numpy import products
+from pijit.special_funcs.numpy import views
 from pijit.special_funcs.table import definition, entry, once_imported
 
 MAX_CONDITION = 1e14  # SciPy warns from 1 / eps on
@@ -120,7 +120,7 @@ def _laid_out(python: Callable[..., Any], trial: Callable[..., Any]) -> Callable
         if not isinstance(result, ArrayValue) or result.ndim == 1:
             return result
         example = trial(**{name: value == TRUE for name, value in options.items()})
-        return products.copy(b, result, (0, 1) if example.flags.c_contiguous else (1, 0))
+        return views.in_order(b, result, (0, 1) if example.flags.c_contiguous else (1, 0))
 
     return inline
 

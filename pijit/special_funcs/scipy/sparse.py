@@ -20,7 +20,8 @@ from pijit.ir.symbolic import Sym
 from pijit.ops import rows as ops
 from pijit.special_funcs import numbers
 from pijit.special_funcs.numpy import operands
-from pijit.special_funcs.numpy.sorting import blank, fill, laid_out
+from pijit.special_funcs.numpy.creation import allocate
+from pijit.special_funcs.numpy.sorting import fill, laid_out
 from pijit.special_funcs.table import definition, entry, once_imported
 
 
@@ -56,7 +57,7 @@ def csr_product(b: Builder, matrix: Abstract, dense: ArrayValue) -> Any:
     b.same_extent(bounds.shape[0], rows + 1, "raise")
     given = [operands.cast(b, dense, dtype), operands.cast(b, data, dtype), indices, bounds]
     inputs = [laid_out(b, array, range(array.ndim)) for array in given]
-    result = blank(b, [bounds.shape[0] - 1, *dense.shape[1:]], dtype)
+    result = allocate(b, [bounds.shape[0] - 1, *dense.shape[1:]], dtype)
     fill(b, ops.SPARSE_PRODUCT, result, [result, *inputs])
     return result
 

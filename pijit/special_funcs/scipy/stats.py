@@ -21,7 +21,7 @@ from pijit.abstract.values import Abstract
 from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.values import Constant, Value
-from pijit.special_funcs.numpy import products
+from pijit.special_funcs.numpy import views
 from pijit.special_funcs.numpy.definitions import require
 from pijit.special_funcs.table import entry, once_imported
 
@@ -156,7 +156,7 @@ def _define(family: Any, method: str, python: Formula, *fixed: Formula) -> None:
         b.guard_identity(owner, family, b.site("same family"))
         result = b.call(python, *fixed, *bound.args)
         is_array = isinstance(result, ArrayValue)
-        return products.copy(b, result, range(result.ndim)) if is_array else result
+        return views.in_order(b, result, range(result.ndim)) if is_array else result
 
 
 @once_imported("scipy.stats")

@@ -9,7 +9,6 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,8 @@ from pijit.ir.types import BOOL, FLOAT
 from pijit.ops.derivatives import library_rule
 from pijit.ops.elementwise import isfinite
 from pijit.special_funcs import numbers
-from pijit.special_funcs.table import Handler, apply, entry, once_imported
+from pijit.special_funcs.numpy import definitions
+from pijit.special_funcs.table import Handler, apply, entry
 from pijit.special_funcs.transforms.seal import is_differentiating, is_sealed
 
 
@@ -186,28 +186,14 @@ def fsum(values: Any, /) -> Any:
 # Grids
 
 
-@differentiable(np.logspace)
-def logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
-    return np.power(base, np.linspace(start, stop, num, endpoint))
+differentiable(np.logspace)(definitions.logspace)
+differentiable(np.fft.fftfreq)(definitions.frequencies)
+differentiable(np.fft.rfftfreq)(definitions.real_frequencies)
 
 
 @differentiable(np.geomspace)
 def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
     return start * np.exp(np.linspace(0.0, math.log(stop / start), num, endpoint))
-
-
-@once_imported("numpy.fft")
-def _register_frequencies(module: ModuleType) -> None:
-    differentiable(module.fftfreq)(fftfreq)
-    differentiable(module.rfftfreq)(rfftfreq)
-
-
-def fftfreq(n: int, d: Any = 1.0) -> Any:
-    return ((np.arange(n) + n // 2) % n - n // 2) * (1.0 / (n * d))
-
-
-def rfftfreq(n: int, d: Any = 1.0) -> Any:
-    return np.arange(n // 2 + 1) * (1.0 / (n * d))
 
 
 # Rearranging

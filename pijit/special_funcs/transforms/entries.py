@@ -71,13 +71,13 @@ def known_plan(b: Builder, value: Abstract) -> Any:
     return example
 
 
-def _option(b: Builder, value: Abstract, name: str) -> Any:
+def option(b: Builder, value: Abstract, name: str) -> Any:
     if (parts := b.parts(value)) is not None and parts.kind in (
         kinds.DICT,
         kinds.TUPLE,
         kinds.LIST,
     ):
-        items = [_option(b, item, name) for item in parts.items]
+        items = [option(b, item, name) for item in parts.items]
         is_dict = parts.kind is kinds.DICT
         return (
             dict(zip((key.value for key in parts.static), items, strict=True)) if is_dict else items
@@ -90,7 +90,7 @@ def _option(b: Builder, value: Abstract, name: str) -> Any:
 def _register(api: Any) -> None:
     def planned(b: Builder, name: str, **given: Abstract) -> Any:
         try:
-            return api.make_plan(name, **{k: _option(b, v, k) for k, v in given.items()})
+            return api.make_plan(name, **{k: option(b, v, k) for k, v in given.items()})
         except (TypeError, ValueError):
             b.exit()
 
