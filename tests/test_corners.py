@@ -146,6 +146,12 @@ def test_a_scalar_repeats_a_list():
         check(function, *calls, level="LAX")
 
 
+def test_rows_that_numpy_has_to_convert_stay_with_numpy():
+    whole = [[1] * 12] * 11
+    calls = [[]] * 12, whole, [*whole, [1.5] * 12], [*whole, [1]], [*whole, ["a"] * 12]
+    check(lambda rows: np.array(rows), *[(rows,) for rows in calls], level="LAX")
+
+
 def test_the_floor_of_a_large_integer_of_numpy():
     check(lambda n: (math.floor(n), math.ceil(n)), (np.int64(7),), (np.int64(2**62 + 1),))
 

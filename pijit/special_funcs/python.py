@@ -53,6 +53,9 @@ RETURNS: dict[int, Type] = {
 }
 
 
+# After an effect, an exit would resume inside the definition. Those of these packages have steps,
+# such as `require`, that only capture can take.
+_NEVER_RESUMED = ("pijit.special_funcs.numpy.", "pijit.special_funcs.scipy.")
 _TEXT = (Object(str), Object(bytes))
 # Attributes through which Python can go on to change an array's header, or reach any object.
 _HANDLES = ("flags", "ctypes", "data", "base", "flat", "metadata")
@@ -227,6 +230,8 @@ def execute(
     hint: Hint | None = None,
 ) -> Any:
     """Run a line of Python in the user's name."""
+    if b.frame.is_definition and b.frame.globals["__name__"].startswith(_NEVER_RESUMED):
+        raise Decline(reason)
     calls_back = writes is graph.EVERYTHING and callbacks.is_handed_user_code(b, operands)
     boxed = [b.box(operand) for operand in operands]
     node = b.node(objects.PY_EXECUTE, boxed, OBJECT, template=template, level=level, reason=reason)

@@ -243,19 +243,3 @@ def stack_columns(tup: Any) -> Any:
 def stack_sideways(tup: Any) -> Any:
     require(len(tup) > 0)
     return _join(tup, _as_it_is, 0 if tup[0].ndim == 1 else 1)
-
-
-def _takes_numbers(b: Builder, items: Abstract, /, dtype: Abstract) -> bool:
-    operands.native_dtype(b.constant(dtype, "the dtype"))
-    return iterators.is_native_iterable(b, items)
-
-
-@definition(np.fromiter, when=_takes_numbers)
-def from_iterable(items: Any, /, dtype: Any) -> Any:
-    out, filled = np.empty(2 * STATIC_EXTENT, dtype), 0
-    for item in items:
-        if filled == len(out):
-            out = np.concatenate((out, out))
-        out[filled] = item
-        filled += 1
-    return out[:filled].copy()
