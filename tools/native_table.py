@@ -6,16 +6,14 @@ python tools/native_table.py --check    # fail if it is out of date
 
 from __future__ import annotations
 
-import argparse
 import collections
 import importlib
-import pathlib
-import sys
 from typing import Any
+
+from pages import write_or_check
 
 from pijit.special_funcs import table
 
-PAGE = pathlib.Path(__file__).resolve().parent.parent / "docs" / "native.md"
 MODULES = (
     "builtins math cmath operator itertools functools collections heapq bisect random "
     "dataclasses contextlib copy typing statistics time"
@@ -77,16 +75,5 @@ def page() -> str:
     return "\n".join(sections)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--check", action="store_true", help="change nothing")
-    if not parser.parse_args().check:
-        PAGE.write_text(page(), encoding="utf-8")
-    elif PAGE.read_text(encoding="utf-8") != page():
-        print(f"{PAGE} is out of date: run python tools/native_table.py", file=sys.stderr)
-        return 1
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    write_or_check("native.md", page)

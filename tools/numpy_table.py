@@ -4,7 +4,6 @@ python tools/numpy_table.py            # rewrite the page
 python tools/numpy_table.py --check    # fail if it is out of date
 """
 
-import argparse
 import sys
 import textwrap
 import warnings
@@ -12,6 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from pages import write_or_check
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
@@ -23,12 +23,11 @@ from pijit.abstract.values import Unsupported  # noqa: E402
 from pijit.compiler import build_graph  # noqa: E402
 from pijit.fallback.levels import needed_level  # noqa: E402
 from pijit.guards.feedback import Feedback  # noqa: E402
-from pijit.ir.graph import MEMORY, conflict  # noqa: E402
+from pijit.ir.graph import MEMORY, Graph, conflict  # noqa: E402
 from pijit.ir.levels import Level  # noqa: E402
 from pijit.ops import arrays, objects  # noqa: E402
 from pijit.special_funcs import purity  # noqa: E402
 
-PAGE = ROOT / "docs" / "numpy.md"
 FUSED, NATIVE, TYPED, PYTHON = KINDS = "Fused", "Native call", "Typed call", "Python"
 GROUPS = {
     "np": "`numpy`",
@@ -65,7 +64,7 @@ def kind_of_call(call: str) -> str:
     function, names = numpy_calls.function_of(call)
     makers, nodes = numpy_calls.everyday(), []
 
-    def keep(stage, graph):
+    def keep(stage: str, graph: Graph) -> None:
         if stage == "fuse":
             nodes.extend(graph.walk())
 
@@ -105,17 +104,6 @@ def page() -> str:
     return "\n".join(lines)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--check", action="store_true", help="only compare with the page")
-    checks = parser.parse_args().check
-    with warnings.catch_warnings(action="ignore"):
-        text = page()
-    if not checks:
-        PAGE.write_text(text)
-    elif text != PAGE.read_text():
-        sys.exit(f"{PAGE} is out of date")
-
-
 if __name__ == "__main__":
-    main()
+    with warnings.catch_warnings(action="ignore"):
+        write_or_check("numpy.md", page)

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import argparse
-import pathlib
-import sys
 import textwrap
 from collections.abc import Iterable
 
 import numpy as np
+from pages import write_or_check
 
 from pijit.onnx import adapters, ascend, freezing, maths
 from pijit.onnx.operators import OPERATORS
 from pijit.onnx.source import CONTROL
 
-PAGE = pathlib.Path(__file__).resolve().parent.parent / "docs" / "onnx-operators.md"
 SCIPY = "erf erfc expit log_expit logit ndtr xlog1py xlogy".split()
 assert adapters.layers and {*SCIPY} <= {*maths.RULES}
 
@@ -59,16 +56,5 @@ def _shown(value: object) -> str:
     return "absent" if value is None else f"`{value[0] if isinstance(value, tuple) else value}`"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="change nothing")
-    if not parser.parse_args().check:
-        PAGE.write_text(page(), encoding="utf-8")
-    elif PAGE.read_text(encoding="utf-8") != page():
-        print(f"{PAGE} is out of date: run python tools/onnx_table.py", file=sys.stderr)
-        return 1
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    write_or_check("onnx-operators.md", page)

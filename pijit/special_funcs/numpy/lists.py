@@ -22,7 +22,7 @@ from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.symbolic import Sym
 from pijit.ir.values import NONE, Constant, Value
-from pijit.special_funcs import containers, iterators
+from pijit.special_funcs import containers
 from pijit.special_funcs.numpy import operands
 from pijit.special_funcs.numpy.definitions import require
 from pijit.special_funcs.numpy.extents import usual
