@@ -1,6 +1,7 @@
 """Corners where NumPy or CPython does something particular, and faults that the fuzzer found."""
 
 import collections
+import fractions
 import heapq
 import math
 import typing
@@ -124,6 +125,37 @@ def test_the_largest_few_with_a_nan():
     plain = [3.0, 4.0, 1.0, 7.0, 2.0, 9.0, 0.0]
     scores = [3.0, math.nan, *plain[2:]]
     check(few, (plain, 2), *[(scores, n) for n in (2, 1, 0, 9)], ([1, *scores], 3))
+
+
+def test_errors_after_python_code_has_run_keep_their_messages():
+    def found(items, wanted):
+        try:
+            return items.index(wanted)
+        except ValueError as error:
+            return str(error)
+
+    def spread(items, wanted):
+        items[::2] = (fractions.Fraction(wanted) for _ in items)
+
+    thirds = [fractions.Fraction(n, 3) for n in range(3)]
+    calls = [(cls(thirds), n) for cls in (list, collections.deque) for n in (thirds[1], 9)]
+    check(found, *calls, (tuple(thirds), 9), level="LAX")
+    check(found, ([1, 2], 2), ([1, 2], 9), ([1, 2], 8), level="LAX")
+    check(lambda items, wanted: items.remove(wanted), *calls, level="LAX")
+    check(spread, (thirds, 1), level="LAX")
+
+
+def test_a_definition_that_gives_up_does_not_reach_the_users_handler():
+    def attempts(items, zero):
+        found = []
+        for k in range(len(items)):
+            try:
+                found.append(divmod(1.0, zero + k)[0] + items.index(k) + {}.popitem()[0])
+            except (ZeroDivisionError, ValueError, KeyError) as error:
+                found.append(str(error))
+        return found
+
+    check(attempts, *[([2, 0, 7] * 4, zero) for zero in (0.0, 0.0, np.float64(0))], level="LAX")
 
 
 # NumPy's scalars and Python's sequences

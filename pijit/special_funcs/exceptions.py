@@ -180,6 +180,8 @@ def instantiate(b: Builder, cls: type, /, *args: Abstract, **kwargs: Abstract) -
         return NotImplemented
     if issubclass(cls, StopIteration) and cls is not StopIteration:
         return NotImplemented
+    if b.frame.is_definition and not args and cls is not StopIteration:
+        b.exit()  # The definition gives up, and the original may raise something else, or nothing.
     maker, init = getattr(cls.__new__, "__self__", None), class_attribute(cls, "__init__")
     if not isinstance(maker, type) or is_mutable(maker) or maker.__module__ != "builtins":
         return NotImplemented

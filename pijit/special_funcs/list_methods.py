@@ -10,7 +10,8 @@ from pijit.abstract import natives
 from pijit.abstract.builder import Builder
 from pijit.abstract.values import Abstract
 from pijit.guards.hints import is_plain_tuple
-from pijit.special_funcs import iterators, lists, numbers
+from pijit.ir.values import Constant
+from pijit.special_funcs import exceptions, iterators, lists, numbers
 from pijit.special_funcs.lists import cut, is_list, span, swap
 from pijit.special_funcs.table import definition, entry
 
@@ -62,20 +63,42 @@ def count(items: Any, wanted: Any, /) -> int:
     return total
 
 
-@definition(list.index, tuple.index, deque.index, when=is_searched)
-def index(items: Any, wanted: Any, start: int = 0, stop: int = _END, /) -> int:
-    if start is None or stop is None:
-        raise TypeError
+def _absence(items: Any, method: str, wanted: Any) -> ValueError:
+    """CPython's own error, for a search that cannot be repeated since comparing ran Python code."""
+    try:
+        getattr(() if isinstance(items, tuple) else type(items)(), method)(wanted)
+    except ValueError as error:
+        return error.with_traceback(None)
+    raise AssertionError("an empty sequence holds nothing")
+
+
+@entry(_absence)
+def _virtual_absence(b: Builder, items: Abstract, method: Constant, wanted: Abstract) -> Any:
+    """Its message is made only if needed, so it may only show a value that cannot change."""
+    cls: Any = tuple if lists.is_tuple(b, items) else b.class_of(items)
+    if not (numbers.is_number(wanted) or b.class_of(wanted) in (str, bytes)):
+        b.exit()
+    return exceptions.like(b, ValueError, getattr(cls(), method.value), wanted)()
+
+
+def _find(items: Any, wanted: Any, start: int, stop: int, method: str) -> int:
     first, number, _ = span(items, slice(start, stop))
     for position in range(first, first + number):
         if matches(items[position], wanted):
             return position
-    raise ValueError
+    raise _absence(items, method, wanted)
+
+
+@definition(list.index, tuple.index, deque.index, when=is_searched)
+def index(items: Any, wanted: Any, start: int = 0, stop: int = _END, /) -> int:
+    if start is None or stop is None:
+        raise TypeError
+    return _find(items, wanted, start, stop, "index")
 
 
 @definition(list.remove, deque.remove, when=is_searched)
 def remove(items: Any, wanted: Any, /) -> None:
-    del items[items.index(wanted)]
+    del items[_find(items, wanted, 0, _END, "remove")]
 
 
 @definition(list.clear, when=is_list)
@@ -125,4 +148,6 @@ def assign_slice(items: list[Any], where: slice, source: Any, /) -> None:
         cut(items, start, len(items))
         items.extend(new)
     else:
-        raise ValueError
+        raise ValueError(
+            f"attempt to assign sequence of size {len(new)} to extended slice of size {number}"
+        )

@@ -63,8 +63,9 @@ def entry_for_type(cls: type) -> Callable[[H], H]:
 def definition(*functions: Any, when: Handler | None = None) -> Callable[[H], H]:
     """Capture calls by inlining a plain Python function, if `when(b, *args)` holds.
 
-    A definition checks before it writes. It gives up by raising anything: that becomes an exit,
-    and CPython then makes the user's original call.
+    A definition checks before it writes. It gives up by raising a bare class: that becomes an
+    exit, and CPython then makes the user's original call. An error with arguments may reach the
+    user's handler, so it has to be the original's.
     """
 
     def register(python: H) -> H:

@@ -67,7 +67,7 @@ def popitem(table: Any, /) -> Any:
     for key, value in reversed(table.items()):
         discard(table, key, True)
         return key, value
-    raise KeyError
+    raise KeyError("popitem(): dictionary is empty")
 
 
 @definition(dict.update, when=_updates)
