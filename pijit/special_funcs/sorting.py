@@ -86,6 +86,11 @@ def _ranks(keys: list[Any], reverse: bool, count: int | None) -> list[int]:
     return ranks
 
 
+def _unboxed(ranks: list[int]) -> list[int]:
+    """A copy made at a site of its own, so that it shares no family with a copy of the keys."""
+    return list(ranks)
+
+
 @entry(arrange)
 def _arrange(
     b: Builder, items: Abstract, keys: Abstract, reverse: Value, count: Abstract = NONE
@@ -108,7 +113,7 @@ def _arrange(
         given = [Constant(_ranks), lists.lent(b, ranks), reverse, count]
         found = python.pure(b, "return a0(a1, a2, a3)", given, returns=types.Object(list))
         found.hint = Hint.of([0])
-        ranks, reverse = b.pack(b.call(list, found)), FALSE
+        ranks, reverse = b.pack(b.call(_unboxed, found)), FALSE
         family = natives.family_of(ranks)
         assert family is not None
     node = b.node(ops.ARRANGE, [held, ranks, reverse], site=b.site(natives.NOT_NAN))
