@@ -294,3 +294,22 @@ def test_strict_takes_a_decorated_generator_only_where_it_is_inlined():
     with pytest.raises(pijit.CompileError, match="decorate the function that consumes"):
         sums(5)
     assert_same(pijit.jit(lambda n: list(sums(n)), jit_syntax_level="STRICT")(5), [0, 0, 1, 3, 6])
+
+
+def test_a_list_of_mixed_numbers_from_outside_is_sorted_in_place():
+    def ordered(items):
+        items.sort()
+
+    check(ordered, ([2.5, 1, True, -3],))
+    pijit.jit(ordered, jit_syntax_level="STRICT")(items := [2.5, 1, True, -3])
+    assert repr(items) == "[-3, 1, True, 2.5]"
+
+
+def test_each_indexing_of_a_record_field_gives_its_own_view():
+    def fields(records, flag):
+        first = records["x"]
+        first[0] += 1
+        return first, records["x"], first if flag else records["y"]
+
+    first, again, chosen = pijit.jit(fields)(np.zeros(20, [("x", "f8"), ("y", "f8")]), True)
+    assert first[0] == again[0] == 1 and first is not again and first is chosen

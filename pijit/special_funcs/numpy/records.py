@@ -37,7 +37,9 @@ def field(b: Builder, records: Abstract, name: Abstract) -> Any:
     if site.failures or not is_vector or len(example) < 2 or not example.flags.writeable:
         return NotImplemented
     array = arrays.fresh(Array(example[name.value].dtype, (None,), (0,), (ANY,)), least=2)
-    return b.emit(numerics.FIELD, [records, b.box(name)], array, site=site, guard=True)
+    column = b.emit(numerics.FIELD, [records, b.box(name)], array, site=site, guard=True)
+    # Equal `field` nodes merge, but each indexing makes its own object, as a view does.
+    return b.tail_call(operator.getitem, column, Ellipsis)
 
 
 @entry(operator.setitem)
