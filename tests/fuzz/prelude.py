@@ -21,7 +21,8 @@ def reset():
     if Box.scale != 2 or type(Box.scale) is not int:
         Box.scale = 2
     _shift.__defaults__ = (1,)
-    LOG.clear()
+    while LOG:  # What dies here writes to it.
+        LOG.clear()
     TABLE.clear()
     TABLE.update(a=1, b=2.5)
 

@@ -15,6 +15,7 @@ from pijit.abstract.values import Abstract, Decline, make_tuple
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.values import Constant
 from pijit.special_funcs import numbers
+from pijit.special_funcs.numpy import operands
 from pijit.special_funcs.table import entry
 from pijit.special_funcs.transforms.seal import is_differentiating
 
@@ -63,9 +64,7 @@ def join(b: Builder, joiner: Any, index: Abstract) -> Any:
     for position, item in enumerate(items):
         with b.detailed(position):
             pieces.append(_piece(b, item))
-    types = [piece.type for piece in pieces]
-    weak = [kind.cls() if getattr(kind, "python", False) else kind.dtype for kind in types]
-    dtype = Constant(np.result_type(*weak))
+    dtype = Constant(operands.common_dtype(*pieces))
     for position, piece in enumerate(pieces):
         added = max(least_rank - getattr(piece, "ndim", 1), 0)
         before = min(first_axis + (added + 1) * (first_axis < 0), added) if added else 0
