@@ -123,7 +123,7 @@ class Variant:
             self.has_learnt = True
 
     def on_extent(self, site: Site, extent: int) -> None:
-        """The next call gets a new variant, if this one leaves an extent that is always small."""
+        """A new variant follows, if this one leaves an extent that is always small."""
         site.extents.add(extent)
         was_waiting = bool(self.steady)
         if 1 < max(site.extents) <= STATIC_EXTENT:
@@ -131,7 +131,7 @@ class Variant:
         else:
             self.steady.discard(site)
         if not self.progress.operations and bool(self.steady) != was_waiting:
-            self.progress.calls = int(bool(self.steady))
+            self.progress.calls = self.owner.calls_to_wait(self) + 1 if self.steady else 0
             self.owner.history.note("a run showed the length of a list" if self.steady else "")
 
     def outdate(self, calls: int) -> None:

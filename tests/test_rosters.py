@@ -132,3 +132,25 @@ def test_a_small_length_that_varies_gets_a_bound():
     for count in 17, 30, 30:
         assert_same(compiled(points, np.array([count])), spread(points, np.array([count])))
     assert len(reasons(compiled)) == 3
+
+
+def test_the_result_of_a_scipy_function_is_foreseen_without_a_run():
+    from scipy import linalg, ndimage
+
+    def smoothed(a, y):
+        x = linalg.cho_solve(linalg.cho_factor(a @ a.T + np.eye(len(a))), y)
+        return (ndimage.gaussian_filter1d(np.tanh(x) + 1, 2.0) ** 2).sum()
+
+    args = data((30, 30)), data(30)
+    assert reasons(check(smoothed, args, args, level="LAX", rtol=1e-9)) == ["first call"]
+
+
+def test_a_wrong_guess_at_the_result_of_a_scipy_function_costs_only_an_exit():
+    from scipy import ndimage
+
+    def regions(image, output):
+        found = ndimage.label(image > 0, None, output)
+        return found if output is not None else found[0] * 2 + found[1]
+
+    image = data((30, 30))
+    check(regions, (image, None), (image, np.zeros((30, 30), "i4")), level="LAX")

@@ -14,6 +14,7 @@ import cmath
 import functools
 import math
 import operator
+import sys
 import types as python_types
 from collections.abc import Sequence
 from typing import Any
@@ -55,6 +56,21 @@ _NEVER_FUNCTIONS = frozenset(
 _PURE_MODULES = ("numpy.fft.", "numpy.polynomial.", "scipy.special.")
 # Python code that runs none of the user's, but may change the attributes of its own objects.
 _RECORD_MODULES = ("scipy.sparse._", "numpy.matrixlib.")
+# These of SciPy's may overwrite an operand, but draw no random numbers and have no other effect.
+_FORESEEABLE = {
+    "scipy.linalg": "block_diag cho_factor cho_solve cholesky circulant det eigh eigh_tridiagonal "
+    "eigvalsh inv lu lu_factor lu_solve norm pinv pinvh qr solve solve_banded solve_toeplitz "
+    "solve_triangular solveh_banded svd svdvals toeplitz",
+    "scipy.fft": "dct dctn dst fft fft2 fftn idct idctn idst ifft ifft2 ifftn irfft irfft2 rfft "
+    "rfft2",
+    "scipy.signal": "convolve convolve2d correlate correlate2d detrend fftconvolve hilbert lfilter "
+    "medfilt",
+    "scipy.ndimage": "binary_dilation binary_erosion convolve convolve1d correlate correlate1d "
+    "distance_transform_edt gaussian_filter gaussian_filter1d label laplace map_coordinates "
+    "maximum_filter median_filter minimum_filter sobel uniform_filter uniform_filter1d",
+    "scipy.integrate": "cumulative_trapezoid simpson trapezoid",
+    "scipy.spatial.distance": "cdist pdist",
+}
 _RANDOM_CLASSES = "Generator RandomState SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64".split()
 
 
@@ -86,6 +102,16 @@ def is_numerical(function: Any) -> bool:
         is_pure = f"{function.__globals__.get('__name__')}.".startswith(_PURE_MODULES)
         return (is_pure or is_for_records(function)) and function.__name__ not in _NEVER_FUNCTIONS
     return is_random(function) or _makes_generator(function) or is_for_records(function)
+
+
+def is_foreseeable(function: Any) -> bool:
+    """Whether it stays a PyExecute, but a trial on stand-ins can tell the type of its result."""
+    return function is not None and any(
+        vars(module).get(name) is function
+        for home, names in _FORESEEABLE.items()
+        if (module := sys.modules.get(home)) is not None
+        for name in names.split()
+    )
 
 
 def is_for_records(function: Any) -> bool:

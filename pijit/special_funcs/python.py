@@ -87,6 +87,9 @@ def call(
         is_plain = True
     elif purity.is_untyped_result(b, callee) and all(purity.is_numeric_data(b, x) for x in given):
         return _numeric(b, execute(b, template, operands, reason, Level.STRICT))
+    elif purity.is_foreseeable(function) and all(purity.is_inert(b, each) for each in given):
+        hint = stand_ins.try_call(b, function, args, kwargs).hint
+        return execute(b, template, operands, reason, hint=hint)
     else:
         is_plain = purity.is_builtin(function)
     is_plain = is_plain and all(purity.is_plain(b, each) for each in given)
