@@ -12,6 +12,7 @@ import pytest
 from support import assert_native, assert_same, check, data
 
 import pijit
+from pijit.fallback import profit
 
 
 def messages(function, *args):
@@ -313,3 +314,36 @@ def test_each_indexing_of_a_record_field_gives_its_own_view():
 
     first, again, chosen = pijit.jit(fields)(np.zeros(20, [("x", "f8"), ("y", "f8")]), True)
     assert first[0] == again[0] == 1 and first is not again and first is chosen
+
+
+class Mortal:
+    def __init__(self, log):
+        self.log, self.parts = log, [1, 2]
+
+    def __del__(self):
+        self.log.append("dies")
+
+
+def swapped_away(log, passes):
+    first, second = None, Mortal(log)
+    for _ in range(passes):
+        first, second = second, 0
+    log.append("after")
+    return first is None
+
+
+def outlived_by_a_part(log, _):
+    whole = Mortal(log)
+    parts = whole.parts
+    del whole
+    log.append("after")
+    return len(parts)
+
+
+@pytest.mark.parametrize("function", [swapped_away, outlived_by_a_part])
+def test_what_was_borrowed_from_an_object_does_not_keep_it_alive(function, monkeypatch):
+    monkeypatch.setattr(profit, "is_worthwhile", lambda graph: True)
+    compiled = pijit.jit(function)
+    for _ in range(3):
+        compiled(log := [], 3)
+        assert log == ["dies", "after"]

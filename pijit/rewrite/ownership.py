@@ -107,8 +107,23 @@ class _Liveness:
             self.owners |= {value: self.lenders(node, value) for value in node.defined()}
             exported = node.snapshot.values if node.snapshot else ()
             self.used[node] = self.owners_of([*node.inputs, *exported])
+        self.endanger_survivors(body)
         if not self.endangered:
             self.region(body)
+
+    def endanger_survivors(self, body: Region) -> None:
+        """A borrower must not put off a death that could be noticed until after an effect."""
+        effects, last = 0, dict[Value, int]()
+        for node in body.walk():
+            for value in (*node.inputs, *(node.snapshot.values if node.snapshot else ())):
+                owners = self.owners.get(value, {})
+                last |= dict.fromkeys(self.fragile.keys() & owners.keys() or owners, effects)
+            effects += bool(node.writes) or node.op is control.LOOP
+        for value in self.fragile:
+            lenders = (each for each in self.owners[value] if each not in self.fragile)
+            ended = (each for each in lenders if last.get(each, 0) < last.get(value, 0))
+            if any(families.is_opaque(each.type) for each in ended):
+                self.endangered[value] = None
 
     def lenders(self, node: Node, value: Value) -> Live:
         if owns(value):
