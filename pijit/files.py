@@ -7,6 +7,7 @@ with replacing("model.onnx") as partial:
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import secrets
 import stat
@@ -17,10 +18,12 @@ from collections.abc import Iterator
 def replacing(given: str | os.PathLike[str]) -> Iterator[str]:
     """The path of a new file, which takes the place and the mode of the old one at the end."""
     path = os.path.realpath(given)
-    if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+    if os.path.isdir(path) or not os.path.basename(given):
+        raise IsADirectoryError(errno.EISDIR, "The path has to name a file", os.fspath(given))
+    if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(f"{path} is not a regular file, and saving would replace it")
     folder, name = os.path.split(path)
-    partial = os.path.join(folder, f".{name[:100]}.{secrets.token_hex(4)}.partial")
+    partial = os.path.join(folder, f".{name[:50]}.{secrets.token_hex(4)}.partial")
     try:
         with open(partial, "xb"):
             mode = stat.S_IMODE(os.stat(path if os.path.exists(path) else partial).st_mode)

@@ -248,3 +248,42 @@ def test_a_failed_or_killed_save_leaves_the_old_file(path):
     (link := path.parent / "latest").symlink_to(path)
     save_checkpoint({"n": 5}, link)
     assert load_checkpoint(path) == {"n": 5} and path.stat().st_mode & 0o777 == 0o640
+
+
+class Logged:
+    def __init__(self):
+        self.history, self.best, self.layers = [], None, [("relu", None, np.zeros(2))]
+        self.settings = {"token": "private", "rate": 0.1}
+
+
+def test_records_come_back_with_their_labels(path):
+    first, second = Logged(), Logged()
+    first.history += [("test", 0.5), {"phase": "train", "loss": 1.0, "more": {}}, None]
+    first.best, first.layers = ("adam", 0.3), [("tanh", "wide", np.ones(2))]
+    save_checkpoint(first, path)
+    assert "settings.token" not in load_checkpoint(path, second)
+    assert (second.history, second.best) == (first.history, first.best)
+    assert_same(second.layers, [("relu", "wide", np.ones(2))])
+    save_checkpoint(plain := {"step": 1, "moments": {}, "rows": [[], {}]}, path)
+    load_checkpoint(path, loaded := {})
+    load_checkpoint(path, plain)
+    assert loaded == plain == {"step": 1, "moments": {}, "rows": [[], {}]}
+
+
+def test_listed_data_that_is_left_out_is_named(path):
+    class Frame:
+        __array__ = None
+
+    frame = Frame()
+    frame.is_sorted = True
+    with pytest.warns(UserWarning, match="leaves out `frame`, `seen`, which") as caught:
+        save_checkpoint({"model": Logged(), "seen": {1}, "frame": frame, "loss": abs}, path)
+    assert caught[0].filename == __file__
+
+
+def test_a_folder_is_no_path_to_save_to(tmp_path):
+    for given in tmp_path, f"{tmp_path}/new/":
+        with pytest.raises(IsADirectoryError, match="has to name a file"):
+            save_checkpoint({"step": 1}, given)
+    save_checkpoint({"step": 1}, long := tmp_path / ("模" * 85))
+    assert list(tmp_path.iterdir()) == [long]

@@ -114,3 +114,12 @@ def test_a_checkpoint_of_a_sink_holds_its_step_and_its_position(tmp_path):
     save_checkpoint(first, tmp_path / "sink")
     assert list(load_checkpoint(tmp_path / "sink", second)) == ["steps", "w", "rng"]
     assert second() == first()
+
+
+@pytest.mark.parametrize("dataset", [[[n] for n in range(5)], np.arange(5)])
+def test_any_list_or_array_resumes_at_its_position(dataset, tmp_path):
+    first, second = (data_sink(lambda n: n, dataset, 3) for _ in range(2))
+    first()
+    save_checkpoint(first, tmp_path / "sink")
+    load_checkpoint(tmp_path / "sink", second)
+    assert [second(), second()] == [first(), first()] == [0, 3]

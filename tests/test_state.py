@@ -153,3 +153,13 @@ def test_initialising_is_in_place_and_all_or_nothing():
     assert np.array_equal(model.layers[0].b, np.arange(12))
     initialize(model, {"steps": 0.5, "rate": 1})
     assert repr((model.steps, model.rate)) == "(0.5, 1.0)"
+
+
+@pytest.mark.parametrize("rule", ["zeros", None, np.ones(2)])
+def test_a_number_is_only_initialised_with_a_number(rule):
+    target = {"w": np.ones(2), "rate": 0.1}
+    with pytest.raises(ValueError, match="`rate` is a number"):
+        pijit.initialize(target, {"w": 0, "rate": rule})
+    with pytest.raises(TypeError, match="the rules are a dict"):
+        pijit.initialize(target, rule)
+    assert target["w"].all() and target["rate"] == 0.1

@@ -133,7 +133,7 @@ def assign(
     fills, unexpected = _fills(found, rest)
     names |= {place.name for place in fills}
     missing = [p.name for p in found.places if p.name not in names and p.value is not None]
-    unexpected = [name for name in unexpected if entries[name].value is not None]
+    unexpected = [name for name in unexpected if _needs_a_place(entries[name])]
     faults = [
         f"`{place.name}` is {_describe(entries[place.name].value)} in the file "
         f"but {_describe(place.value)} here"
@@ -160,6 +160,12 @@ def assign(
                 others = [p.name for p in arrays if np.may_share_memory(p.value, place.value)]
                 raise Mismatch(f"{listed(others)} share memory here, but differ in the file")
         confirm()
+
+
+def _needs_a_place(entry: Entry) -> bool:
+    return not places.is_label(entry.value) or (
+        type(entry.value) is str and places.is_plain(entry.path)
+    )
 
 
 def _fills(found: Search, entries: dict[str, Entry]) -> tuple[dict[Place, list[Entry]], list[str]]:
@@ -229,6 +235,8 @@ def initialize(target: Any, rules: Mapping[str, Any]) -> list[str]:
     Each key of `rules` is a pattern such as `"*.bias"`, and the first that matches a name counts.
     Its value is a number, an array, or a function from a shape to the values.
     """
+    if not isinstance(rules, Mapping) or not all(isinstance(key, str) for key in rules):
+        raise TypeError(f"the rules are a dict such as {{'*.bias': 0}}, not {rules!r}")
     chosen, unused = [], dict.fromkeys(rules)
     found = find(target).places
     for place in found:
@@ -243,18 +251,21 @@ def initialize(target: Any, rules: Mapping[str, Any]) -> list[str]:
     with all_or_nothing() as changes:
         for place, rule in chosen:
             if not isinstance(place.value, np.ndarray):
-                changes.write(place, _like(place.value, rule(()) if callable(rule) else rule))
+                changes.write(place, _like(place, rule(()) if callable(rule) else rule))
             elif id(place.value) not in done:
                 done.add(id(place.value))
                 changes.write(place, rule(place.value.shape) if callable(rule) else rule)
     return [place.name for place, _ in chosen]
 
 
-def _like(number: Any, value: Any) -> Any:
-    """`value` in the type of `number`, unless that would cut off a part of it."""
-    given = np.asarray(value).reshape(())[()]
+def _like(place: Place, value: Any) -> Any:
+    """`value` in the type of the number in `place`, unless that would cut off a part of it."""
+    number, array = place.value, np.asarray(value)
+    if array.size != 1 or not places.is_number(array.item()):
+        raise Mismatch(f"`{place.name}` is a number, and cannot be set to {describe(value)}")
+    given = array.reshape(())[()]
     fits = np.can_cast(given.dtype, np.asarray(number).dtype, "same_kind")
-    return type(number)(given) if fits else given.item()
+    return type(number)(given) if fits else array.item()
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -12,7 +12,9 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import warnings
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,9 +23,11 @@ import safetensors.numpy
 
 from pijit.files import replacing
 from pijit.state import encoding, places
-from pijit.state.assignment import Entry, Mismatch, assign
+from pijit.state.assignment import Entry, Mismatch, assign, listed
 from pijit.state.encoding import Tensor
 from pijit.state.listing import find
+from pijit.state.places import Place
+from pijit.state.search import Search
 
 VERSION = 1
 _VERSION, _ENTRIES, _CHECKSUM = "pijit.version", "pijit.entries", "pijit.crc32"
@@ -41,7 +45,14 @@ def save_checkpoint(target: Any, path: Path) -> None:
     tensors: dict[str, Tensor] = {}
     first_names: dict[int, str] = {}
     entries: list[dict[str, Any]] = []
-    for place in find(target).places:
+    found = find(target)
+    if not found.places:
+        raise ValueError(f"there are no arrays, numbers or generators to save in {target!r}")
+    if lost := _left_out(found):
+        warnings.warn(
+            f"the checkpoint leaves out {listed(lost)}, which it cannot hold", stacklevel=2
+        )
+    for place in sorted(found.places + _labels(found), key=lambda place: place.order):
         steps = [[kind, encoding.to_json(key)] for kind, key in place.path]
         entry: dict[str, Any] = {"name": place.name, "path": steps}
         if id(place.value) in first_names:
@@ -56,8 +67,6 @@ def save_checkpoint(target: Any, path: Path) -> None:
         except TypeError as error:
             raise TypeError(f"`{place.name}` cannot be saved: {error}") from None
         entries.append(entry | notes | {"crc32": _checksum(tensors[place.name])})
-    if not entries:
-        raise ValueError(f"there are no arrays, numbers or generators to save in {target!r}")
     text = json.dumps(entries, separators=(",", ":"))
     metadata = {_VERSION: str(VERSION), _ENTRIES: text, _CHECKSUM: str(zlib.crc32(text.encode()))}
     with replacing(path) as partial:
@@ -65,6 +74,43 @@ def save_checkpoint(target: Any, path: Path) -> None:
             safetensors.numpy.save_file(tensors, partial, metadata)
         except safetensors.SafetensorError as error:
             raise OSError(f"{os.fspath(path)} could not be written: {error}") from None
+
+
+def _above(held: Iterable[Place]) -> set[str]:
+    """The names of all that leads to these places."""
+    names = set()
+    for place in held:
+        while place.parent is not None and place.parent.name not in names:
+            place = place.parent
+            names.add(place.name)
+    return names
+
+
+def _left_out(found: Search) -> list[str]:
+    """The data that the caller has listed and that is not kept, such as a set or a data frame."""
+    with_state = _above(found.places)
+    with_arrays = _above(each for each in found.places if isinstance(each.value, np.ndarray))
+    return [
+        place.name or type(place.value).__name__
+        for place in found.listed
+        if not callable(place.value)
+        and place.name
+        not in (with_arrays if hasattr(type(place.value), "__array__") else with_state)
+    ]
+
+
+def _labels(found: Search) -> list[Place]:
+    """Those without which a list or tuple of state, such as a history, cannot be made again."""
+    with_state = _above(found.places)
+
+    def is_needed(place: Place) -> bool:
+        while place.parent is not None and places.is_plain(place.path[-1:]):
+            place = place.parent
+            if isinstance(place.value, places.SEQUENCES) and place.name in with_state:
+                return True
+        return place.parent is None
+
+    return list(filter(is_needed, found.labels))
 
 
 def _checksum(tensor: Tensor) -> int:

@@ -72,6 +72,8 @@ def to_json(value: Any) -> Any:
     cls = type(value)
     if value is None or cls in (bool, int, float, str):
         return value
+    if cls is dict and not value:
+        return {}
     if cls is complex:
         return {"complex": [value.real, value.imag]}
     if isinstance(value, np.generic):
@@ -92,7 +94,7 @@ def _listed(array: Tensor) -> Any:
 
 
 def from_json(stored: Any) -> Any:
-    if not isinstance(stored, dict):
+    if not isinstance(stored, dict) or not stored:
         return list(map(from_json, stored)) if isinstance(stored, list) else stored
     ((tag, body),) = stored.items()
     if tag == "complex":

@@ -72,6 +72,7 @@ def find(target: Any) -> Search:
         return search(target)
     found, names = search(target._target), target._constants | target._variables
     found.places = [place for place in found.places if _is_among(place, names)]
+    found.listed = []
     return found
 
 

@@ -40,7 +40,7 @@ class Place:
     @property
     def is_plain(self) -> bool:
         """Whether only containers lead here, so that the caller has listed it."""
-        return all(kind not in (ATTRIBUTE, VARIABLE) for kind, _ in self.path)
+        return is_plain(self.path)
 
     def current(self) -> Any:
         """The value now, which differs from `value` once a tuple has been made again."""
@@ -72,6 +72,10 @@ class Place:
             object.__setattr__(holder, str(self.key), value)
 
 
+def is_plain(path: tuple[Step, ...]) -> bool:
+    return all(kind not in (ATTRIBUTE, VARIABLE) for kind, _ in path)
+
+
 def name_of(path: tuple[Step, ...]) -> str:
     return ".".join(str(key) for _, key in path)
 
@@ -91,6 +95,11 @@ def is_generator(value: Any) -> bool:
     if isinstance(value, random.Random):
         return not isinstance(value, random.SystemRandom)
     return isinstance(value, np.random.Generator | np.random.RandomState | np.random.BitGenerator)
+
+
+def is_label(value: Any) -> bool:
+    """Whether this is no state by itself, and yet a part of a record such as `("test", 0.5)`."""
+    return value is None or type(value) is str or (type(value) is dict and not value)
 
 
 def is_blank(value: Any) -> bool:

@@ -142,6 +142,8 @@ class Search:
     places: list[Place] = field(default_factory=list)  # those that hold state
     blanks: list[Place] = field(default_factory=list)  # those that the first step may fill
     instances: list[Place] = field(default_factory=list)
+    labels: list[Place] = field(default_factory=list)  # only of use in filling a blank
+    listed: list[Place] = field(default_factory=list)  # the objects in the caller's containers
     _seen: dict[Any, Any] = field(default_factory=dict)
     _pending: list[tuple[int, str, int, Place, _Scope | None]] = field(default_factory=list)
     _rebound: set[tuple[int, Any]] = field(default_factory=set)
@@ -195,8 +197,9 @@ class Search:
             self.places.append(place)
         elif places.is_numbers(value):
             self.places += [place] * (type(value) is tuple or self._is_new(value))
-        elif value is None or type(value) is str:
-            self.places += [place] * place.is_plain
+        elif places.is_label(value):
+            is_state = place.is_plain and type(value) is not dict
+            (self.places if is_state else self.labels).append(place)
         elif isinstance(value, MethodType | BuiltinFunctionType):
             self._method(place, scope, value)
         elif isinstance(value, FunctionType):
@@ -310,6 +313,8 @@ class Search:
 
     def _object(self, place: Place, scope: _Scope | None, value: Any) -> None:
         cls = type(value)
+        if place.is_plain and not isinstance(value, (dict, *places.SEQUENCES)):
+            self.listed.append(place)
         for step, key, item in _items(value):
             self._add(place, scope, step, value, key, item)
         if cls is SimpleNamespace or not _is_standard(cls):

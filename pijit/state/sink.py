@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from pijit import api
 from pijit.ir.levels import Level
 
@@ -51,8 +53,15 @@ class _Feed:
 
     def __init__(self, dataset: Iterable[Any]) -> None:
         self.dataset, self.has_ended = dataset, False
+        self.is_indexed = type(dataset) in (list, tuple, np.ndarray)
         self.batch: tuple[Any, ...] = ()
         self.batches: Iterator[Any] = iter(())
+
+    def seek(self, steps: int) -> None:
+        """A checkpoint may have changed the position since the last call."""
+        held: Any = self.dataset
+        if self.is_indexed and len(held):
+            self.batches = map(held.__getitem__, range(steps % len(held), len(held)))
 
     def advance(self) -> None:
         batch: Any = next(self.batches, _END)
@@ -103,6 +112,7 @@ class DataSink:
     def __call__(self) -> Any:
         if self._is_listed and self._dataset:
             return self._loop(self._plain, self, self._dataset, self.sink_size)
+        self._feed.seek(self.steps)
         self._feed.advance()
         if self._feed.has_ended:
             raise StopIteration(f"the data set has no more batches, after {self.steps} steps")
