@@ -1,6 +1,7 @@
 """The `pijit` command. `run` is compared with `python` itself."""
 
 import json
+import pathlib
 import subprocess
 import sys
 import textwrap
@@ -8,7 +9,7 @@ import textwrap
 import pytest
 
 from pijit.insight import script
-from pijit.insight.cli import main
+from pijit.insight.cli import _options, main
 
 PROGRAM = """
     "The docstring."
@@ -108,6 +109,7 @@ def test_bench_explain_and_verify_report_as_json(model, capsys):
     assert [(row["size"], row["difference"]) for row in rows] == [(10, None), (20, None)]
     assert report("explain", "np.ones(50)")["lines"][1]["kind"] == "fused"
     assert report("verify", "3")["same"]
+    assert report("verify", "x=print('noise') or 2 == 3")["signature"] == "twice(x: bool)"
 
 
 @pytest.mark.parametrize(
@@ -119,6 +121,7 @@ def test_bench_explain_and_verify_report_as_json(model, capsys):
         (["bench", "{}"], "expected FILE:FUNCTION"),
         (["bench", "{}:thrice"], "has no function 'thrice'"),
         (["bench", "{}:twice"], "missing a required argument: 'x'"),
+        (["verify", ".absent:f"], "cannot open '.absent'"),
         (["explain", "{}:twice", "y"], "the argument 'y' gives NameError"),
     ],
 )
@@ -126,6 +129,23 @@ def test_a_mistake_gets_one_line(model, capsys, arguments, words):
     assert main([each.format(model) for each in arguments]) == 2
     (line,) = capsys.readouterr().err.replace("loading\n", "").splitlines()
     assert line.startswith("pijit: ") and words in line
+
+
+def test_arguments_arrive_as_they_were_typed():
+    words = ["verify", "m:f", "-1e-3", "2", "--json", "-np.pi", "3"]
+    assert [x.strip() for x in _options(words).arguments] == ["-1e-3", "2", "-np.pi", "3"]
+    assert _options(["run", "--explain", "run", "--", "run"]).arguments == ["--", "run"]
+    with pytest.raises(SystemExit):
+        _options(["verify", "m:f", "--jsn"])
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [("def f(:", "line 1"), ("# é", "has to be in UTF-8"), ("\n\né = 1", "has to be in UTF-8")],
+)
+def test_a_file_that_cannot_be_read_is_no_difference(model, capsys, source, words):
+    pathlib.Path(model).write_text(source, "cp1252")
+    assert main(["verify", f"{model}:f"]) == 2 and words in capsys.readouterr().err
 
 
 def test_the_cache_is_counted_and_cleared_and_other_files_stay(tmp_path, monkeypatch, capsys):

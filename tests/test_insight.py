@@ -1,6 +1,7 @@
 """`explain`, `bench`, `verify` and `graphs`. Nothing here depends on how fast anything runs."""
 
 import importlib.util
+import io
 import json
 import random
 import shutil
@@ -236,3 +237,19 @@ def test_graphs_as_text_drawings_and_machine_code(tmp_path):
     shown = "".join("".join(drawn.itertext()).split())
     assert not any(each.tag.endswith("script") for each in drawn.iter())
     assert f'名前=json.dumps({{"{AWKWARD}":1,' + r"""'q"\\N&lt;$'""" in shown
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: np.ma.array([1.0], mask=[n]),
+        lambda n: np.ma.array([n, 2.0], mask=[0, 1]),
+        lambda n: np.array([(np.nan, n)], "f8,i4"),
+        lambda n: {n: 2}.keys(),
+        lambda n: io.StringIO(str(n)),
+        ValueError,
+        random.Random,
+    ],
+)
+def test_a_difference_is_found_in_state_that_is_no_attribute(make):
+    assert difference(make(0), make(1), "x") and not difference(make(0), make(0), "x")

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import gc
 import importlib
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -20,18 +22,36 @@ from typing import Any
 import pijit
 from pijit.insight import extras, script
 
+_KEYWORD = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)(.*)", re.DOTALL)
+
 
 class Mistake(Exception):
     """Something on the command line names what is not there."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    options = _options(list(sys.argv[1:] if argv is None else argv))
     try:
         return options.command(options) or 0
     except Mistake as mistake:
         print(f"pijit: {mistake}", file=sys.stderr)
         return 2
+
+
+def _options(words: list[str]) -> argparse.Namespace:
+    """Left to itself, argparse drops a script's `--`, and takes `-1e-3` for an option."""
+    parser = _parser()
+    if words[:1] not in (["bench"], ["explain"], ["verify"]):
+        options = parser.parse_args(words)
+        if options.command is _run:
+            options.arguments = words[words.index(options.script, 1) + 1 :]
+        return options
+    words = [f" {word}" if re.match("-(?!-|h$)", word) else word for word in words]
+    options, later = parser.parse_known_args(words)  # Arguments may also follow an option.
+    if unknown := [word for word in later if word.startswith("--") and word != "--"]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options.arguments = [*options.arguments, *(word for word in later if word != "--")]
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -61,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
             "arguments",
             nargs="*",
             metavar="ARGUMENT",
-            help="a Python expression, which can use the module's names and `np`",
+            help="a Python expression, or NAME=one, which can use the module's names and `np`",
         )
     bench = calls[0]
     bench.add_argument("--sizes", nargs="+", type=int, metavar="N", help="values for `n`")
@@ -123,9 +143,12 @@ def _load(target: str) -> tuple[Any, ModuleType]:
     if not place or not name:
         raise Mistake(f"expected FILE:FUNCTION, such as model.py:step, not {target!r}")
     with contextlib.redirect_stdout(sys.stderr):  # Standard output is for the report.
-        if place.endswith(".py") or os.sep in place:
+        if place.endswith(".py") or place.startswith(".") or os.sep in place:
             _require_file(place)
-            module = script.run(place, [], "__pijit_target__")
+            try:
+                module = script.run(place, [], "__pijit_target__")
+            except SyntaxError as error:
+                raise Mistake(f"cannot read {place!r}: {error}") from None
         else:
             sys.path.insert(0, os.getcwd())
             try:
@@ -140,23 +163,33 @@ def _load(target: str) -> tuple[Any, ModuleType]:
     return found, module
 
 
-def _arguments(
-    function: Any, texts: list[str], module: ModuleType, **names: Any
-) -> tuple[Any, ...]:
+def _prepared(options: argparse.Namespace) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
+    """The function with its keyword arguments bound, and what makes the others from some names."""
     from pijit.insight.calls import Call
 
-    scope = {"np": importlib.import_module("numpy"), **vars(module), **names}
-    values = []
-    for text in texts:
+    function, module = _load(options.target)
+    scope = {"np": importlib.import_module("numpy"), **vars(module)}
+    matches = [(text, _KEYWORD.fullmatch(text)) for text in options.arguments]
+    if keywords := {named[1]: _evaluated(named[2], scope) for _, named in matches if named}:
+        function = functools.partial(function, **keywords)
+
+    def arguments(**names: Any) -> tuple[Any, ...]:
+        values = tuple(_evaluated(text, scope | names) for text, named in matches if not named)
         try:
-            values.append(eval(text, scope))
-        except Exception as error:
-            raise Mistake(f"the argument {text!r} gives {type(error).__name__}: {error}") from None
+            Call.of(function, values, {}).copies()
+        except TypeError as error:
+            raise Mistake(str(error)) from None
+        return values
+
+    return function, arguments
+
+
+def _evaluated(text: str, scope: dict[str, Any]) -> Any:
     try:
-        Call.of(function, tuple(values), {}).copies()
-    except TypeError as error:
-        raise Mistake(str(error)) from None
-    return tuple(values)
+        with contextlib.redirect_stdout(sys.stderr):
+            return eval(text, scope)
+    except Exception as error:
+        raise Mistake(f"the argument {text!r} gives {type(error).__name__}: {error}") from None
 
 
 def _print(options: argparse.Namespace, data: Any, text: Any) -> None:
@@ -166,14 +199,14 @@ def _print(options: argparse.Namespace, data: Any, text: Any) -> None:
 def _bench(options: argparse.Namespace) -> int:
     if not options.seconds > 0:
         raise Mistake("--seconds must be positive")
-    function, module = _load(options.target)
+    function, arguments = _prepared(options)
     settings = {"levels": options.levels, "seconds": options.seconds}
     if options.sizes is None:
-        found = pijit.bench(function, *_arguments(function, options.arguments, module), **settings)
+        found = pijit.bench(function, *arguments(), **settings)
     else:
         found = pijit.bench(
             function,
-            inputs=lambda n: _arguments(function, options.arguments, module, n=n),
+            inputs=lambda n: arguments(n=n),
             sizes=options.sizes,
             **settings,
         )
@@ -187,14 +220,14 @@ def _bench(options: argparse.Namespace) -> int:
 
 
 def _explain(options: argparse.Namespace) -> None:
-    function, module = _load(options.target)
-    found = pijit.explain(function, *_arguments(function, options.arguments, module))
+    function, arguments = _prepared(options)
+    found = pijit.explain(function, *arguments())
     _print(options, found.as_dict(), found)
 
 
 def _verify(options: argparse.Namespace) -> int:
-    function, module = _load(options.target)
-    found = pijit.verify(function, *_arguments(function, options.arguments, module))
+    function, arguments = _prepared(options)
+    found = pijit.verify(function, *arguments())
     _print(options, vars(found) | {"same": found.same}, found if found else found.report)
     return 0 if found else 1
 

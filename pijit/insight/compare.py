@@ -8,9 +8,11 @@ Floats may differ by rounding, since reductions and transcendental functions are
 from __future__ import annotations
 
 import collections
+import contextlib
 import copyreg
 import reprlib
-from types import FunctionType, ModuleType
+from collections.abc import MappingView
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,11 +58,18 @@ def difference(got: Any, want: Any, path: str, exact: bool = False) -> str | Non
 
 def _compare(got: Any, want: Any, path: str, exact: bool) -> str | list[tuple[Any, Any, str]]:
     """The difference, or the parts that are still to be compared."""
+    if isinstance(want, np.ndarray) and hasattr(want, "_mask"):
+        masks = np.ma.getmaskarray(got), np.ma.getmaskarray(want), f"the mask of {path}"
+        return [masks, (got.compressed(), want.compressed(), f"{path}.compressed()")]  # type: ignore[attr-defined]
+    if isinstance(want, np.ndarray | np.void) and want.dtype.names and got.dtype == want.dtype:
+        return [(got[name], want[name], f"{path}[{name!r}]") for name in want.dtype.names]
     if isinstance(want, np.ndarray) and want.dtype.hasobject:
         return [(got.tolist(), want.tolist(), path)]
     if isinstance(want, np.ndarray | np.generic | float | complex):
         return _arrays_differ(np.asarray(got), np.asarray(want), path, exact) or []
-    if isinstance(want, dict):
+    if isinstance(want, MappingView):
+        return [(list(got), list(want), path)]  # type: ignore[call-overload]
+    if isinstance(want, dict | MappingProxyType):
         if len(got) != len(want):
             return _unlike(f"the length of {path}", len(got), len(want))
         values = zip(got.values(), want.items(), strict=True)
@@ -84,15 +93,18 @@ def _compare(got: Any, want: Any, path: str, exact: bool) -> str | list[tuple[An
 
 
 def _state(value: Any) -> dict[str, Any]:
-    """The attributes of an object, or else what it would be pickled as."""
-    slots = copyreg._slotnames(type(value))  # type: ignore[attr-defined]
+    """What an object would be pickled as, if it has its own way, and otherwise its attributes."""
+    cls = type(value)
+    slots = copyreg._slotnames(cls)  # type: ignore[attr-defined]
     found = {name: getattr(value, name) for name in slots if hasattr(value, name)}
-    if found or hasattr(value, "__dict__"):
-        return found | getattr(value, "__dict__", {})
-    try:
-        return {"__reduce__()": value.__reduce_ex__(4)[1:3]}
-    except TypeError:
-        return {}  # A generator, a lock or a file cannot be looked into.
+    found |= getattr(value, "__dict__", {})
+    hooks = ("__reduce_ex__", "__reduce__", "__getstate__")
+    with contextlib.suppress(Exception):  # A generator, a lock or a file cannot be looked into.
+        if hasattr(cls, "__dlpack__"):  # A tensor's pickle may hold its address.
+            return found | {"__array__()": np.asarray(value)}
+        if not found or any(getattr(cls, hook) is not getattr(object, hook) for hook in hooks):
+            return {"__reduce__()": value.__reduce_ex__(4)[1:3]}
+    return found
 
 
 def _arrays_differ(got: Any, want: Any, path: str, exact: bool) -> str | None:

@@ -81,13 +81,16 @@ class _Loop(SimpleNamespace):
 
 
 def _compile(source: bytes, file: str, scope: dict[str, Any]) -> CodeType:
+    try:
+        text = importlib.util.decode_source(source)
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise SyntaxError(f"{file} has to be in UTF-8, or declare its encoding: {error}") from None
     plain = compile(source, file, "exec", dont_inherit=True)  # It raises the script's own errors.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They have just been given.
         tree = ast.parse(source, file)
         if any(map(_is_indirect, ast.walk(tree))):
             return plain
-        text = importlib.util.decode_source(source)
         shared = set(_seen_by_functions(symtable.symtable(text, file, "exec")))
         # Until it is assigned, such a name means the builtin.
         shared |= set(dir(builtins)) - _assigned_first(tree)
