@@ -418,3 +418,36 @@ def test_the_target_ge(tmp_path, capsys):
     assert {*kinds(model), *kinds(unrolled)} <= ascend.OPERATORS and "If" in kinds(unrolled)
     message, line = refusal(endless, normal(4), path=path, target="ge")
     assert "ATC documents no `Loop`" in message and line in ("while x.sum() > 1:", "x = x / 2")
+
+
+def test_a_list_of_unknown_length_is_sliced_and_joined():
+    def backtrack(x):
+        path = [int(x[0].argmax())]
+        for row in x:
+            path.append(int(row.argmin()) + path[-1])
+        return np.array(path[::-1]), np.array([7] + path[1::2] + path[5:])
+
+    round_trip(backtrack, (normal(11, 3),), (normal(2, 3),), dynamic_axes={"x": [0]})
+
+
+def test_partitions_and_membership():
+    def best(x):
+        top = np.sort(np.argpartition(-x, 2)[:, :2])
+        others = np.isin(x.argpartition(0, axis=0)[0], (0, 2), invert=True)
+        return np.partition(x, 1, axis=1)[:, 1], top, np.isin(top, [1, 2]), others
+
+    round_trip(best, (normal(4, 5),), (normal(7, 5),), dynamic_axes={"x": [0]})
+
+
+@pytest.mark.parametrize(
+    ("more", "options", "message"),
+    [
+        (["model.onnx"], {}, "a file is given as `path=`"),
+        ([], {"dynamic_axes": [0]}, "dynamic_axes is like"),
+        ([], {"dynamic_axes": {"x": "batch"}}, "dynamic_axes is like"),
+        ([], {"path": 1}, "path is the name of a file"),
+    ],
+)
+def test_a_mistake_in_the_call_is_named(more, options, message):
+    with pytest.raises(TypeError, match=message):
+        pijit.export(lambda x: x + 1, normal(3), *more, **options)

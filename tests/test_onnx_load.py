@@ -1,5 +1,7 @@
 """`pijit.load`: models of the kind that PyTorch writes, the engine, and files that are wrong."""
 
+import io
+
 import numpy as np
 import pytest
 from support import assert_native
@@ -152,7 +154,7 @@ def test_names_never_become_code(tmp_path, monkeypatch):
         ("y = Relu <slope = 1> (x)", 17, "slope"),
         ("y = Add <broadcast = 1> (x, x)", 6, "Add .*the attribute 'broadcast'"),
         ("y = Resize <antialias = 1> (x, , x)", 18, "Resize .*antialias = 1"),
-        ("y, i = MaxPool <kernel_shape = [1]> (x)", 17, "MaxPool .*output number 2"),
+        ("z, y = MaxPool <kernel_shape = [1]> (x)", 17, "MaxPool .*output number 2"),
         ("y = Cast <to = 8> (x)", 17, "the data type STRING"),
         ("y = Relu (missing)", 17, "not a valid model"),
     ],
@@ -204,3 +206,67 @@ def test_a_broken_file_is_named(tmp_path):
             pijit.load(path)
     with pytest.raises(FileNotFoundError, match="absent.onnx"):
         pijit.load(tmp_path / "absent.onnx")
+
+
+def one_node(body, x, opset=17, **weights):
+    """What onnxruntime gives, and the loaded model. Its output is left without a type."""
+    model = parsed(f"g (float x) => (float y) {{{body}}}", opset, **weights)
+    code = helper.np_dtype_to_tensor_dtype(x.dtype)
+    model.graph.input[0].CopyFrom(helper.make_tensor_value_info("x", code, x.shape))
+    model.graph.output[0].ClearField("type")
+    return run(model, x)["y"], pijit.load(model)
+
+
+LAYER = {"w": normal(2, 8, 3), "r": normal(2, 8, 2), "n": np.int32([4, 2])}
+PACKED = """y, h, c = LSTM <hidden_size = 2, direction = "bidirectional", activations =
+    ["Sigmoid", "Tanh", "Tanh", "Sigmoid", "Tanh", "Tanh"]> (x, w, r, , n)"""
+QUANTISED = "q, s, z = DynamicQuantizeLinear (x) y = MatMulInteger (q, w, z, v)"
+BYTES = {"w": np.uint8([[[3, 255]], [[7, 1]]]), "z": np.array(100, np.uint8)}
+DETECTIONS = {"s": normal(2, 3, 30), "k": np.int64([6]), "t": np.float32([0.1])}
+LARGE = np.float16([[300, 400]])  # Their squares overflow.
+NODES = [
+    ("y = Pow (x, a)", np.int64([2, 1, -1, -1, 3]), {"a": np.int64([-1, -2, -3, -4, 2])}),
+    ("y = Pow (x, a)", np.float32([-1, -1, -2]), {"a": np.int64([2**24 + 1, 2**24, 3])}),
+    ("y = Pow (x, a)", np.float32([-1, 1]), {"a": np.array(2**24 + 1)}),
+    ("y = BatchNormalization (x, a, a, a, a)", normal(4), {"a": np.float32([2])}),
+    ('y = Resize <mode = "linear"> (x, , , a)', np.uint8([[3, 10, 201]]), {"a": np.int64([1, 7])}),
+    ("y = ReduceL2 (x)", LARGE, {}),
+    ("y = LpNormalization (x)", LARGE, {}),
+    ("y, unread = MaxPool <kernel_shape = [2]> (x)", normal(1, 2, 4), {}),
+    ("y = SoftmaxCrossEntropyLoss (x, a)", normal(2, 4), {"a": np.int64([3, 1])}),
+    ("y = GridSample (x, a)", normal(2, 3, 4, 5), {"a": normal(2, 3, 3, 2)}),
+    (QUANTISED, normal(2, 3), {"w": np.int8([[1, -9], [7, 3], [2, 2]]), "v": np.int8([1, -2])}),
+    ("y = ConvInteger <pads = [1, 0]> (x, w, z)", np.uint8([[[1, 200, 9]]]), BYTES),
+    ("y = NonMaxSuppression (x, s, k, t, t)", normal(2, 30, 4), DETECTIONS),
+    (PACKED, normal(4, 2, 3), LAYER),
+    (PACKED.replace("y, h", "all, y"), normal(4, 2, 3), LAYER),
+]
+
+
+@pytest.mark.parametrize(("body", "x", "weights"), NODES)
+def test_a_node_gives_what_onnxruntime_does(body, x, weights):
+    want, model = one_node(body, x, **weights)
+    assert_close(model.__wrapped__(x), want, rtol=2e-3 if x is LARGE else 1e-4)
+
+
+def test_where_the_standard_decides():
+    def loaded(text, opset=17, **weights):
+        return pijit.load(parsed(text, opset, **weights)).__wrapped__
+
+    assert loaded("g (float x) => (int64[0, n] y) {y = NonZero (x)}")(2.0).shape == (0, 1)
+    text = "g (float16[1, 2] x) => (float16[1, 2] y) {y = RMSNormalization (x, a)}"
+    assert_close(loaded(text, 23, a=np.float16([1, 1]))(LARGE), LARGE / 353.55, rtol=2e-3)
+    for mode in "linear", "cubic":
+        text = f'g (uint8[4] x) => (uint8[9] y) {{y = Resize <mode = "{mode}"> (x, , , a)}}'
+        resize = loaded(text, a=np.int64([9]))
+        assert (resize(np.full(4, 201, np.uint8)) == 201).all()
+        assert (np.diff(resize(np.uint8([0, 0, 255, 255])).astype(int)) >= 0).all()
+
+
+def test_a_model_may_be_bytes_or_an_open_file():
+    data = parsed("g (float x) => (float y) {y = Neg (x)}").SerializeToString()
+    assert [pijit.load(each).__wrapped__(2.0) for each in (data, io.BytesIO(data))] == [-2, -2]
+    with pytest.raises(pijit.LoadError, match="^cannot load the model: .*cut short"):
+        pijit.load(data[:-1])
+    with pytest.raises(TypeError, match="not a dict"):
+        pijit.load({})

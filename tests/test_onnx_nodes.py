@@ -28,7 +28,7 @@ SLOW = {"attention", "averagepool", "maxpool", "lppool", "layernormalization", "
 # All that `load` may refuse of the operators that it claims. docs/onnx.md lists the same.
 REFUSALS = re.compile(
     "the data type|neither a tensor nor a sequence|training_mode|output number|block_size"
-    "|antialias|tf_crop_and_resize|keep_aspect_ratio_policy|sequence_lens|peepholes|mode = 'max'"
+    "|antialias|tf_crop_and_resize|keep_aspect_ratio_policy|peepholes|mode = '(max|cubic|bicubic)'"
 )
 # The expansions of `LogSoftmax` lose the digits that the test asks for; the operator itself passes.
 # The pool's expected values count what hangs over the padding, which onnxruntime does not either.

@@ -53,7 +53,9 @@ def page() -> str:
 
 
 def _shown(value: object) -> str:
-    return "absent" if value is None else f"`{value[0] if isinstance(value, tuple) else value}`"
+    if isinstance(value, tuple):
+        return " with ".join(map(_shown, dict.fromkeys(value)))
+    return "absent" if value is None else f"`{value}`"
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,6 +60,8 @@ def export(
         raise ValueError(f"opset must be from {OLDEST_OPSET} to {newest}, not {opset!r}")
     if target == "ge" and path is None:
         raise TypeError("target='ge' needs a path, for the atc command")
+    if not isinstance(path, str | os.PathLike | None):
+        raise TypeError(f"path is the name of a file, not a {type(path).__name__}")
     arguments = _named(fn, args)
     places = [each for each in find(fn).places if isinstance(each.value, np.ndarray)]
     names = {id(each.value): each.name for each in reversed(places)}
@@ -82,8 +84,15 @@ def _named(function: Any, args: Sequence[Any]) -> dict[str, Any]:
         signature = inspect.signature(function)
     except ValueError:
         return {f"input{position}": arg for position, arg in enumerate(args)}
+    try:
+        bound = signature.bind(*args)
+    except TypeError as error:
+        raise TypeError(
+            f"the example arguments do not fit the parameters {signature}: {error}. They follow "
+            f"the function one by one, and a file is given as `path=`"
+        ) from None
     named: dict[str, Any] = {}
-    for name, value in signature.bind(*args).arguments.items():
+    for name, value in bound.arguments.items():
         is_many = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
         named |= {f"{name}.{n}": each for n, each in enumerate(value)} if is_many else {name: value}
     return named
@@ -107,6 +116,11 @@ def _inputs(arguments: dict[str, Any], dynamic_axes: Axes) -> dict[str, Input]:
     for each in (each for pair in arguments.items() for each in _leaves(*pair)):
         if inputs.setdefault(each.name, each) is not each:
             raise export_error(f"two inputs would both be called `{each.name}`", None)
+    if not isinstance(dynamic_axes, Mapping) or any(
+        isinstance(axes, str) or not isinstance(axes, int | Iterable)
+        for axes in dynamic_axes.values()
+    ):
+        raise TypeError(f"dynamic_axes is like {{'x': [0]}}, not {dynamic_axes!r}")
     extents: dict[str, int] = {}
     for name, axes in dynamic_axes.items():
         if name not in inputs:

@@ -30,6 +30,7 @@ from pijit.ir import arrays, types
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import MEMORY, Graph, Op
 from pijit.ir.values import NONE, Constant, Value
+from pijit.onnx.operators.stand_ins import STAND_INS
 from pijit.ops import control, elementwise, objects
 from pijit.rewrite.checks import regions
 from pijit.rewrite.dead_code import remove_dead_code
@@ -149,6 +150,7 @@ class Freezer(Interpreter):
         self, callee: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]
     ) -> Any:
         function = callee.value if isinstance(callee, Constant) else None
+        callee = next((Constant(its) for key, its in STAND_INS if key is function), callee)
         if any(function is reader for reader in _READERS):
             args = [self._apart(position, arg) for position, arg in enumerate(args)]
         elif function is operator.getitem and self.class_of(args[0]) is list:

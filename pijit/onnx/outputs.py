@@ -50,7 +50,7 @@ def _parts(e: Evaluation, name: str, value: Any) -> list[tuple[Any, Any]]:
         fields = [(key[1], e.memory.read(part)) for key, part in value.parts.items()]
         return [*enumerate(items), *((key, held[0]) for key, held in fields if held)]
     if (children := freezing.children(value.value)) is None:
-        what = f"`{name.lstrip('.')}`" if name else "its result"
+        what = f"its item `{name.lstrip('.')}`" if name else "its result"
         e.m.refuse(f"{what} is a `{type(value.value).__name__}`, and a model has only arrays")
     return [(key, objects.read_slot(e, value, key, item)) for key, item in children.items()]
 

@@ -54,6 +54,13 @@ class Term:
 Names = MutableMapping[str, Term]
 
 
+def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes_of(attribute.g)
+
+
 def literal(value: Any) -> str:
     if isinstance(value, tuple):
         return f"({''.join(f'{literal(item)}, ' for item in value)})"
@@ -109,6 +116,9 @@ class Source:
         self.scope: dict[str, Any] = {"_np": np, "_boundary": boundary, "_operator": operator}
         self.serials, self.arrays = itertools.count(), dict[Term, str]()
         graph, names = model.graph, dict[str, Term]()
+        self.read = {name for node in nodes_of(graph) for name in node.input if name}
+        bodies = (each.g for node in nodes_of(graph) for each in node.attribute)
+        self.read |= {each.name for body in (graph, *bodies) for each in body.output}
         self._initialisers(graph, names)
         # Old files had to list every initialiser as an input.
         inputs = [x for x in graph.input if model.ir_version > 3 or x.name not in names]
@@ -193,7 +203,7 @@ class Source:
         for node in graph.node:
             try:
                 results = self._node(node, [names[x] if x else None for x in node.input], names)
-                if any(node.output[len(results) :]):
+                if self.read.intersection(node.output[len(results) :]):
                     raise LoadError(f"its output number {len(results) + 1} is not supported")
             except LoadError as error:
                 raise LoadError(f"{node.op_type} (node {node.name!r}): {error}") from None

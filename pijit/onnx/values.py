@@ -294,15 +294,22 @@ def as_stack(m: Builder, holder: Holder, item: Any, held: Any, memory: Memory) -
             stack = pushed(stack, each, memory)
         return stack
 
+    return extended(stack, held.count, lambda index: item_at(held, index), memory)
+
+
+def extended(stack: Stack, count: Tensor, item: Callable[[Tensor], Any], memory: Memory) -> Stack:
+    """With `item(index)` pushed for each index below `count`."""
+
     def step(index: Tensor, *state: Tensor) -> Sequence[Tensor]:
         for sequence in state:
             sequence.is_sequence = True
-        return pushed(Stack(holder, item, index, state), item_at(held, index), memory).sequences
+        so_far = Stack(stack.holder, stack.pattern, index, state)
+        return pushed(so_far, item(index), memory).sequences
 
-    moved = m.repeat(held.count, sequences, step) if sequences else []
+    moved = count.builder.repeat(count, stack.sequences, step) if stack.sequences else []
     for sequence in moved:
         sequence.is_sequence = True
-    return Stack(holder, item, held.count, tuple(moved))
+    return Stack(stack.holder, stack.pattern, stack.count + count, tuple(moved))
 
 
 def _sequence(

@@ -23,7 +23,7 @@ from pijit.onnx.adapters.objects import (
     write_slot,
 )
 from pijit.onnx.evaluation import Evaluation, Fails, adapter
-from pijit.onnx.tensors import INT64, Tensor
+from pijit.onnx.tensors import INT64, Scope, Tensor
 from pijit.onnx.values import Holder, Join, Known, Stack
 from pijit.onnx.views import Lost
 from pijit.ops import natives, objects, transforms
@@ -277,8 +277,18 @@ def native_pop(e: Evaluation, node: Node, items: Holder) -> None:
 
 @adapter(natives.EXTEND)
 def native_extend(e: Evaluation, node: Node, target: Holder, source: Holder, *where: Any) -> None:
-    start, count, step = map(e.known, where)
     kinds = [each.type.family.fields.get(families.ITEM) for each in node.inputs[1::-1]]
+    if isinstance(held := e.memory.read(source), Stack) and held.pattern is not None:
+        start, count, step = where
+
+        def item(index: Tensor) -> Any:
+            return values.convert(e.m, values.item_at(held, start + index * step), *kinds)
+
+        with e.m.inside(Scope(e.m.scope)):  # It only shows the form, and is left out of the model.
+            sample = item(start)
+        e.memory[target] = values.extended(_stacked(e, target, sample), count, item, e.memory)
+        return
+    start, count, step = map(e.known, where)
     items = known_items(e, source)
     for position in range(count):
         _append(e, target, values.convert(e.m, items[start + position * step], *kinds))

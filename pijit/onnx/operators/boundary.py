@@ -13,7 +13,8 @@ def checked(name: str, x: Any, cls: Any, shape: tuple[int | None, ...] | None) -
     """An input as the model declares it. A Python number takes the dtype, if it is of its kind."""
     if not isinstance(x, (np.ndarray, np.generic)):
         if not isinstance(x, (int, float)) or cls(x) != x and np.dtype(cls).kind != "f":
-            raise TypeError(f"the input `{name}` has to be an array of {cls.__name__}, not {x!r}")
+            given = x if isinstance(x, (int, float)) else f"a {type(x).__name__}"
+            raise TypeError(f"the input `{name}` has to be an array of {cls.__name__}, not {given}")
         x = cls(x)
     if x.dtype.type is not cls:
         raise TypeError(f"the input `{name}` has to be of dtype {cls.__name__}, not {x.dtype}")

@@ -9,6 +9,8 @@ import numpy as np
 from pijit.nn.special import erf
 from pijit.onnx.operators.table import Dtype, Tensor, operator
 
+_EXACT = 2048  # Every float type holds the integers up to this.
+
 
 def _unary(name: str, ufunc: Any) -> None:
     @operator(name)
@@ -67,9 +69,18 @@ def modulo(x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
 
 @operator("Pow")
 def power(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype.kind == "f":
-        return np.power(x, y.astype(x.dtype))
-    return np.power(x, y).astype(x.dtype)
+    if y.dtype.kind == "f":
+        if x.dtype.kind == "f":
+            return np.power(x, y.astype(x.dtype))
+        return np.power(x, y).astype(x.dtype)
+    if x.dtype.kind != "f":  # Truncation leaves nothing of a negative power, but of 1 and -1.
+        whole = np.power(x, where(y < 0, y & 1, y).astype(np.int64))
+        return (whole * ((y >= 0) | (np.abs(x) == 1))).astype(x.dtype)
+    result = np.power(x, y.astype(x.dtype))
+    if y.ndim == 0 and -_EXACT <= int(y) <= _EXACT:
+        return result
+    was_odd = ((y & 1) == 1) & (np.signbit(x) != np.signbit(result))  # The cast has made it even.
+    return where(was_odd, -result, result)
 
 
 @operator("BitShift", direction=("LEFT", "RIGHT"))

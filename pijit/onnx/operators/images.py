@@ -13,8 +13,8 @@ import numpy as np
 from pijit import nn
 from pijit.nn.resampling import _neighbours
 from pijit.nn.windows import padded, windows
-from pijit.onnx.operators.shapes import counted_from_start, replaced, reshaped
-from pijit.onnx.operators.table import Floats, Ints, Tensor, operator
+from pijit.onnx.operators.shapes import counted_from_start, limits, replaced, reshaped
+from pijit.onnx.operators.table import Float, Floats, Int, Ints, Tensor, operator
 
 _AUTO_PAD = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 Widths = tuple[tuple[int, int], ...]
@@ -91,6 +91,31 @@ def convolution(
     widths = _widths(x, _reaches(weight.shape[2:], gaps), steps, pads, auto_pad)
     y = _correlated(_framed(x, widths, 0), weight, steps, gaps, group)
     return y if bias is None else nn.bias_add(y, bias)
+
+
+@operator("ConvInteger", auto_pad=_AUTO_PAD)
+def integer_convolution(
+    x: Tensor,
+    weight: Tensor,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    """Sums of products of bytes are exact in float64."""
+    x, weight = x.astype(np.float64), weight.astype(np.float64)
+    x = x if x_zero is None else x - x_zero
+    if weight_zero is not None:
+        weight = weight - reshaped(weight_zero, (-1,) + (1,) * (x.ndim - 1))
+    y = convolution(
+        x, weight, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
+    )
+    return y.astype(np.int32)
 
 
 @operator("ConvTranspose", auto_pad=_AUTO_PAD)
@@ -176,16 +201,12 @@ def max_pool(
     strides: Ints | None = None,
 ) -> Tensor:
     steps, gaps = _or_ones(strides, x), _or_ones(dilations, x)
-    reaches, least = _reaches(kernel_shape, gaps), -np.inf if x.dtype.kind == "f" else _least(x)
+    reaches, least = _reaches(kernel_shape, gaps), limits(x.dtype)[0]
     widths = _widths(x, reaches, steps, pads, auto_pad)
     framed = _framed(x, widths, least)
     if ceil_mode and auto_pad == "NOTSET":
         framed = _framed(framed, _overhangs(x, reaches, steps, widths), least)
     return _pooled(_peaks, framed, kernel_shape, steps, gaps)
-
-
-def _least(x: Tensor) -> int:
-    return 0 if x.dtype.kind == "u" else -128
 
 
 @operator("AveragePool", auto_pad=_AUTO_PAD)
@@ -286,6 +307,8 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
     chosen = tuple(range(x.ndim)) if axes is None else counted_from_start(axes, x.ndim)
+    dtype, is_rounded = x.dtype, x.dtype.kind != "f" and mode != "nearest"
+    x = x.astype(np.float64) if is_rounded else x
     for position, axis in enumerate(chosen):
         old = x.shape[axis]
         if sizes:
@@ -303,12 +326,15 @@ def resize(
                 x, np.clip(_nearest(places, nearest_mode), 0, old - 1).astype(np.int64), axis
             )
         elif mode == "linear":
-            low, high, share = _neighbours(places, old, x if x.dtype.kind == "f" else places)
+            low, high, share = _neighbours(places, old, x)
             share = reshaped(share, replaced((1,) * x.ndim, axis, new))
             mixed = np.take(x, low, axis) * (1 - share) + np.take(x, high, axis) * share
             x = mixed.astype(x.dtype, copy=False)
         else:
             x = _cubic(x, axis, places, cubic_coeff_a, exclude_outside)
+    if is_rounded:  # Like onnxruntime, "linear" truncates. An even grey has to stay as it is.
+        x = np.trunc(x * (1 + 1e-12)) if mode == "linear" else np.rint(x)
+        return np.clip(x, limits(dtype)[0], limits(dtype)[1]).astype(dtype)
     return x
 
 
@@ -322,6 +348,53 @@ def upsample(x: Tensor, scales: Floats, *, mode: str = "nearest") -> Tensor:
         mode=mode,
         nearest_mode="floor",
     )
+
+
+def _pixels(grid: Tensor, extent: int, padding: str, aligns: int) -> Tensor:
+    """Coordinates from -1 to 1 as positions along an axis."""
+    low, span = (0.0, extent - 1) if aligns else (-0.5, extent)
+    offsets = (grid + 1) / 2 * span
+    if padding == "reflection" and span:
+        offsets = span - np.abs(offsets % (2 * span) - span)
+    return offsets + low if padding == "zeros" else np.clip(offsets + low, 0, extent - 1)
+
+
+def _sampled(x: Tensor, places: tuple[Tensor, ...], index: tuple[Tensor, ...], mode: str) -> Tensor:
+    """Interpolates along the first axis that `index` lacks. The channels of `x` are last."""
+    if not places:
+        return x[index]
+    extent = x.shape[len(index)]
+    low = np.rint(places[0]) if mode == "nearest" else np.floor(places[0])
+    total: Tensor = 0
+    for offset in (0,) if mode == "nearest" else (0, 1):
+        tap = low + offset
+        is_inside = (tap >= 0) & (tap < extent)
+        seen = _sampled(x, places[1:], (*index, np.where(is_inside, tap, 0).astype(np.int64)), mode)
+        if mode != "nearest":
+            seen = seen * (places[0] - low if offset else low + 1 - places[0])[..., None]
+        total = total + np.where(is_inside[..., None], seen, 0)
+    return total
+
+
+@operator(
+    "GridSample",
+    mode=("linear", "bilinear", "nearest"),
+    padding_mode=("zeros", "border", "reflection"),
+)
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+) -> Tensor:
+    places: tuple[Tensor, ...] = ()
+    for axis, extent in enumerate(x.shape[2:]):
+        places += (_pixels(grid[..., x.ndim - 3 - axis], extent, padding_mode, align_corners),)
+    images = np.arange(len(x)).reshape((len(x),) + (1,) * (x.ndim - 2))
+    y = _sampled(np.moveaxis(x, 1, -1), places, (images,), mode)
+    return np.moveaxis(y, -1, 1).astype(x.dtype)
 
 
 @operator(
@@ -344,3 +417,38 @@ def roi_align(
     is_aligned = opset >= 16 and coordinate_transformation_mode == "half_pixel"
     size = output_height, output_width
     return nn.roi_align(x, regions, size, spatial_scale, sampling_ratio, is_aligned)
+
+
+@operator("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    most: Int | None = None,
+    overlap: Float | None = None,
+    least_score: Float | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Tensor:
+    """A row of image, class and box for each box that is kept."""
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if center_point_box:
+        first, second = first - second / 2, first + second / 2
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    areas, limit = (high - low).prod(-1), 0.0 if overlap is None else overlap
+    kept, count = np.empty((scores.size, 3), np.int64), 0
+    for image in range(len(scores)):
+        for kind in range(scores.shape[1]):
+            rest = np.argsort(-scores[image, kind], stable=True)
+            if least_score is not None:
+                rest = rest[scores[image, kind][rest] > least_score]
+            for _ in range(0 if most is None else most):
+                if not len(rest):
+                    break
+                best, rest = int(rest[0]), rest[1:]
+                kept[count, 0], kept[count, 1], kept[count, 2] = image, kind, best
+                count += 1
+                starts = np.maximum(low[image][rest], low[image, best])
+                ends = np.minimum(high[image][rest], high[image, best])
+                shared = np.maximum(ends - starts, 0).prod(-1)
+                rest = rest[shared <= limit * (areas[image][rest] + areas[image, best] - shared)]
+    return kept[:count].copy()

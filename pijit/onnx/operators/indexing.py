@@ -103,6 +103,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
 
 @operator("NonZero")
 def nonzero(x: Tensor) -> Tensor:
+    if x.ndim == 0:
+        return np.zeros((0, int(x != 0)), np.int64)
     return np.stack(np.nonzero(x))
 
 

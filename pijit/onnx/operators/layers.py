@@ -134,7 +134,8 @@ def batch_norm(
     training_mode: int = 0,
     spatial: int = 1,
 ) -> Tensor:
-    return nn.batch_norm(x, mean, variance, scale, bias, eps=epsilon).astype(x.dtype, copy=False)
+    y = nn.batch_norm(x[:, None] if x.ndim == 1 else x, mean, variance, scale, bias, eps=epsilon)
+    return (y[:, 0] if x.ndim == 1 else y).astype(x.dtype, copy=False)
 
 
 def _last_axes(x: Tensor, axis: int) -> Ints:
@@ -157,6 +158,7 @@ def layer_norm(
     if outputs == 1:
         return (y,)
     axes = _last_axes(x, axis)
+    x = widened(x)
     mean, spread = x.mean(axes, keepdims=True), np.sqrt(x.var(axes, keepdims=True) + epsilon)
     return y, mean.astype(np.float32), (1 / spread).astype(np.float32)
 
@@ -165,7 +167,8 @@ def layer_norm(
 def rms_norm(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    return x / np.sqrt((x * x).mean(_last_axes(x, axis), keepdims=True) + epsilon) * scale
+    power = np.square(widened(x)).mean(_last_axes(x, axis), keepdims=True)
+    return (x / np.sqrt(power + epsilon)).astype(scale.dtype, copy=False) * scale
 
 
 def _by_channel(x: Tensor, values: Tensor, axis: int = 1) -> Tensor:
@@ -200,8 +203,8 @@ def group_norm(
 
 @operator("LpNormalization", p=(1, 2))
 def lp_norm(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    norm = np.linalg.norm(x, p, axis, True)
-    return x / np.where(norm == 0, 1, norm)
+    norm = np.linalg.norm(widened(x), p, axis, True)
+    return (x / np.where(norm == 0, 1, norm)).astype(x.dtype, copy=False)
 
 
 @operator("LRN")
@@ -251,6 +254,25 @@ def dequantize(
     dtype = scale.dtype if output_dtype is None else output_dtype
     zero = 0 if zero_point is None else _for_all(zero_point)
     return nn.dequantize(x, _for_all(scale), zero, dtype, axis)
+
+
+@operator("MatMulInteger")
+def integer_matmul(
+    x: Tensor, y: Tensor, x_zero: Tensor | None = None, y_zero: Tensor | None = None
+) -> Tensor:
+    """A vector of zero points has one for each row of `x`, or for each column of `y`."""
+    x, y = x.astype(np.int32), y.astype(np.int32)
+    if x_zero is not None:
+        x = x - (x_zero[:, None] if x_zero.ndim == 1 and x.ndim > 1 else x_zero)
+    return x @ (y if y_zero is None else y - y_zero)
+
+
+@operator("DynamicQuantizeLinear")
+def quantize_to_fit(x: Tensor) -> tuple[Tensor, ...]:
+    low, high = np.minimum(x.min(), 0), np.maximum(x.max(), 0)
+    scale = (high - low) / 255 if high != low else np.float32(1)
+    zero = np.rint(-low / scale)
+    return np.clip(np.rint(x / scale) + zero, 0, 255).astype(np.uint8), scale, np.uint8(zero)
 
 
 @operator("DepthToSpace", mode=("DCR", "CRD"))

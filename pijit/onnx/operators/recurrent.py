@@ -18,6 +18,7 @@ def _run(
     weights: Tensor,
     loops: Tensor,
     biases: Tensor | None,
+    lengths: Tensor | None,
     firsts: tuple[Tensor | None, Tensor | None],
     direction: str,
     layout: int,
@@ -38,8 +39,17 @@ def _run(
         )
         for turn in range(length):
             time = length - 1 - turn if side or direction == "reverse" else turn
-            hidden, cell = step(driven[time], hidden, cell, loops[side], bias[gates:], option)
-            every[time, side] = hidden
+            after = step(driven[time], hidden, cell, loops[side], bias[gates:], option)
+            if lengths is None:
+                hidden, cell = after
+                every[time, side] = hidden
+            else:  # Past its end, a sequence keeps its state and gives zeros.
+                is_live = (time < lengths)[:, None]
+                hidden, cell = (
+                    np.where(is_live, after[0], hidden),
+                    np.where(is_live, after[1], cell),
+                )
+                every[time, side] = np.where(is_live, hidden, 0)
         lasts[0, side], lasts[1, side] = hidden, cell
     if layout:
         return every.transpose(2, 0, 1, 3), lasts[0].swapaxes(0, 1), lasts[1].swapaxes(0, 1)
@@ -82,15 +92,16 @@ def _lstm_step(x: Tensor, h: Tensor, c: Tensor, loop: Tensor, bias: Tensor, _: N
 
 
 _PLAIN = (("Tanh",), ("Tanh", "Tanh"), ("Relu",), ("Relu", "Relu"))
+_GRU, _LSTM = ("Sigmoid", "Tanh"), ("Sigmoid", "Tanh", "Tanh")
 
 
-@operator("RNN", sequence_lens=(None,), direction=_DIRECTIONS, activations=_PLAIN)
+@operator("RNN", direction=_DIRECTIONS, activations=_PLAIN)
 def rnn(
     x: Tensor,
     weights: Tensor,
     loops: Tensor,
     biases: Tensor | None = None,
-    sequence_lens: None = None,
+    lengths: Tensor | None = None,
     first: Tensor | None = None,
     *,
     activations: tuple[str, ...] = ("Tanh",),
@@ -98,19 +109,22 @@ def rnn(
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
-    uses_relu = activations[0] == "Relu"
-    return _run(_plain_step, x, weights, loops, biases, (first, None), direction, layout, uses_relu)
+    firsts, uses_relu = (first, None), activations[0] == "Relu"
+    return _run(
+        _plain_step, x, weights, loops, biases, lengths, firsts, direction, layout, uses_relu
+    )
 
 
-@operator("GRU", sequence_lens=(None,), direction=_DIRECTIONS)
+@operator("GRU", direction=_DIRECTIONS, activations=(_GRU, _GRU * 2))
 def gru(
     x: Tensor,
     weights: Tensor,
     loops: Tensor,
     biases: Tensor | None = None,
-    sequence_lens: None = None,
+    lengths: Tensor | None = None,
     first: Tensor | None = None,
     *,
+    activations: tuple[str, ...] = _GRU,
     direction: str = "forward",
     hidden_size: int = 0,
     layout: int = 0,
@@ -118,26 +132,41 @@ def gru(
 ) -> tuple[Tensor, ...]:
     firsts = first, None
     return _run(
-        _gru_step, x, weights, loops, biases, firsts, direction, layout, linear_before_reset
+        _gru_step,
+        x,
+        weights,
+        loops,
+        biases,
+        lengths,
+        firsts,
+        direction,
+        layout,
+        linear_before_reset,
     )
 
 
 @operator(
-    "LSTM", sequence_lens=(None,), peepholes=(None,), direction=_DIRECTIONS, input_forget=(0,)
+    "LSTM",
+    activations=(_LSTM, _LSTM * 2),
+    peepholes=(None,),
+    direction=_DIRECTIONS,
+    input_forget=(0,),
 )
 def lstm(
     x: Tensor,
     weights: Tensor,
     loops: Tensor,
     biases: Tensor | None = None,
-    sequence_lens: None = None,
+    lengths: Tensor | None = None,
     first: Tensor | None = None,
     first_cell: Tensor | None = None,
     peepholes: None = None,
     *,
+    activations: tuple[str, ...] = _LSTM,
     direction: str = "forward",
     hidden_size: int = 0,
     input_forget: int = 0,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
-    return _run(_lstm_step, x, weights, loops, biases, (first, first_cell), direction, layout, None)
+    firsts = first, first_cell
+    return _run(_lstm_step, x, weights, loops, biases, lengths, firsts, direction, layout, None)

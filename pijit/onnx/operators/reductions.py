@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.onnx.operators.shapes import along, widened
+from pijit.onnx.operators.shapes import along, limits, widened
 from pijit.onnx.operators.table import Int, Ints, Tensor, operator
 
 
@@ -42,27 +42,17 @@ def _mean(x: Tensor, axes: Any, keeps: bool) -> Tensor:
     return np.mean(x, axes, keepdims=keeps).astype(x.dtype)
 
 
-def _limits(x: Tensor) -> tuple[Any, Any]:
-    """What the maximum and the minimum of nothing are."""
-    if x.dtype.kind == "f":
-        return -np.inf, np.inf
-    if x.dtype.kind == "b":
-        return False, True
-    bits = 8 * x.dtype.itemsize
-    return (0, 2**bits - 1) if x.dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-
-
 @_reduction("ReduceMax")
 def _maximum(x: Tensor, axes: Any, keeps: bool) -> Tensor:
     if x.size == 0:
-        return np.max(x, axes, keepdims=keeps, initial=_limits(x)[0])
+        return np.max(x, axes, keepdims=keeps, initial=limits(x.dtype)[0])
     return np.max(x, axes, keepdims=keeps)
 
 
 @_reduction("ReduceMin")
 def _minimum(x: Tensor, axes: Any, keeps: bool) -> Tensor:
     if x.size == 0:
-        return np.min(x, axes, keepdims=keeps, initial=_limits(x)[1])
+        return np.min(x, axes, keepdims=keeps, initial=limits(x.dtype)[1])
     return np.min(x, axes, keepdims=keeps)
 
 
@@ -78,12 +68,12 @@ def _sum_of_squares(x: Tensor, axes: Any, keeps: bool) -> Tensor:
 
 @_reduction("ReduceL2")
 def _norm(x: Tensor, axes: Any, keeps: bool) -> Tensor:
-    return np.sqrt(_sum(x * x, axes, keeps)).astype(x.dtype)
+    return np.sqrt(_sum(np.square(widened(x)), axes, keeps)).astype(x.dtype)
 
 
 @_reduction("ReduceLogSum")
 def _log_of_sum(x: Tensor, axes: Any, keeps: bool) -> Tensor:
-    return np.log(_sum(x, axes, keeps)).astype(x.dtype)
+    return np.log(_sum(widened(x), axes, keeps)).astype(x.dtype)
 
 
 @_reduction("ReduceLogSumExp")

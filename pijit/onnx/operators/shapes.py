@@ -28,6 +28,16 @@ def widened(x: Tensor) -> Tensor:
     return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
+def limits(dtype: Dtype) -> tuple[float, float]:
+    """The least and the greatest value."""
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    if dtype.kind == "b":
+        return False, True
+    bits = 8 * dtype.itemsize
+    return (0, 2**bits - 1) if dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
 def counted_from_start(axes: Ints, ndim: int) -> Ints:
     result: Ints = ()
     for axis in axes:
