@@ -93,7 +93,7 @@ def _in_known_operators(model: onnx.ModelProto) -> onnx.ModelProto:
     if not (missing := _unknown(model)):
         _check(model)
         return onnx.inliner.inline_local_functions(model) if model.functions else model
-    schemas: list[Any] = onnx.defs.get_all_schemas()
+    schemas: Any = onnx.defs.get_all_schemas()
     defined = [
         (each.domain, each.name)
         for each in schemas
