@@ -20,6 +20,7 @@ from pijit.ops import arrays as ops
 from pijit.ops import formulas, linalg
 from pijit.sharding.sections import Section
 from pijit.sharding.windows import MAX_HALO, ONE, ZERO, Axis, Window, window_of
+from pijit.transforms.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -73,15 +74,8 @@ class Work:
 
 
 Rule = Callable[[Section, Node], Work | None]
-RULES: dict[Op, Rule] = {}
-
-
-def rule(*operations: Op) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(operations, function))
-        return function
-
-    return register
+RULES: Rules[Op, Rule] = Rules()
+rule = RULES.add
 
 
 def work_of(section: Section, node: Node) -> Work | None:

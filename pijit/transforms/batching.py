@@ -21,6 +21,7 @@ from pijit.ops import control, linalg, tiny
 from pijit.ops.elementwise import SCALAR
 from pijit.transforms.activity import has_effect
 from pijit.transforms.pen import Pen, dtype_of, stretched_axes
+from pijit.transforms.rules import Rules
 from pijit.transforms.survey import WRITERS
 
 _IDLE = (control.POLL, control.ANCHOR, control.KEEP)
@@ -61,7 +62,8 @@ def _is_tiny_work(body: list[Node]) -> bool:
     return any(isinstance(v, ArrayValue) for v in made) and all(map(tiny.is_tiny, made))
 
 
-_RULES: dict[Op, Callable[[_Batch, Node], Any]] = {}
+_RULES: Rules[Op, Callable[[_Batch, Node], Any]] = Rules()
+_rule = _RULES.add
 
 
 class _Batch:
@@ -134,10 +136,6 @@ class _Batch:
         first = (0,) * self.varies(node.inputs[0])
         shifted = (*first, *(None if axis is None else axis + 1 for axis in axes))
         return [self.full(index, shape) for index in given], shifted
-
-
-def _rule(*operations: Op) -> Callable[[Any], Any]:
-    return lambda function: _RULES.update(dict.fromkeys(operations, function))
 
 
 @_rule(SCALAR, ops.MAP)

@@ -17,12 +17,10 @@ from pijit.ir.symbolic import Sym
 from pijit.ops import linalg
 from pijit.transforms.linear import SAME, At, Linear, rule
 from pijit.transforms.pen import NoDerivative, Shape, dtype_of
+from pijit.transforms.rules import Rules
 
-_ROUTINES: dict[str, Callable[[At, int], Linear]] = {}
-
-
-def _routine(*names: str) -> Callable[[Any], None]:
-    return lambda function: _ROUTINES.update(dict.fromkeys(names, function))
+_ROUTINES: Rules[str, Callable[[At, int], Linear]] = Rules()
+_routine = _ROUTINES.add
 
 
 @rule(linalg.LINALG)

@@ -22,6 +22,7 @@ from pijit.ops.derivatives import Formula
 from pijit.ops.elementwise import RULES as SCALAR_RULES
 from pijit.ops.elementwise import SCALAR
 from pijit.transforms.pen import NoDerivative, Pen, Shape, blank, constant, dtype_of
+from pijit.transforms.rules import Rules
 
 Step = Callable[[Any], Any]
 
@@ -127,17 +128,8 @@ class At:
 
 
 Rule = Callable[[At, int], Linear]
-RULES: dict[Op, Rule] = {}
-
-
-def rule(*operations: Op) -> Callable[[Rule], Rule]:
-    """Declare the derivative of a result of an op with respect to the operand at a position."""
-
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(operations, function))
-        return function
-
-    return register
+RULES: Rules[Op, Rule] = Rules()
+rule = RULES.add  # declares the derivative of a result with respect to the operand at a position
 
 
 def is_constant_in(node: Node, position: int) -> bool:
