@@ -373,3 +373,8 @@ def test_bad_arguments_are_named(call, error, text):
     for run in (call, strict(call)):
         with pytest.raises(error, match=text):
             run()
+
+
+@pytest.mark.parametrize("op", [nn.softmax, nn.log_softmax, nn.l2_normalize])
+def test_an_empty_axis_gives_an_empty_result(op):
+    assert op(np.zeros((3, 0), np.float32), 1).shape == (3, 0)

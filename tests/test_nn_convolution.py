@@ -122,7 +122,7 @@ def test_the_first_maximum_gets_the_gradient():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x: conv2d(x[0], x), r"conv2d: x must be \(N, C"),
+        (lambda x: conv2d(x[0, 0], x), r"conv2d: x must be \(N, C"),
         (lambda x: conv2d(x, x[0]), "weight must have 4 axes"),
         (lambda x: conv2d(x, x[:, :3]), "needs 3 channels, but x has 4"),
         (lambda x: conv2d(x, x[:, :2], groups=2), "3 outputs cannot be divided into 2"),
@@ -138,3 +138,14 @@ def test_bad_arguments_are_named(call, message):
     for function in call, pijit.jit(call, jit_syntax_level="STRICT"):
         with pytest.raises(ValueError, match=message):
             function(*operands([IMAGES]))
+
+
+def test_one_image_is_like_a_batch_of_one():
+    def layers(x, w):
+        peaks, places = max_pool2d(depthwise_conv2d(conv2d(x, w), w[:, :1]), 2, return_indices=True)
+        return avg_pool2d(peaks + places, 2)
+
+    rng = np.random.default_rng(0)
+    x, w = rng.random((3, 2, 6, 6)), rng.random((2, 2, 2, 2))
+    np.testing.assert_allclose(layers(x[1], w), layers(x, w)[1])
+    np.testing.assert_allclose(pijit.vmap(layers, (0, None))(x, w), layers(x, w))

@@ -83,6 +83,8 @@ def softmax(x: Array, axis: int = -1, *, dim: int | None = None) -> Array:
     """`exp(x)`, scaled to sum to one along `axis`. `dim` is PyTorch's name for `axis`."""
     x = floats("softmax", x)
     axis = axis_of("softmax", x, axis if dim is None else dim)
+    if x.shape[axis] == 0:
+        return x.copy()
     terms = np.exp(_below_peak(x, axis))
     return terms * (1 / terms.sum(axis, keepdims=True))
 
@@ -91,6 +93,8 @@ def log_softmax(x: Array, axis: int = -1, *, dim: int | None = None) -> Array:
     """`log(softmax(x, axis))`, which stays finite where the softmax rounds to zero."""
     x = floats("log_softmax", x)
     axis = axis_of("log_softmax", x, axis if dim is None else dim)
+    if x.shape[axis] == 0:
+        return x.copy()
     shifted = _below_peak(x, axis)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 

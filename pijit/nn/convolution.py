@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from pijit.nn.arguments import Array, check_rank, check_shape, pair
-from pijit.nn.windows import Pair, padded, require_images, windows
+from pijit.nn.windows import Pair, as_batch, padded, require_images, windows
 
 
 def _patches(
@@ -56,7 +56,7 @@ def conv2d(
 
     `padding` adds zeros on both sides, or is "valid" for none, or "same" to keep the size.
     """
-    op = "conv2d"
+    op, (x, is_single) = "conv2d", as_batch(x)
     require_images(op, x)
     check_rank(op, "weight", weight, 4)
     outputs, inputs, height, width = weight.shape
@@ -78,7 +78,8 @@ def conv2d(
     filters = weight.reshape(groups, outputs // groups, terms)
     products = np.matmul(filters, patches.reshape(batch, groups, terms, rows * columns))
     result = products.reshape(batch, outputs, rows, columns)
-    return result if bias is None else result + bias[:, None, None]
+    result = result if bias is None else result + bias[:, None, None]
+    return result[0] if is_single else result
 
 
 def depthwise_conv2d(
@@ -90,5 +91,5 @@ def depthwise_conv2d(
     dilation: Pair = 1,
 ) -> Array:
     """Filter each channel by itself. `weight` is `[channels * multiplier, 1, height, width]`."""
-    require_images("depthwise_conv2d", x)
-    return conv2d(x, weight, bias, stride, padding, dilation, x.shape[1])
+    require_images("depthwise_conv2d", as_batch(x)[0])
+    return conv2d(x, weight, bias, stride, padding, dilation, x.shape[-3])

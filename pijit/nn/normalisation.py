@@ -118,6 +118,8 @@ def l2_normalize(x: Array, axis: int = 1, eps: float = 1e-12, *, dim: int | None
     op = "l2_normalize"
     dtype, x, eps = floats(op, x).dtype, precise(op, x), not_negative(op, "eps", eps)
     axis = axis_of(op, x, axis if dim is None else dim)
+    if x.shape[axis] == 0:
+        return x.astype(dtype)
     # Squares are taken in units of the largest element, where they neither overflow nor vanish.
     peak = stop_gradient(np.abs(x).max(axis, keepdims=True))
     unit = np.maximum(peak, max(eps, float(np.finfo(x.dtype).tiny)))

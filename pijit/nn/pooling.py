@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pijit.nn.arguments import Array, pair
-from pijit.nn.windows import Pair, padded, require_images, windows
+from pijit.nn.windows import Pair, as_batch, padded, require_images, windows
 
 _WINDOW = (4, 5)
 
@@ -74,6 +74,7 @@ def max_pool2d(
 
     With `return_indices`, also its position in its image, as `row * width + column`.
     """
+    x, is_single = as_batch(x)
     pool = _Pool("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode)
     seen = pool.windows(x, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
     wins = (seen == seen.max(axis=_WINDOW, keepdims=True)) | (seen != seen)
@@ -82,10 +83,11 @@ def max_pool2d(
     first = np.where(wins, turns, down * across).min(axis=_WINDOW, keepdims=True)
     peaks = np.where(turns == first, seen, 0).sum(axis=_WINDOW, dtype=x.dtype)
     if not return_indices:
-        return peaks
+        return peaks[0] if is_single else peaks
     height, width = x.shape[2:]
     positions = pool.windows(np.arange(height * width).reshape(1, 1, height, width), height * width)
-    return peaks, np.where(wins, positions, height * width).min(axis=_WINDOW)
+    places = np.where(wins, positions, height * width).min(axis=_WINDOW)
+    return (peaks[0], places[0]) if is_single else (peaks, places)
 
 
 def avg_pool2d(
@@ -97,11 +99,13 @@ def avg_pool2d(
     count_include_pad: bool = True,
 ) -> Array:
     """The mean of each window. The zeros of the padding count if `count_include_pad`."""
+    x, is_single = as_batch(x)
     pool = _Pool("avg_pool2d", x, kernel_size, stride, padding, 1, ceil_mode)
     totals = pool.windows(x, 0).sum(axis=_WINDOW)
+    totals = totals[0] if is_single else totals
     if count_include_pad and not ceil_mode:
         return totals / (pool.size[0] * pool.size[1])
     top, left = (0, 0) if count_include_pad else (pool.top, pool.left)
-    down = pool.counts(0, totals.shape[2], top, x.shape[2] + 2 * pool.top - top)
-    across = pool.counts(1, totals.shape[3], left, x.shape[3] + 2 * pool.left - left)
+    down = pool.counts(0, totals.shape[-2], top, x.shape[2] + 2 * pool.top - top)
+    across = pool.counts(1, totals.shape[-1], left, x.shape[3] + 2 * pool.left - left)
     return totals / (down[:, None] * across).astype(totals.dtype)

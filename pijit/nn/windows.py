@@ -24,6 +24,11 @@ def require_images(op: str, x: Array) -> None:
         raise ValueError(f"{op}: x must be (N, C, H, W), but has shape {x.shape}")
 
 
+def as_batch(x: Array) -> tuple[Array, bool]:
+    """A single image as a batch of one, and whether it is single."""
+    return (x[None], True) if x.ndim == 3 else (x, False)
+
+
 def padded(x: Array, top: int, bottom: int, left: int, right: int, fill: Any = 0) -> Array:
     if top == 0 and bottom == 0 and left == 0 and right == 0:
         return x
