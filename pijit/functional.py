@@ -15,6 +15,7 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -96,11 +97,22 @@ def make_plan(name: str, **options: Any) -> Plan:
     return _shared(Plan(name, **options))
 
 
-class Transformed:
+class _Decorator:
+    """In a class it is a method, if the function that it decorates would be one."""
+
+    function: Function
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        binds = instance is not None and hasattr(type(self.function), "__get__")
+        if not binds or isinstance(self.function, functools.partial):
+            return self
+        return MethodType(self, instance)  # type: ignore[arg-type]
+
+
+class Transformed(_Decorator):
     """A function under one or more transforms."""
 
     plan: Plan
-    function: Function
 
     def __init__(self, plan: Plan, function: Function, weights: Any = None) -> None:
         if not callable(function):
@@ -220,6 +232,8 @@ def vmap(fn: Function, in_axes: Any = 0, out_axes: Any = 0) -> Transformed:
 def jet(fn: Function, primals: Any, series: Any) -> tuple[Any, Any]:
     """`fn(*primals)` and its derivatives along a path, given the path's, first order first."""
     first = series[0] if isinstance(primals, tuple | list) and len(series) else series
+    if not isinstance(first, tuple | list) and not np.ndim(first):
+        raise TypeError(f"a series of jet holds a derivative for each order, but is {first!r}")
     return Transformed(make_plan("jet", order=len(first)), fn)(primals, series)
 
 
@@ -260,7 +274,7 @@ def stop_gradient(value: Any) -> Any:
     return value
 
 
-class custom_vjp:
+class custom_vjp(_Decorator):
     """Decorates a function whose derivative is given by `defvjp`. Its code may be any Python."""
 
     def __init__(self, function: Function) -> None:
@@ -278,8 +292,8 @@ class custom_vjp:
             raise TypeError("defvjp() takes two functions")
         self.forward, self.backward = forward, backward
 
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
 
 
 class TransformError(TypeError):

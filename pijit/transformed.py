@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import threading
 import warnings
@@ -114,7 +115,7 @@ class Runner(Dispatcher):
         super().__init__(FunctionType(code, globals()), Level.LAX, None)
 
     def reset(self) -> None:
-        self.has_succeeded = False
+        self.has_history = False  # whether the feedback may stem from an earlier call
         super().reset()
 
     def is_worthwhile(self, graph: Graph) -> bool:
@@ -133,15 +134,15 @@ class Runner(Dispatcher):
 
     def run(self, function: Any, names: tuple[str, ...], args: tuple[Any, ...]) -> Any:
         result = self.entry(self.plan, function, names, args)
-        if result is AGAIN:
-            return self._recover(function, names, args)
-        self.has_succeeded = True
-        return result
+        try:
+            return self._recover(function, names, args) if result is AGAIN else result
+        finally:
+            self.has_history = True
 
     def _recover(self, *call: Any) -> Any:
         before = self.compiles
         result, taken = self._retry(call)
-        if result is AGAIN and self.has_succeeded and self._may_blame_history(taken):
+        if result is AGAIN and self.has_history and self._may_blame_history(taken):
             self.reset()
             result, taken = self._retry(call)
         if result is AGAIN:
@@ -153,14 +154,13 @@ class Runner(Dispatcher):
             except BaseException:
                 self._forget_failures(before)
                 raise
-        if result is AGAIN and self.has_succeeded:
+        if result is AGAIN and self.has_history:
             self.reset()  # What other calls have taught may be all that stands in the way.
             result, taken = self._retry(call)
         if result is AGAIN:
             error = self._refusal(taken)
             self._forget_failures(before)
             raise error
-        self.has_succeeded = True
         return result
 
     def _may_blame_history(self, taken: Exit | None) -> bool:
@@ -194,8 +194,11 @@ class Runner(Dispatcher):
                 if site.error
                 else _error(self.plan, site.reason, site.place)
             )
-        reason = self.unsupported or "only CPython could go on from here"
-        reason += f" (the check `{site.name}` fails)" if site else ""
+        if site and site.name == "raise" and not self.unsupported:  # The plain function does not.
+            reason = "a custom_vjp rule raises here, or the derivative does not cover these values"
+        else:
+            reason = self.unsupported or "only CPython could go on from here"
+            reason += f" (the check `{site.name}` fails)" if site else ""
         return _error(self.plan, reason, taken.place if taken else None)
 
     def _run_plainly(self, function: Any, names: tuple[str, ...], args: tuple[Any, ...]) -> None:
@@ -245,21 +248,32 @@ def _sliced(value: Any, axes: Any, pick: Callable[[Any, int], Any]) -> Any:
     if isinstance(value, np.ndarray):
         return pick(value, axes)
     is_sequence = isinstance(value, tuple | list)
-    items = dict(enumerate(value)) if is_sequence else value if type(value) is dict else vars(value)
+    items: Any = dict(enumerate(value)) if is_sequence else _named_parts(value)
     if isinstance(axes, int):
         own = dict.fromkeys(items, axes)
     else:
         own = dict(axes) if isinstance(axes, frozenset) else dict(zip(items, axes, strict=True))
-    sliced = {key: _sliced(item, own[key], pick) for key, item in items.items()}
+    sliced: dict[Any, Any] = {key: _sliced(item, own[key], pick) for key, item in items.items()}
     if is_sequence:
         return (
             [*sliced.values()]
             if type(value) is list
             else tuple.__new__(type(value), sliced.values())
         )
-    if type(value) is not dict:
-        vars(value := copy.copy(value)).update(sliced)
-    return sliced if type(value) is dict else value
+    if type(value) is dict:
+        return sliced
+    value = copy.copy(value)
+    for name, item in sliced.items():
+        object.__setattr__(value, name, item)
+    return value
+
+
+def _named_parts(value: Any) -> dict[Any, Any]:
+    if type(value) is dict:
+        return value
+    if hasattr(value, "__dict__"):
+        return vars(value)
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
 def _shapes(args: Sequence[Any]) -> str:

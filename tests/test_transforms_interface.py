@@ -1,6 +1,7 @@
 """What the transforms take and return, and how they fail."""
 
 import dataclasses
+import functools
 import math
 import pickle
 from collections import namedtuple
@@ -363,6 +364,59 @@ def test_an_instance_that_gains_an_attribute():
     assert gradient(1.0, layer) == 30
     compiled = pijit.jit(growing)
     assert [compiled(Layer()) for _ in range(3)] == [(3, 6)] * 3
+
+
+def test_failed_calls_do_not_spoil_later_ones():
+    """As in a notebook, where a helper is written again and again."""
+    cells = {}
+    exec("def loss(x): return helper(x)", cells)
+    for _ in range(6):
+        exec("def helper(x): return float(repr(x))", cells)
+        with pytest.raises(pijit.TransformError):
+            pijit.grad(cells["loss"])(3.0)
+    exec("def helper(x): return x * x", cells)
+    assert pijit.grad(cells["loss"])(3.0) == 6
+
+
+def test_custom_rules_take_keywords_defaults_and_self():
+    @pijit.custom_vjp
+    def scaled(x, shift=0.0, gain=1.0):
+        return gain * x + shift
+
+    scaled.defvjp(
+        lambda x, shift=0.0, gain=1.0: (gain * x + shift, None), lambda _, g: (g, 10 * g, 100 * g)
+    )
+
+    class Layer:
+        @pijit.custom_vjp
+        def double(self, x):
+            return 2 * x
+
+        double.defvjp(lambda self, x: (2 * x, None), lambda _, g: (None, 1000 * g))
+
+        @functools.partial(pijit.grad, grad_position=1)
+        def slope(self, x):
+            return scaled(x) + scaled(1.0, gain=x) + self.double(x)
+
+    assert scaled(2.0, gain=3.0) == 6 and Layer().double(2.0) == 4
+    assert Layer().slope(2.0) == 1101
+
+
+def test_a_backward_rule_that_always_fails_says_why():
+    def unfinished(saved, cotangent):
+        raise NotImplementedError
+
+    for rule, message in (unfinished, "rule raises"), (lambda _, g: (g, g), "return 1 values"):
+        same = pijit.custom_vjp(lambda x: x)
+        same.defvjp(lambda x: (x, None), rule)
+        with pytest.raises(TypeError, match=message):
+            pijit.grad(same)(1.0)
+
+
+def test_vmap_raises_the_error_of_a_row_of_a_class_with_slots():
+    record = dataclasses.make_dataclass("Record", ["table"], slots=True)
+    with pytest.raises(IndexError, match="index 7"):
+        pijit.vmap(lambda row: row.table[int(row.table[0])])(record(np.array([[7.0, 1.0]])))
 
 
 def test_putmask_takes_integers_as_a_mask():

@@ -23,14 +23,17 @@ if TYPE_CHECKING:
 
 
 def _rule_in(block: Node) -> Region | None:
-    """The branch of a block that holds a backward rule, if it is such a block."""
-    for node in block.body.nodes if block.op is control.BLOCK else ():
-        if (
-            node.op is control.IF
-            and getattr(node.inputs[0].node, "op", None) is transforms.UNREACHED
-        ):
-            return node.body
-    return None
+    """The branch that holds a backward rule. One that always fails has no block around it."""
+    if _is_rule(block) and all(n.op is not transforms.PULLBACK_END for n in block.body.nodes):
+        return block.body
+    inside = block.body.nodes if block.op is control.BLOCK else ()
+    rule = next(filter(_is_rule, inside), None)
+    return None if rule is None or _rule_in(rule) else rule.body
+
+
+def _is_rule(node: Node) -> bool:
+    condition = node.inputs[0].node if node.op is control.IF else None
+    return condition is not None and condition.op is transforms.UNREACHED
 
 
 def set_aside(body: Region) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from types import CodeType
 from typing import Any
+
+import numpy as np
 
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
@@ -15,6 +17,7 @@ from pijit.ops import derivatives
 from pijit.ops import transforms as ops
 from pijit.ops.elementwise import SCALAR, Rule
 from pijit.special_funcs.numpy import operands
+from pijit.special_funcs.table import entry
 from pijit.special_funcs.transforms import sections, trees
 from pijit.special_funcs.transforms.seal import Seal, is_differentiating, sealed
 from pijit.special_funcs.transforms.sections import is_inexact
@@ -29,6 +32,12 @@ def _through(b: Builder, rule: Rule, value: Any) -> Any:
     return b.scalar(rule, value.type, value)
 
 
+def constant(x: Any) -> Any:
+    """`stop_gradient` of an array, for definitions."""
+    return np.copy(x)
+
+
+@entry(constant)
 def stop_gradient(b: Builder, value: Abstract) -> Abstract:
     tree, leaves = trees.flatten(b, value)
 
@@ -44,7 +53,7 @@ def stop_gradient(b: Builder, value: Abstract) -> Abstract:
     return tree.build(b, [stop(leaf) for leaf in leaves])
 
 
-def call(b: Builder, owner: Abstract, args: Sequence[Abstract]) -> Abstract:
+def call(b: Builder, owner: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Abstract:
     function, forward = _attribute(b, owner, "function"), _attribute(b, owner, "forward")
     capturing = b.session.memory.setdefault(_CAPTURING, [])
     key = getattr(b.hint_of(function).example, "__code__", None) or getattr(
@@ -52,10 +61,15 @@ def call(b: Builder, owner: Abstract, args: Sequence[Abstract]) -> Abstract:
     )
     # A forward rule usually calls the function itself.
     if not is_differentiating(b) or forward == NONE or key in capturing:
-        return b.tail_call(function, *args)
+        return b.tail_call(function, *args, **kwargs)
     backward = _attribute(b, owner, "backward")
+    if kwargs and not isinstance(key, CodeType):
+        raise Decline("the positions of the keywords of a custom_vjp function are not known")
+    names = key.co_varnames[: key.co_argcount] if isinstance(key, CodeType) else ()
+    named = {name: kwargs[name] for name in names[len(args) :] if name in kwargs}
+    positions = [*range(len(args)), *map(names.index, named)]
     with sealed(b) as s:
-        tree, leaves = trees.flatten(b, make_tuple(args))
+        tree, leaves = trees.flatten(b, make_tuple([*args, *named.values()]))
         leaves = [sections.plain(s, leaf) for leaf in leaves]
         floats = [leaf for leaf in leaves if is_inexact(leaf)]
         detached = [_detached(b, leaf) for leaf in floats]
@@ -63,7 +77,8 @@ def call(b: Builder, owner: Abstract, args: Sequence[Abstract]) -> Abstract:
         given = tree.build(b, [next(remaining) if is_inexact(leaf) else leaf for leaf in leaves])
         capturing.append(key)
         try:
-            pair = b.parts(s.call(forward, *given.items), kinds.TUPLE)
+            keywords = kwargs | dict(zip(named, given.items[len(args) :], strict=True))
+            pair = b.parts(s.call(forward, *given.items[: len(args)], **keywords), kinds.TUPLE)
             if pair is None or len(pair.items) != 2:
                 s.fail(
                     TypeError, "the forward rule of custom_vjp has to return (output, residuals)"
@@ -72,7 +87,8 @@ def call(b: Builder, owner: Abstract, args: Sequence[Abstract]) -> Abstract:
             results = [sections.plain(s, result) for result in results]
             if any(b.class_of(result) is None for result in results):
                 s.fail(TypeError, "the output of a custom_vjp function has to be numbers or arrays")
-            _capture_pullback(s, backward, pair.items[1], (out, results), (tree, leaves))
+            inputs = tree, leaves, positions, max(len(args), len(names))
+            _capture_pullback(s, backward, pair.items[1], (out, results), inputs)
         finally:
             capturing.pop()
         outputs = [result for result in results if is_inexact(result)]
@@ -97,7 +113,7 @@ def _detached(b: Builder, value: Any) -> Any:
 def _capture_pullback(
     s: Seal, backward: Abstract, saved: Abstract, output: Any, inputs: Any
 ) -> None:
-    b, (out, results), (tree, leaves) = s.b, output, inputs
+    b, (out, results), (tree, leaves, positions, count) = s.b, output, inputs
     with b.joining() as label:
         with b.when(b.node(ops.UNREACHED, [], types.BOOL).result):
             models = [sections.like(result) for result in results if is_inexact(result)]
@@ -106,15 +122,14 @@ def _capture_pullback(
             found = s.call(backward, saved, given)
             parts = b.parts(found, kinds.TUPLE) or b.parts(found, kinds.LIST)
             items = parts.items if parts else [found]
-            if len(items) != len(tree.children):
-                reason = (
-                    f"the backward rule of custom_vjp has to return {len(tree.children)} values"
-                )
+            # Those of the last arguments may be left out, if the call leaves them out.
+            if not max(positions, default=-1) < len(items) <= count:
+                reason = f"the backward rule of custom_vjp has to return {count} values"
                 s.fail(TypeError, f"{reason}, one for each argument")
             remaining, gradients = iter(leaves), []
-            for child, item in zip(tree.children, items, strict=True):
+            for child, position in zip(tree.children, positions, strict=True):
                 own = [next(remaining) for _ in range(child.size)]
-                gradients += _gradients(s, child, own, item)
+                gradients += _gradients(s, child, own, items[position])
             b.node(ops.PULLBACK_END, gradients)
             b.arrive(label)
         b.arrive(label)

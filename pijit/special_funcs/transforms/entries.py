@@ -175,4 +175,4 @@ def _register(api: Any) -> None:
         return apply(b, planned(b, "derivative", order=order), fn, [primals], {})
 
     entry(api.stop_gradient)(custom.stop_gradient)
-    entry(api.custom_vjp.__call__)(lambda b, owner, *args: custom.call(b, owner, args))
+    entry(api.custom_vjp.__call__)(custom.call)

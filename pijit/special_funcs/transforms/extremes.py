@@ -19,20 +19,15 @@ from pijit.ir.values import Constant
 from pijit.special_funcs import python
 from pijit.special_funcs.numpy import operands, reductions
 from pijit.special_funcs.table import entry
-from pijit.special_funcs.transforms import custom
+from pijit.special_funcs.transforms.custom import constant
 from pijit.special_funcs.transforms.definitions import differentiable
 from pijit.special_funcs.transforms.seal import is_differentiating
-
-
-def _constant(x: Any) -> Any:
-    return np.copy(x)
 
 
 def _plain_at(ufunc: Any, a: Any, index: Any, values: Any) -> None:
     ufunc.at(a, index, values)
 
 
-entry(_constant)(custom.stop_gradient)
 entry(_plain_at)(reductions.at_method)
 
 
@@ -47,8 +42,8 @@ def at(b: Builder, ufunc: Abstract, a: Abstract, index: Abstract, values: Abstra
 
 
 def _extreme_at(ufunc: Any, a: Any, index: Any, values: Any) -> None:
-    best = _constant(a)
-    _plain_at(ufunc, best, index, _constant(values))
+    best = constant(a)
+    _plain_at(ufunc, best, index, constant(values))
     stays, wins = a == best, values == best[index]
     ties = stays.astype(a.dtype)
     np.add.at(ties, index, wins.astype(a.dtype))
@@ -59,7 +54,7 @@ def _extreme_at(ufunc: Any, a: Any, index: Any, values: Any) -> None:
 
 def _zero_with_slope(x: Any, chosen: Any) -> Any:
     finite = np.where(chosen & np.isfinite(x), x, 0)
-    return finite - _constant(finite)
+    return finite - constant(finite)
 
 
 def _plain_partition(a: Any, kth: Any, axis: int) -> Any:
@@ -80,7 +75,7 @@ def partition(a: Any, /, kth: Any, axis: Any = -1) -> Any:
     """Each element comes from the one of the same rank. `argpartition` may order them otherwise."""
     if axis is None:
         a, axis = a.flatten(), 0
-    found = _plain_partition(_constant(a), kth, axis)
+    found = _plain_partition(constant(a), kth, axis)
     sources = np.empty(a.shape, np.int64)
     np.put_along_axis(sources, np.argsort(found, axis), np.argsort(a, axis), axis)
     return np.take_along_axis(a, sources, axis)

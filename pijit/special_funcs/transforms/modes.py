@@ -25,6 +25,7 @@ from pijit.special_funcs.transforms.trees import Tree
 
 Mode = Callable[[Seal, Any, Captured, list[Abstract]], Abstract]
 MODES: dict[str, Mode] = {}
+_MAPPED = "it takes plain arrays of bool, integers, float32, float64 or their complex types"
 
 
 def mode(*names: str) -> Callable[[Mode], Mode]:
@@ -62,6 +63,10 @@ class Inputs:
                 advice = "; convert integers to floats first" * is_numeric(leaf)
                 if kind.cls is np.ndarray and not is_numeric(leaf):
                     advice = "; an array has to hold float32, float64 or their complex types"
+                elif not is_numeric(leaf):
+                    advice = (
+                        "; put them in a tuple, list, dict or dataclass, or name them as weights"
+                    )
                 reason = f"argument {position} holds {kind}, but only floats can be differentiated"
                 s.fail(TypeError, reason + advice)
         self.floats = [n for n, leaf in enumerate(leaves) if is_inexact(leaf)]
@@ -432,6 +437,10 @@ def batched(s: Seal, options: Any, call: Captured, args: list[Abstract]) -> Abst
     for n, (leaf, axis) in enumerate(zip(leaves, axes, strict=True)):
         if axis is None or leaf == NONE:
             axes[n] = None
+        elif not isinstance(leaf, ArrayValue) and issubclass(
+            b.class_of(leaf) or object, np.ndarray
+        ):
+            s.fail(TypeError, f"vmap cannot map this {b.type_of(leaf)}: {_MAPPED}")
         elif not isinstance(leaf, ArrayValue) or not -leaf.ndim <= axis < leaf.ndim:
             s.fail(
                 ValueError, f"vmap is to map axis {axis} of {b.type_of(leaf)}, which has none such"

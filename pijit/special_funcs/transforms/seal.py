@@ -163,5 +163,5 @@ def is_sealed(b: Builder) -> bool:
     return bool(b.session.memory.get(sealed))
 
 
-def is_differentiating(b: Builder) -> bool:
-    return bool(b.session.memory.get(differentiating))
+def is_differentiating(b: Builder, order: int = 1) -> bool:
+    return b.session.memory.get(differentiating, 0) >= order
