@@ -4,12 +4,13 @@ import collections
 import fractions
 import heapq
 import math
+import sys
 import typing
 import warnings
 
 import numpy as np
 import pytest
-from support import assert_native, assert_same, check, data
+from support import assert_native, assert_same, check, data, graph_text
 
 import pijit
 from pijit.fallback import profit
@@ -347,3 +348,26 @@ def test_what_was_borrowed_from_an_object_does_not_keep_it_alive(function, monke
     for _ in range(3):
         compiled(log := [], 3)
         assert log == ["dies", "after"]
+
+
+class Frame:
+    """It reads its caller's variables, as pandas does."""
+
+    @pijit.forbidden
+    def query(self, given):
+        return sys._getframe(1).f_locals[given] if isinstance(given, str) else given.sum()
+
+
+def test_a_query_leaves_the_function_to_python_only_if_it_may_get_source_code():
+    def of_points(make, x):
+        return make().query(np.exp(x) * 0).item()
+
+    def of_text(make, x):
+        wanted = np.exp(x * 0).sum()  # noqa: F841
+        return make().query("wanted")
+
+    make = pijit.forbidden(lambda: Frame())
+    assert pijit.jit(of_points)(make, data(5000)) == 0
+    assert "kernel" in graph_text(of_points, make, data(5000))
+    assert "kernel" in graph_text(lambda frame, x: frame.query(np.exp(x)), Frame(), data(5000))
+    assert pijit.jit(of_text)(make, data(5000)) == 5000

@@ -149,3 +149,14 @@ def test_long_fills_on_threads_keep_the_stream():
     compiled = check(draws, (0, 16_384), (1, 100_003))
     for seed in range(80):
         assert_same(compiled(seed, 270_000), draws(seed, 270_000))
+
+
+@pytest.mark.parametrize("chance", [0.0, 1.0])
+def test_certain_outcomes_stay_native(chance):
+    def draws(rng, p):
+        return rng.binomial(7, p), rng.binomial(0, p, 3), rng.geometric(1.0), rng.random()
+
+    compiled = pijit.jit(draws)
+    assert_same(compiled(np.random.default_rng(0), chance), draws(np.random.default_rng(0), chance))
+    assert not compiled._on_miss.__self__.history.exits
+    check_stream(draws, lambda: np.random.default_rng(1), chance)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import re
 from collections.abc import Sequence
 from types import CodeType
 from typing import Any
@@ -34,8 +35,9 @@ _INSPECTING = frozenset(
     "_getframe currentframe f_locals set_trace extract_stack print_stack format_stack bmat".split()
 )
 # In pandas and numexpr these read the caller's variables. They are common names elsewhere, so they
-# count only when a function of that name has to be called as Python.
+# count only when a function of that name has to be called as Python, on what may be source code.
 _EVALUATING = frozenset({"query", "eval", "evaluate"})
+_SOURCE = (str, bytes, bytearray, CodeType)
 
 
 def program_of(code: CodeType) -> Program:
@@ -81,17 +83,22 @@ class Caller(Outliner):
                 raise Decline("it has no native form for plain ints either")
         if self.state.checkpoint is not None and exceptions.misuses_none(self, callee, args):
             self.exit()
-        if found := self._may_evaluate(callee):
+        if found := self._may_evaluate(callee, [*args, *kwargs.values()]):
             raise Unsupported(
                 f"`{min(found)}` may inspect the frame of `{self.frame.code.co_name}`"
             )
         return python.call(self, callee, args, kwargs, reason)
 
-    def _may_evaluate(self, callee: Abstract) -> frozenset[str]:
+    def _may_evaluate(self, callee: Abstract, given: Sequence[Abstract]) -> frozenset[str]:
         names = _EVALUATING.intersection(self.frame.code.co_names)
+        options = (member for each in given for member in types.members(self.type_of(each)))
+        if not names or not any(issubclass(member.cls or str, _SOURCE) for member in options):
+            return frozenset()
         if isinstance(callee, Constant):
-            names &= {str(getattr(callee.value, "__name__", ""))}
-        return names
+            return names & {str(getattr(callee.value, "__name__", ""))}
+        origin = callee.node if isinstance(callee, Value) else None
+        read = origin and re.fullmatch(r"return a0\.(\w+)", origin.attrs.get("template", ""))
+        return names & {read[1]} if read else names
 
     def _call_natively(
         self,

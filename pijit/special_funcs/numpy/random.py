@@ -37,6 +37,7 @@ _FLOAT64, _FLOAT32, _INT64 = np.dtype(np.float64), np.dtype(np.float32), np.dtyp
 _ZERO, _ONE = Constant(0.0), Constant(1.0)
 # NumPy's C code does this arithmetic, and reports no floating-point error.
 _ADD, _SUBTRACT, _MULTIPLY = map(rules.silent, (rules.add, rules.subtract, rules.multiply))
+_BELOW_ZERO, _ABOVE_ONE = math.nextafter(0.0, -1.0), math.nextafter(1.0, 2.0)
 _SUM_TOLERANCE = 1e-9  # well inside NumPy's, however the probabilities are added
 
 
@@ -61,13 +62,13 @@ _EXPORTED: dict[str, tuple[_Parameter, ...]] = {
     "chisquare": (_Parameter("df"),),
     "f": (_Parameter("dfnum"), _Parameter("dfden")),
     "gamma": (_Parameter("shape"), _Parameter("scale", 1.0)),
-    "geometric": (_Parameter("p", high=1.0),),
+    "geometric": (_Parameter("p", high=_ABOVE_ONE),),
     "gumbel": _LOCATION_AND_SCALE,
     "laplace": _LOCATION_AND_SCALE,
     "logistic": _LOCATION_AND_SCALE,
     "lognormal": (_anywhere("mean", 0.0), _Parameter("sigma", 1.0)),
     "pareto": (_Parameter("a"),),
-    "poisson": (_Parameter("lam", 1.0, -5e-324, 1e18),),
+    "poisson": (_Parameter("lam", 1.0, _BELOW_ZERO, 1e18),),
     "power": (_Parameter("a"),),
     "rayleigh": (_Parameter("scale", 1.0),),
     "standard_cauchy": (),
@@ -236,7 +237,8 @@ def exponential(
 def binomial(
     b: Builder, generator: Abstract, /, n: Abstract, p: Abstract, size: Abstract = NONE
 ) -> Any:
-    trials, chance = numbers.as_index(b, n), _number(b, p, _Parameter("p", high=1.0))
+    trials = numbers.as_index(b, n)
+    chance = _number(b, p, _Parameter("p", None, _BELOW_ZERO, _ABOVE_ONE))
     b.require(b.at_least(trials, 0), "parameters are valid")
     return _draw(b, generator, "random_binomial", [chance, trials], _shape(b, size), INT)
 
@@ -299,7 +301,7 @@ def _weights(b: Builder, p: Abstract, count: Value) -> ArrayValue:
     if not isinstance(weights, ArrayValue) or weights.ndim != 1 or weights.dtype != _FLOAT64:
         raise Decline("the probabilities are not a vector of float64")
     b.same_extent(weights.shape[0], count, "raise")
-    _require_between(b, weights, -5e-324, 2.0)
+    _require_between(b, weights, _BELOW_ZERO, 2.0)
     _require_between(b, _real(b, b.call(np.sum, weights)), 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)
     return weights
 
