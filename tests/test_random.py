@@ -160,3 +160,18 @@ def test_certain_outcomes_stay_native(chance):
     assert_same(compiled(np.random.default_rng(0), chance), draws(np.random.default_rng(0), chance))
     assert not compiled._on_miss.__self__.history.exits
     check_stream(draws, lambda: np.random.default_rng(1), chance)
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937])
+def test_a_few_are_chosen_without_replacement(bits):
+    def sample(rng, population, size):
+        pair = rng.choice(len(population), 2, replace=False)
+        return pair, rng.choice(population, size=size, replace=False), rng.random()
+
+    def make():
+        return np.random.Generator(bits(3))
+
+    for count, size in (2, 2), (30, 1), (30, 30), (20_000, 64):
+        check_stream(sample, make, np.arange(count) * 0.5, size)
+    for count, size in (30, 0), (30, 31), (30, -1), (1, 1), (20_000, 65), (20_000, 900):
+        check_stream(sample, make, np.arange(count) * 0.5, size, native=False)

@@ -27,7 +27,7 @@ from pijit.ir.values import FALSE, NONE, TRUE, Constant, Value, range_of
 from pijit.ops import arrays as ops
 from pijit.ops import elementwise as rules
 from pijit.ops import random
-from pijit.special_funcs import numbers, purity, table
+from pijit.special_funcs import numbers, purity, sampling, table
 from pijit.special_funcs.numpy import operands, views
 from pijit.special_funcs.numpy.searching import search
 from pijit.special_funcs.table import Handler, entry, entry_for_type, once_imported
@@ -315,6 +315,20 @@ def _cumulative(weights: Any) -> Any:
     return sums / total
 
 
+def _distinct(
+    b: Builder, generator: Abstract, items: Abstract | None, count: Value, size: Value
+) -> Any:
+    if _is_legacy(b, generator) or not sampling.is_numpys_method():
+        return NotImplemented
+    for most, least in (size, 1), (count, size), (sampling.MAX_CHOSEN, size):
+        if (holds := b.at_least(most, least)) == FALSE:
+            return NotImplemented
+        b.require(holds, "few are chosen")
+    if isinstance(items, ArrayValue):
+        return b.tail_call(sampling.items, generator, items, size)
+    return b.tail_call(sampling.positions, generator, count, size)
+
+
 def choice(
     b: Builder,
     generator: Abstract,
@@ -325,12 +339,16 @@ def choice(
     p: Abstract = NONE,
 ) -> Any:
     items, shape = None if numbers.is_integer(a) else operands.operand(b, a), _shape(b, size)
-    if replace != TRUE or shape == ():
+    if replace not in (TRUE, FALSE) or shape == ():
         return NotImplemented
     if isinstance(items, ArrayValue) and items.ndim == 1:
         count = items.shape[0].plain()
     else:
         count = numbers.as_index(b, a)
+    if replace == FALSE:
+        if p != NONE or shape is None or len(shape) > 1:
+            return NotImplemented
+        return _distinct(b, generator, items, count, shape[0].plain())
     if p == NONE:
         last = numbers.subtract(b, count, Constant(1))
         index = _bounded(b, generator, Constant(0), last, size, INT)
