@@ -31,7 +31,7 @@ def rearrangements(x):
 
 def curves(x):
     series = polynomial.polynomial.polyval(x, x) + polynomial.chebyshev.chebval(x, x)
-    fitted = np.polyder(np.polyfit(PLACES, x, 2, w=x)), polynomial.legendre.legval(x[0], x)
+    fitted = np.polyfit(PLACES, x, 2, w=x), polynomial.legendre.legval(x[0], x)
     spreads = np.cov(x), np.cov(x.reshape(4, 3), rowvar=False, aweights=x[:4])
     return series, *fitted, *spreads, np.gradient(x, PLACES), np.sinc(x - 0.5)
 

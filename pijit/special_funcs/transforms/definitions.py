@@ -399,15 +399,6 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     return powers if increasing else powers[:, ::-1].copy()
 
 
-@differentiable(np.polyder, when=of_ranks(1))
-def polyder(p: Any, m: int = 1) -> Any:
-    if m < 0:
-        raise ValueError
-    for _ in range(m):
-        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
-    return p
-
-
 def power_series(x: Any, c: Any) -> Any:
     total = c[-1] + x * 0.0
     for n in range(len(c) - 2, -1, -1):
