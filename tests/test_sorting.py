@@ -194,3 +194,15 @@ def test_logsumexp_and_softmax():
         lambda x: special.logsumexp(x, axis=1), (odd,), (np.array([[0.0, -40.0]] * 10),), rtol=1e-14
     )
     assert_native(f, odd)
+
+
+def test_isin_compares_all_pairs_while_they_are_few():
+    def among(x, wanted):
+        return np.isin(x, wanted), np.isin(x.T, wanted[:2], invert=True)
+
+    whole = np.arange(60).reshape(5, 12) % 17
+    edges = np.array([np.nan, -0.0, np.inf, 2.0] * 3)
+    assert_native(among, whole, np.arange(3, 15))
+    check(among, (whole, np.arange(3, 15)), (whole[:0], whole[0]), (edges, np.abs(edges[:3])))
+    check(among, (np.arange(5000), np.arange(0, 900, 3)), (whole, edges))
+    check(lambda x: (np.isin(x, [1, 5]), np.isin(x, x[:0]), np.isin(x, x[0, 1])), (whole,))

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from pijit.special_funcs.numpy.searching import is_among
+
 
 def _isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
 ) -> Any:
-    found = (np.asarray(element)[..., None] == np.asarray(test_elements).ravel()).any(-1)
-    return ~found if invert else found
+    return is_among(element, test_elements, invert)
 
 
 def _partition(a: Any, kth: Any, axis: Any = -1) -> Any:

@@ -1,4 +1,4 @@
-"""Looking keys up in a sorted vector: `searchsorted`, `digitize`, `interp` and `histogram`.
+"""Looking keys up in a vector: `searchsorted`, `digitize`, `interp`, `histogram` and `isin`.
 
 One key is searched for in place, so a lookup inside a loop costs no call and no allocation.
 
@@ -31,6 +31,7 @@ from pijit.special_funcs.table import definition, entry
 
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 _LEFT, _TEN = Constant("left"), Constant(10)
+_FEW_TESTS, _FEW_COMPARISONS = 8, 1 << 15  # With more, `isin` gains by sorting or by a table.
 
 
 def _real(b: Builder, given: Abstract) -> Any:
@@ -137,3 +138,22 @@ def histogram(a: Any, bins: int = 10, range: Any = None) -> Any:
                 index += 1
             counts[index] += 1
     return counts, edges
+
+
+def is_among(element: Any, tests: Any, invert: bool) -> Any:
+    found = (np.asarray(element)[..., None] == np.asarray(tests).ravel()).any(-1)
+    return ~found if invert else found
+
+
+def _has_comparable_items(b: Builder, element: Abstract, tests: Abstract, **_: Abstract) -> bool:
+    """NumPy's other methods convert to a common type, which for these changes nothing."""
+    items, others = _real(b, element), _real(b, tests)
+    is_alike = operands.dtype_of(items) == operands.dtype_of(others)
+    return is_alike and isinstance(items, ArrayValue) and items.ndim > 0
+
+
+@definition(np.isin, when=_has_comparable_items)
+def isin(element: Any, test_elements: Any, /, *, invert: bool = False) -> Any:
+    items, tests = np.ascontiguousarray(element), np.asarray(test_elements)
+    require(tests.size <= _FEW_TESTS or items.size * tests.size <= _FEW_COMPARISONS)
+    return is_among(items, tests, invert)
