@@ -77,6 +77,9 @@ class Generating(Catcher):
             raise DeadEnd
         if any(each.generator is generator for each in self.state.frames):
             raise Unsupported("a generator is advanced while it runs")
+        original = snapshots.STANDS_FOR.get(code.value)
+        if original in itertools_module.SURVIVORS and self._may_outlive_an_error(generator):
+            itertools_module.needs_the_original(self, generator)
         caller, program = self.frame, decode(code.value)
         variables = dict(zip(names, parts.items, strict=False))
         frame = Frame(
@@ -100,6 +103,17 @@ class Generating(Catcher):
                 edge.value = edge.value.items[0]  # type: ignore[union-attr]
         item: Abstract = self.gather(yields)
         return item
+
+    def _may_outlive_an_error(self, generator: Ref) -> bool:
+        """An exception finishes a generator, but not the iterator that it stands for."""
+        frames = self.state.frames
+        catchers = [n for n, each in enumerate(frames) if each.program.instrs[each.index].handled]
+        if not catchers:
+            return False
+        held: list[Abstract] = []
+        for frame in frames[: catchers[-1] + 1]:
+            held += frame.variables.values()
+        return generator in self.state.reachable_from(held)
 
     def _fork(self, generator: Ref, yields: object) -> None:
         """Paths that end in another phase than the first start their instruction again, with

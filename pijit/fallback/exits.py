@@ -111,7 +111,7 @@ class _Finisher:
             _waiting.frames = below + len(self.frames)
             if self.error is None and _waiting.frames > sys.getrecursionlimit():
                 self.error = RecursionError("maximum recursion depth exceeded")
-            if self.error is not None and not _sees_errors(self.frames[-1]):
+            if self.passes_by():
                 self.frames.pop()
                 continue
             try:
@@ -130,6 +130,15 @@ class _Finisher:
             return functools.partial(finished_generator().throw, error)
         finally:
             error = None  # This frame is the `f_back` of those in the traceback.
+
+    def passes_by(self) -> bool:
+        """Whether the innermost frame has no part in the present result or error."""
+        frame, objects = self.frames[-1]
+        if self.error is None:
+            return frame.generator is not None
+        if frame.generator is not None:
+            objects.made[frame.generator] = finished_generator()
+        return not _sees_errors(self.frames[-1])
 
     def adopt(self) -> None:
         """Take over the frames of the exit that is the present result."""

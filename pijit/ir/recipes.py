@@ -47,6 +47,9 @@ class FrameRecipe:
     kept: list[Any]  # the stack that the exception handler expects
     path: Any  # names the frame's sites in the feedback
     handling: Any = None  # makes the `Handling` of its innermost handler that is under way
+    # For a generator that waits for a call: the generator itself, which an exception finishes.
+    # A result passes this frame by, since the generator's consumer asks for the next item again.
+    generator: Made | None = None
 
 
 class Renumbered:
@@ -73,4 +76,5 @@ class Renumbered:
             stack=[self.recipe(each) for each in frame.stack],
             kept=[self.recipe(each) for each in frame.kept],
             handling=self.recipe(frame.handling),
+            generator=self.recipe(frame.generator),
         )
