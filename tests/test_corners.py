@@ -371,3 +371,17 @@ def test_a_query_leaves_the_function_to_python_only_if_it_may_get_source_code():
     assert "kernel" in graph_text(of_points, make, data(5000))
     assert "kernel" in graph_text(lambda frame, x: frame.query(np.exp(x)), Frame(), data(5000))
     assert pijit.jit(of_text)(make, data(5000)) == 5000
+
+
+def test_the_lines_of_a_traceback_after_a_very_wide_one():
+    source = (
+        f"def wide(x, n):\n    x += 1\n    y = {' ' * 130}x.sum()\n    x += y\n    return 1 // n\n"
+    )
+    exec(source, scope := {})
+    with pytest.raises(ZeroDivisionError) as caught:
+        pijit.jit(scope["wide"])(np.ones(20), 0)
+    code = caught.traceback[-1].frame.code.raw
+    assert caught.traceback[-1].lineno + 1 == 5
+    assert {line for *_, line in code.co_lines()} <= {None, 1, 2, 3, 4, 5}
+    lines = [line for start, stop, line in code.co_lines() for _ in range(start, stop, 2)]
+    assert lines == [line for line, *_ in code.co_positions()]

@@ -117,8 +117,9 @@ def write(
         start, stop = offsets[position], offsets[position + 1]
         caches = _cache_words(real.name)
         prefixes = stop - start - caches - 1
+        location = _encodable(real.location)
         words.append(
-            ConcreteInstr(real.name, args[position], location=real.location, extended_args=prefixes)
+            ConcreteInstr(real.name, args[position], location=location, extended_args=prefixes)
         )
         words += [cache] * caches
         if real.handler is not None:
@@ -165,3 +166,12 @@ def _lay_out(
 def _cache_words(name: str) -> int:
     entries = dis._inline_cache_entries  # type: ignore[attr-defined]
     return entries.get(name, 0) if isinstance(entries, dict) else entries[dis.opmap[name]]
+
+
+def _encodable(location: InstrLocation | None) -> InstrLocation | None:
+    """`bytecode` writes a column from 128 to 255 in one byte, which shifts all later lines."""
+    if location is None or location.lineno != location.end_lineno:
+        return location
+    if 128 <= (location.end_col_offset or 0) < 256:
+        return InstrLocation(location.lineno, location.lineno, None, None)
+    return location
