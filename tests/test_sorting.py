@@ -100,6 +100,21 @@ def test_interp():
     check(lambda x, fp: np.interp(x, np.arange(7), fp), (np.arange(-2, 16) / 2, steep))
 
 
+@pytest.mark.parametrize("bent", [None, 40, 41])
+def test_places_in_a_table_that_is_evenly_spaced_or_only_looks_so(bent):
+    def f(x, table):
+        sides = np.searchsorted(table, x), np.searchsorted(table, x, "right")
+        return sides, np.interp(x, table, table * table, -1.0, 7.5)
+
+    table = np.linspace(-3, 7, 201)
+    if bent:
+        table[bent : bent + 30] = table[bent]
+    near = [np.nextafter(table, -9), table, np.nextafter(table, 9)]
+    odd = [np.nan, np.inf, -np.inf, 1e300, -0.0] * 3
+    check(f, *((x, table) for x in (*near, np.array(odd), np.linspace(-4, 8, 997))))
+    check(f, (table, np.linspace(-1, 1, 20) * 1e-320), (table, np.linspace(-1, 1, 20) * 1e150))
+
+
 def test_histogram():
     def f(x, bins):
         return np.histogram(x, bins), np.histogram(x, bins=7, range=(-3, 10.5))

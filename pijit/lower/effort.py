@@ -15,12 +15,13 @@ import numpy as np
 from pijit.ge import toolchain
 from pijit.ge.passes.counted import usual_walk
 from pijit.ir.graph import Function, Graph, Node, Region
-from pijit.ops import arrays, control, elementwise, linalg, objects, tiny
+from pijit.ops import arrays, control, elementwise, linalg, objects, random, rows, tiny
 
 SMALL = 500  # nodes, up to which the full pipeline is cheap enough for any scalar loop
 HOT_SHARE = 0.15
 SHORT_GLUE, LONG_GLUE = 600, 4000  # lines of LLVM IR
 BULKY = 20_000  # elements
+_LOOPING = (rows.SEARCH_EACH, random.FILL)  # may loop in the main function
 
 
 def _is_slow(node: Node) -> bool:
@@ -59,6 +60,8 @@ def is_bulky(args: Sequence[Any]) -> bool:
 
 def is_long_glue(graph: Graph, lines: int, has_bulk: bool) -> bool:
     """Whether the main function is long, and its loops, if any, only keep books."""
+    if any(node.op in _LOOPING for node in graph.walk()):
+        return False
     if has_bulk and lines > SHORT_GLUE and all(n.op is not control.LOOP for n in graph.walk()):
         return len(graph.functions) == 1
     computes = any(

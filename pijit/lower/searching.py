@@ -2,7 +2,7 @@
 
 The search has no branches and takes the same number of steps for every key, so several keys go
 through it side by side and hide each other's loads. Keys that come in order are looked for only
-in a short window after the last one.
+in a short window after the last one. In an evenly spaced table, a key's place is computed.
 
     while length > 0: half = length // 2; base += length - half if table[base + half] < key; ...
 
@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from pijit.ge import scalars
-from pijit.ge.llvm import Code, Reg, Variable
+from pijit.ge.llvm import Code, Reg, Variable, lanes_of
 from pijit.ir.arrays import ArrayValue
 from pijit.ir.graph import Node
 from pijit.ir.values import Value
@@ -118,6 +118,37 @@ class _Table:
                 base.set(base.get() + ((count - half) & _mask(code, is_after)))
             left.set(half)
         return [base.get() for base in bases]
+
+    def density(self) -> Reg:
+        """Intervals for each unit of a key if the entries look evenly spaced, and otherwise 0."""
+        code, last = self.code, self.length - 1
+        found = code.variable(code.const("double", 0))
+        with code.when(code.compare("sgt", last, 1) & code.compare("slt", last, 2**31)):
+            density = code.cast("sitofp", last, "double") / (self.key(last) - self.key(0))
+            is_even = code.const("i1", True)
+            for index in code.word(1), last >> 1, last - 1:
+                guess = (self.key(index) - self.key(0)) * density
+                gap = code.intrinsic("fabs", guess - code.cast("sitofp", index, "double"))
+                is_even &= code.compare("olt", gap, 1e-3)
+            found.set(code.select(is_even, density, 0))
+        return found.get()
+
+    def computed_places(self, keys: Reg, density: Reg) -> tuple[Reg, Reg]:
+        """The places in an evenly spaced table, and whether the entries there bear them all out."""
+        code, last = self.code, self.length - 2
+        scaled = (keys - code.splat(self.key(0), ABREAST)) * code.splat(density, ABREAST)
+        limit = code.splat(code.cast("sitofp", last, "double"), ABREAST)
+        scaled = code.select(code.compare("ogt", scaled, 0), scaled, 0)
+        scaled = code.select(code.compare("olt", scaled, limit), scaled, limit)
+        indices = code.resize(code.cast("fptosi", scaled, "i32"), "i64")
+        lanes = code.unpack(indices)
+        lower, upper = (
+            self.precedes(code.pack([self.key(index + n) for index in lanes]), keys) for n in (0, 1)
+        )
+        is_low = ~lower & code.compare("ne", indices, 0)
+        is_high = upper & code.compare("ne", indices, code.splat(last, ABREAST))
+        places = indices + code.resize(lower, "i64") + code.resize(upper, "i64")
+        return places, ~code.any(is_low | is_high)
 
     def is_sorted(self) -> Reg:
         code, kind = self.code, self.dtype.kind
@@ -234,22 +265,28 @@ class _Table:
 
     def interpolate(self, x: Reg, after: Reg) -> Reg:
         """NumPy's formula, with its second tries for infinite values. There are two points."""
-        code, (values, step, before_first, after_last) = self.code, self.rest
-        index = code.intrinsic("smin", code.intrinsic("smax", after - 1, 0), self.length - 2)
-        x0, x1 = self.key(index), self.key(index + 1)
-        y0, y1 = (code.load("double", values, each * step) for each in (index, index + 1))
+        code, (values, step, *ends) = self.code, self.rest
+        numbers = self.length, self.key(self.length - 1), *ends
+        length, last, before_first, after_last = (code.splat(n, lanes_of(x.type)) for n in numbers)
+        index = code.intrinsic("smin", code.intrinsic("smax", after - 1, 0), length - 2)
+        lanes = code.unpack(index)
+        x0, x1 = (code.pack([self.key(at + n) for at in lanes]) for n in (0, 1))
+        y0, y1 = (
+            code.pack([code.load("double", values, (at + n) * step) for at in lanes])
+            for n in (0, 1)
+        )
         slope = (y1 - y0) / (x1 - x0)
         result = code.variable(code.select(code.compare("oeq", x, x0), y0, slope * (x - x0) + y0))
-        is_outside = code.compare("uge", after - 1, self.length - 1)
-        with code.when(is_outside | code.compare("uno", result.get(), 0), likely=False):
+        is_outside = code.compare("uge", after - 1, length - 1)
+        with code.when(code.any(is_outside | code.compare("uno", result.get(), 0)), likely=False):
             other = slope * (x - x1) + y1
             is_flat = code.compare("uno", other, 0) & code.compare("oeq", y0, y1)
             found = code.select(is_flat, y0, other)
+            found = code.select(code.compare("uno", result.get(), 0), found, result.get())
             found = code.select(code.compare("oeq", x, x0), y0, found)
-            found = code.select(code.compare("eq", after, self.length), y1, found)
+            found = code.select(code.compare("eq", after, length), y1, found)
             found = code.select(code.compare("eq", after, 0), before_first, found)
-            is_beyond = code.compare("ogt", x, self.key(self.length - 1))
-            found = code.select(is_beyond, after_last, found)
+            found = code.select(code.compare("ogt", x, last), after_last, found)
             result.set(code.select(code.compare("uno", x, 0), x, found))
         return result.get()
 
@@ -272,14 +309,24 @@ def search_each(w: Writer, node: Node) -> None:
         results, keys, *rest = values
         table = _Table(code, source.dtype, node.attrs["method"], rest)
         latest = code.variable(code.word(0))
+        density = table.density() if element == "double" else None
         with code.loop(start, stop, ABREAST) as first:
             # At the end, the last key fills the lanes that are left.
             indices = [code.intrinsic("smin", first + n, stop - 1) for n in range(ABREAST)]
             wanted = [code.load(element, keys, index * size) for index in indices]
-            places = table.places(wanted, *table.window(code.pack(wanted), latest.get()))
-            latest.set(places[-1])
-            for index, key, place in zip(indices, wanted, places, strict=True):
-                code.store(table.result(key, place), results, index * 8)
+            found, is_done = code.variable(code.pack(indices)), code.variable(code.const("i1", 0))
+            if density is not None:
+                with code.when(code.compare("one", density, 0)):
+                    computed, holds = table.computed_places(code.pack(wanted), density)
+                    found.set(computed)
+                    is_done.set(holds)
+            with code.when(~is_done.get()):
+                window = table.window(code.pack(wanted), latest.get())
+                found.set(code.pack(table.places(wanted, *window)))
+            latest.set(code.unpack(found.get())[-1])
+            answers = code.unpack(table.result(code.pack(wanted), found.get()))
+            for index, answer in zip(indices, answers, strict=True):
+                code.store(answer, results, index * 8)
 
     code, count, given = w.code, w.one(source.size), _flatten(w, operands)
     table = _Table(code, source.dtype, node.attrs["method"], given)
