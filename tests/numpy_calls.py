@@ -225,7 +225,8 @@ def _is_exception(value):
 
 def table_names():
     """One name for each public thing of NumPy's that has an entry, and for each ufunc."""
-    known = {id(function) for function in table.known_functions()}
+    # Iterators are no results to compare, so test_generators.py has those.
+    known = {id(each) for each in table.known_functions() if not hasattr(each, "__next__")}
     names = {}
     for name, value in sorted(public_names().items()):
         if id(value) in known or (isinstance(value, np.ufunc) and name.startswith("np.")):

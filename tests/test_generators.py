@@ -2,10 +2,15 @@
 
 import functools
 import itertools as it
+import json
 import operator
 
+import numpy as np
+import pytest
 from language_support import check_native
-from support import check
+from support import assert_native, assert_same, check
+
+import pijit
 
 
 def collatz(n):
@@ -270,3 +275,126 @@ def test_errors_of_empty_input_after_effects():
 def test_sum_rounds_as_this_python_does():
     floats = [1e100, 1.0, 3, -1e100, 0.1] * 5
     check(lambda xs: sum(xs), (floats,), ([1e100j, 1j, 0.5, -1e100j, 1e100, 1, -1e100] * 3,))
+
+
+def smoothed(field):
+    padded = np.zeros(len(field) + 2)
+    padded[1:-1] = field
+    return padded[2:] + padded[:-2]
+
+
+def test_unpacking_an_iterator_whose_steps_have_effects_is_native():
+    def both(u, v, rng):
+        u, v = (smoothed(each) for each in (u, v))
+        u, v = map(smoothed, (u, v))
+        first, second = (rng.integers(9) for _ in range(2))
+        for each in map(smoothed, [u, v]):
+            first += each.argmax()
+        return list(map(smoothed, (u, v))), first, second
+
+    def arguments():
+        return np.arange(20.0), np.ones(30), np.random.default_rng(0)
+
+    assert_native(both, *arguments())
+    assert_same(pijit.jit(both)(*arguments()), both(*arguments()))
+
+
+@pytest.mark.parametrize("form", ["(step(n) for n in items)", "map(step, items)"])
+def test_such_an_unpacking_raises_and_exits_like_cpython(form):
+    source = f"""
+def unpacked(items, log):
+    def step(n):
+        log.append(n)
+        if n < 0:
+            raise StopIteration
+        return 2**n // n
+    first, second = {form}
+    return first - second
+"""
+    exec(source, scope := {})
+    cases = [3, 4], [3, 70], [70, 3], [3], [], [3, 4, 5, 6], [3, 0], [3, -1], [3, 4, -1], [3, 4, 0]
+    for items in cases:
+        check(scope["unpacked"], ([5, 6], []), (items, []), level="LAX")
+
+
+def test_a_handler_around_python_code_inside_an_unpacked_generator():
+    def parsed(text):
+        try:
+            return json.loads(text)
+        except ValueError:
+            return -1
+
+    def pair(texts, x):
+        [first, second], third = (parsed(each) for each in texts), np.exp(x * 0).sum()
+        return first, second, third
+
+    check(pair, (("1", "?"), np.ones(9000)), level="LAX")
+
+
+def test_walks_over_the_indices_of_an_array():
+    def walk(a, rows):
+        seen = []
+        for index in np.ndindex(a.shape):
+            a[index] += len(seen)
+            seen.append(index)
+        for index, value in np.ndenumerate(a.T):
+            a.T[index[:-1]] = value * 2
+        return seen, [i * j for i, j in np.ndindex(rows, 2)]
+
+    for shape in (12,), (3, 11), (2, 3, 10), (0, 4):
+        a = np.arange(float(np.prod(shape))).reshape(shape)
+        assert_native(walk, a, 3)
+        check(walk, (a, 3), (a, 0), (a, -1), level="LAX")
+    check(lambda n: type(np.ndindex(n)), (3,), level="LAX")
+    check(lambda n: list(np.ndindex((n,) * 4)) + list(np.ndindex()), (2,), level="LAX")
+
+
+def logged_share(log, parts):
+    log.append(parts)
+    return 12 // log[-1]
+
+
+def shares(log, counts):
+    for parts in counts:
+        yield logged_share(log, parts)
+
+
+def doubled_shares(log, counts):
+    for share in shares(log, counts):
+        yield 2 * share
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "shares(log, counts)",
+        "doubled_shares(log, counts)",
+        "map(lambda parts: logged_share(log, parts), counts)",
+        "filter(lambda parts: logged_share(log, parts), counts)",
+    ],
+)
+def test_an_error_in_a_helper_finishes_a_generator_but_no_builtin_iterator(source):
+    exec(
+        f"""
+def rest(log, counts):
+    items = {source}
+    try:
+        first = next(items)
+    except ZeroDivisionError:
+        first = -1
+    return first, next(items, -2)
+""",
+        scope := dict(globals()),
+    )
+    for first in [0, 3], [2, 3]:
+        check(scope["rest"], ([1], first), ([1], [0, 4]), ([1], [6, 4]), level="LAX")
+
+
+def test_the_traceback_of_a_helper_passes_through_its_generators():
+    def total(log, counts):
+        return sum(doubled_shares(log, counts))
+
+    with pytest.raises(ZeroDivisionError) as caught:
+        pijit.jit(total, jit_syntax_level="STRICT")([1], [2, 0])
+    names = [entry.name for entry in caught.traceback[1:]]
+    assert names == ["total", "doubled_shares", "shares", "logged_share"]

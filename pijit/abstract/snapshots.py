@@ -91,8 +91,8 @@ class _Writer:
         self.made: dict[Abstract, Made] = {}
 
     def recipe(self, value: Any) -> Any:
-        if value is RESULT:
-            return RESULT
+        if value is RESULT or isinstance(value, Made):  # A delivery is made of recipes already.
+            return value
         if isinstance(value, Constant):
             return Fixed(value.value)
         if isinstance(value, Value):
@@ -115,7 +115,7 @@ def take(
     """The innermost frame redoes its instruction; or only takes an exception, with `throw`; or
     waits for a result, with the delivery `wait`."""
     writer = _Writer(heap)
-    plans = []
+    plans: list[tuple[Frame, int | None, list[Any], Ref | None]] = []
     # A frame that catches the exception may return, and then its callers go on as usual.
     catchers = [n for n, frame in enumerate(frames) if frame.program.instrs[frame.index].handled]
     first_thrown = max(catchers, default=0) if throw else len(frames)
@@ -135,9 +135,11 @@ def take(
             # Its consumer asks for the next item again, and gets it from a real generator.
             writer.heap[frame.generator] = suspended(frame, index, stack)
         if frame.generator is None or throw:
-            plans.append((frame, index, stack))
+            plans.append((frame, index, stack, None))
+        elif wait is not None or any(each.generator is None for each in frames[depth:]):
+            plans.append((frame, None, [], frame.generator))
     recipes = []
-    for frame, index, stack in plans:
+    for frame, index, stack, generator in plans:
         program = frame.program
         live = program.handler_live(frame.index)
         if index is not None:
@@ -154,6 +156,7 @@ def take(
                 [writer.recipe(value) for value in kept],
                 frame.path,
                 next((writer.recipe(v) for v in frame.stack[::-1] if is_handling(v)), None),
+                generator and writer.recipe(generator),
             )
         )
     return Snapshot(list(writer.values), recipes)

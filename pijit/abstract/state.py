@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import functools
+import operator
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from types import CodeType
@@ -24,6 +26,13 @@ Delivery = tuple[Any, ...] | None
 PUSH: Delivery = (recipes.RESULT,)
 DROP: Delivery = ()
 MAX_FACTS = 2000  # keeps copying cheap in very long functions
+
+
+@functools.cache
+def push_items(count: int) -> Delivery:
+    """The delivery of a tuple that is unpacked."""
+    getters = map(operator.itemgetter, reversed(range(count)))
+    return tuple(recipes.Made(getter, None, [recipes.RESULT]) for getter in getters)
 
 
 @dataclass(eq=False)

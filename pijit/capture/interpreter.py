@@ -311,7 +311,7 @@ class Interpreter(Caller):
         self.apply(tuple, self.pop_one())
 
     def _unpack(self, count: int) -> None:
-        items = syntax.unpack(self, self.pop_one(), count)
+        items = syntax.unpack(self, self.pop_one(), count, is_instruction=True)
         self.unsettled |= any(isinstance(item, Value) and item.unrefined for item in items)
         self.push(*reversed(items))
 

@@ -33,6 +33,7 @@ MAX_UNROLLED = 16
 UNROLL_COST = 400  # instructions that unrolling may add where nothing requires it
 LONGEST = 2**62
 _SPENT = Constant(object())
+_MAPS_HAVE_EFFECTS = "maps have effects"
 
 
 class IteratorKind(Kind):
@@ -203,6 +204,8 @@ class _Map(IteratorKind):
         era = b.state.era
         item = b.call(function, *args.items)  # type: ignore[union-attr]
         if b.state.era is not era:
+            b.session.dirty |= _MAPS_HAVE_EFFECTS not in b.session.memory
+            b.session.memory[_MAPS_HAVE_EFFECTS] = True
             raise Decline("the mapped function has effects")
         return item, parts.holding([function, *zipped.items])
 
@@ -379,13 +382,13 @@ def private(b: Builder, iterable: Abstract, unnamed: bool = False) -> Abstract:
 
 def _steps(iterator: Any) -> Iterator[Any]:
     """A loop over an object of the user's that has `__next__`."""
-    while (step := _step(iterator)) is not None:
+    while (step := step_of(next, iterator)) is not None:
         yield step[0]
 
 
-def _step(iterator: Any) -> tuple[Any] | None:
+def step_of(function: Any, given: Any) -> tuple[Any] | None:
     try:
-        return (next(iterator),)
+        return (function(given),)
     except StopIteration:
         return None
 
@@ -435,8 +438,15 @@ def make_zip(b: Builder, *iterables: Abstract, strict: Abstract = FALSE) -> Any:
     return b.new(ZIP, bool(b.constant(strict)), _inputs(b, iterables))
 
 
+def maps_by_generator(b: Builder, function: Abstract, /, *iterables: Abstract) -> bool:
+    """Unlike a `map`, a generator can be resumed in the middle of a step that has effects."""
+    return _MAPS_HAVE_EFFECTS in b.session.memory and len(iterables) == 1
+
+
 @entry(map)
 def make_map(b: Builder, function: Abstract, *iterables: Abstract) -> Any:
+    if maps_by_generator(b, function, *iterables):
+        return NotImplemented
     return b.new(MAP, None, [function, *_inputs(b, iterables)])
 
 

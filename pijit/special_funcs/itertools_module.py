@@ -22,6 +22,9 @@ from pijit.special_funcs.table import apply, entry
 Items = Iterator[Any]
 F = TypeVar("F", bound=Callable[..., Any])
 ALL = slice(None)
+# A step of these may raise, and they go on afterwards.
+_SURVIVING = "accumulate chain compress cycle dropwhile filterfalse starmap takewhile"
+SURVIVORS = {filter, map, *(getattr(itertools, name) for name in _SURVIVING.split())}
 
 
 def needs_the_original(b: Builder, generator: Ref) -> None:
@@ -31,7 +34,7 @@ def needs_the_original(b: Builder, generator: Ref) -> None:
         memory[call] = b.session.dirty = True
 
 
-def _steps_of(cls: type) -> Callable[[F], F]:
+def steps_of(cls: type) -> Callable[[F], F]:
     def register(generator: F) -> F:
         snapshots.STANDS_FOR[generator.__code__] = cls
         return generator
@@ -39,7 +42,7 @@ def _steps_of(cls: type) -> Callable[[F], F]:
     return register
 
 
-def _stands_in(
+def stands_in(
     original: Any, inputs: slice = slice(0), when: Callable[..., bool] | None = None
 ) -> Callable[[F], F]:
     """`inputs`: which arguments are iterated over."""
@@ -66,7 +69,7 @@ def _stands_in(
     return register
 
 
-def _count(value: Any) -> int:
+def counted(value: Any) -> int:
     if type(value) is not int or value < 0:
         raise ValueError
     return value
@@ -79,15 +82,15 @@ def _are_numbers(b: Builder, *args: Abstract, **named: Abstract) -> bool:
     return all(b.type_of(each) in (INT, FLOAT) for each in (*args, *named.values()))
 
 
-@_stands_in(itertools.count, when=_are_numbers)
-@_steps_of(itertools.count)
+@stands_in(itertools.count, when=_are_numbers)
+@steps_of(itertools.count)
 def count(start: Any = 0, step: Any = 1) -> Items:
     while True:
         value, start = start, start + step
         yield value
 
 
-@_steps_of(itertools.repeat)
+@steps_of(itertools.repeat)
 def _repeat(item: Any, times: Any) -> Items:
     while times is None:
         yield item
@@ -95,12 +98,12 @@ def _repeat(item: Any, times: Any) -> Items:
         yield item
 
 
-@_stands_in(itertools.repeat, when=lambda b, item, *times: all(map(numbers.is_integer, times)))
+@stands_in(itertools.repeat, when=lambda b, item, *times: all(map(numbers.is_integer, times)))
 def repeat(item: Any, times: Any = None, /) -> Items:
     return _repeat(item, None if times is None else iter(range(times)))
 
 
-@_steps_of(itertools.cycle)
+@steps_of(itertools.cycle)
 def _cycle(items: Items) -> Items:
     saved = []
     for item in items:
@@ -111,7 +114,7 @@ def _cycle(items: Items) -> Items:
             yield item
 
 
-@_stands_in(itertools.cycle, ALL)
+@stands_in(itertools.cycle, ALL)
 def cycle(iterable: Any, /) -> Items:
     return _cycle(iter(iterable))
 
@@ -119,21 +122,21 @@ def cycle(iterable: Any, /) -> Items:
 # Selecting
 
 
-@_steps_of(filter)
+@steps_of(filter)
 def _filter(test: Any, items: Items) -> Items:
     for item in items:
         if item if test is None else test(item):
             yield item
 
 
-@_steps_of(itertools.filterfalse)
+@steps_of(itertools.filterfalse)
 def _filterfalse(test: Any, items: Items) -> Items:
     for item in items:
         if not (item if test is None else test(item)):
             yield item
 
 
-@_steps_of(itertools.takewhile)
+@steps_of(itertools.takewhile)
 def _takewhile(test: Any, items: Items) -> Items:
     for item in items:
         if not test(item):
@@ -141,7 +144,7 @@ def _takewhile(test: Any, items: Items) -> Items:
         yield item
 
 
-@_steps_of(itertools.dropwhile)
+@steps_of(itertools.dropwhile)
 def _dropwhile(test: Any, items: Items, dropping: bool = True) -> Items:
     for item in items:
         if not (dropping and test(item)):
@@ -149,14 +152,27 @@ def _dropwhile(test: Any, items: Items, dropping: bool = True) -> Items:
             yield item
 
 
-@_steps_of(itertools.starmap)
+@steps_of(itertools.starmap)
 def _starmap(function: Any, items: Items) -> Items:
     for item in items:
         yield function(*item)
 
 
+@steps_of(map)
+def _map(function: Any, items: Items) -> Items:
+    for item in items:
+        if (step := iterators.step_of(function, item)) is None:
+            return
+        yield step[0]
+
+
+@stands_in(map, slice(1, 2), iterators.maps_by_generator)
+def map_with_effects(function: Any, iterable: Any, /) -> Items:
+    return _map(function, iter(iterable))
+
+
 def _with_a_function(steps: Callable[..., Items]) -> None:
-    @_stands_in(snapshots.STANDS_FOR[steps.__code__], slice(1, 2), lambda b, f, items, /: True)
+    @stands_in(snapshots.STANDS_FOR[steps.__code__], slice(1, 2), lambda b, f, items, /: True)
     def start(function: Any, iterable: Any, steps: Any = steps) -> Any:
         return steps(function, iter(iterable))
 
@@ -165,19 +181,19 @@ for _steps in _filter, _filterfalse, _takewhile, _dropwhile, _starmap:
     _with_a_function(_steps)
 
 
-@_steps_of(itertools.compress)
+@steps_of(itertools.compress)
 def _compress(pairs: Items) -> Items:
     for item, is_selected in pairs:
         if is_selected:
             yield item
 
 
-@_stands_in(itertools.compress, ALL)
+@stands_in(itertools.compress, ALL)
 def compress(data: Any, selectors: Any, /) -> Items:
     return _compress(zip(data, selectors))  # noqa: B905
 
 
-@_steps_of(itertools.islice)
+@steps_of(itertools.islice)
 def _islice(items: Items, wanted: int, stop: int | None, step: int, taken: int = 0) -> Items:
     while taken < wanted or stop is None or taken < stop:
         for item in items:  # noqa: B007
@@ -192,29 +208,29 @@ def _islice(items: Items, wanted: int, stop: int | None, step: int, taken: int =
             yield item
 
 
-@_stands_in(itertools.islice, slice(1), lambda b, items, /, *bounds: 1 <= len(bounds) <= 3)
+@stands_in(itertools.islice, slice(1), lambda b, items, /, *bounds: 1 <= len(bounds) <= 3)
 def islice(iterable: Any, /, *bounds: Any) -> Items:
     start, stop, step = ((None, bounds[0], None) if len(bounds) == 1 else (*bounds, None))[:3]
     return _islice(
         iter(iterable),
-        0 if start is None else _count(start),
-        None if stop is None else _count(stop),
-        1 if step is None else _count(step - 1) + 1,
+        0 if start is None else counted(start),
+        None if stop is None else counted(stop),
+        1 if step is None else counted(step - 1) + 1,
     )
 
 
 # Joining
 
 
-@_steps_of(itertools.chain)
+@steps_of(itertools.chain)
 def _chain(iterables: Items) -> Items:
     for iterable in iterables:
         for item in iterable:  # noqa: UP028
             yield item
 
 
-@_stands_in(itertools.chain, ALL, lambda b, /, *iterables: len(iterables) <= 4)
-@_steps_of(itertools.chain)
+@stands_in(itertools.chain, ALL, lambda b, /, *iterables: len(iterables) <= 4)
+@steps_of(itertools.chain)
 def chain(first: Any = (), second: Any = (), third: Any = (), fourth: Any = (), /) -> Items:
     yield from first
     yield from second
@@ -233,12 +249,12 @@ def _read_from_iterable(b: Builder, owner: Abstract, name: Abstract) -> Any:
     return NotImplemented
 
 
-@_stands_in(_FROM_ITERABLE, ALL)
+@stands_in(_FROM_ITERABLE, ALL)
 def from_iterable(iterables: Any, /) -> Items:
     return _chain(iter(iterables))
 
 
-@_steps_of(itertools.accumulate)
+@steps_of(itertools.accumulate)
 def _accumulate(items: Items, function: Any, total: Any) -> Items:
     if total is None:
         for total in items:  # noqa: B007
@@ -251,12 +267,12 @@ def _accumulate(items: Items, function: Any, total: Any) -> Items:
         yield total
 
 
-@_stands_in(itertools.accumulate, slice(1))
+@stands_in(itertools.accumulate, slice(1))
 def accumulate(iterable: Any, /, func: Any = None, *, initial: Any = None) -> Items:
     return _accumulate(iter(iterable), func, initial)
 
 
-@_steps_of(itertools.pairwise)
+@steps_of(itertools.pairwise)
 def _pairwise(items: Items) -> Items:
     for old in items:  # noqa: B007
         break
@@ -267,12 +283,12 @@ def _pairwise(items: Items) -> Items:
         yield pair
 
 
-@_stands_in(itertools.pairwise, ALL)
+@stands_in(itertools.pairwise, ALL)
 def pairwise(iterable: Any, /) -> Items:
     return _pairwise(iter(iterable))
 
 
-@_steps_of(itertools.zip_longest)
+@steps_of(itertools.zip_longest)
 def _zip_longest(lefts: Items, rights: Items, fill: Any) -> Items:
     while True:
         left, right, is_over = fill, fill, True
@@ -287,7 +303,7 @@ def _zip_longest(lefts: Items, rights: Items, fill: Any) -> Items:
         yield left, right
 
 
-@_stands_in(itertools.zip_longest, ALL)
+@stands_in(itertools.zip_longest, ALL)
 def zip_longest(left: Any, right: Any, /, *, fillvalue: Any = None) -> Items:
     return _zip_longest(iter(left), iter(right), fillvalue)
 
@@ -297,7 +313,7 @@ def zip_star(rows: Any) -> Items:
     return zip(*rows)  # noqa: B905
 
 
-@_steps_of(zip)
+@steps_of(zip)
 def _columns(rows: list[Any], position: int = 0) -> Items:
     while rows:
         for row in rows:
@@ -319,7 +335,7 @@ def _require_sequence(b: Builder, row: Abstract) -> Any:
     return row
 
 
-@_stands_in(zip_star, ALL)
+@stands_in(zip_star, ALL)
 def transpose(rows: Any, /) -> Items:
     return _columns([_sequence(row) for row in rows])
 
@@ -337,14 +353,14 @@ def _frozen(b: Builder, iterable: Abstract) -> Any:
     return iterable if b.class_of(iterable) in (tuple, range, str) else b.call(list, iterable)
 
 
-@_steps_of(itertools.product)
+@steps_of(itertools.product)
 def _product2(first: Any, second: Any) -> Items:
     for x in first:
         for y in second:
             yield x, y
 
 
-@_steps_of(itertools.product)
+@steps_of(itertools.product)
 def _product3(first: Any, second: Any, third: Any) -> Items:
     for x in first:
         for y in second:
@@ -352,7 +368,7 @@ def _product3(first: Any, second: Any, third: Any) -> Items:
                 yield x, y, z
 
 
-@_steps_of(itertools.product)
+@steps_of(itertools.product)
 def _product(pools: Any, indices: list[int]) -> Items:
     size = len(indices)
     for pool in pools:
@@ -369,14 +385,14 @@ def _product(pools: Any, indices: list[int]) -> Items:
         indices[k] += 1
 
 
-@_stands_in(itertools.product, ALL, lambda b, first, /, *rest, repeat=None: True)
+@stands_in(itertools.product, ALL, lambda b, first, /, *rest, repeat=None: True)
 def product(*iterables: Any, repeat: int = 1) -> Items:
     pools = tuple([_pool(iterable) for iterable in iterables])
     if _is_known(repeat, 1, 3) and len(pools) * repeat == 2:
         return _product2(*pools * repeat)
     if _is_known(repeat, 1, 3) and len(pools) * repeat == 3:
         return _product3(*pools * repeat)
-    return _product(pools, [0] * (len(pools) * (_count(repeat - 1) + 1)))
+    return _product(pools, [0] * (len(pools) * (counted(repeat - 1) + 1)))
 
 
 def _is_known(value: Any, low: int, high: int) -> bool:
@@ -422,20 +438,20 @@ def _choosing(cls: type, gap: int) -> None:
     for steps in two, three, many:
         # Each class needs code of its own to be known by.
         steps.__code__ = steps.__code__.replace(co_name=cls.__name__)
-        _steps_of(cls)(steps)
+        steps_of(cls)(steps)
 
-    @_stands_in(cls, slice(1), lambda b, iterable, /, r: True)
+    @stands_in(cls, slice(1), lambda b, iterable, /, r: True)
     def start(iterable: Any, r: int, gap: int = gap, kinds: Any = (two, three, many)) -> Any:
         if _is_known(r, 2, 3):
             return kinds[r - 2](_pool(iterable), gap)
-        return kinds[2](_pool(iterable), gap, _count(r))
+        return kinds[2](_pool(iterable), gap, counted(r))
 
 
 _choosing(itertools.combinations, 1)
 _choosing(itertools.combinations_with_replacement, 0)
 
 
-@_steps_of(itertools.permutations)
+@steps_of(itertools.permutations)
 def _permutations(pool: Any, size: int) -> Items:
     """The positions after the first `size` are kept in order, so each step is a short search."""
     count = len(pool)
@@ -464,7 +480,7 @@ def _reverse(items: list[int], low: int) -> None:
         low, high = low + 1, high - 1
 
 
-@_stands_in(itertools.permutations, slice(1))
+@stands_in(itertools.permutations, slice(1))
 def permutations(iterable: Any, /, r: int | None = None) -> Items:
     pool = _pool(iterable)
-    return _permutations(pool, len(pool) if r is None else _count(r))
+    return _permutations(pool, len(pool) if r is None else counted(r))

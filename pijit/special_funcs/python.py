@@ -237,9 +237,9 @@ def execute(
         raise Decline(reason)
     calls_back = writes is graph.EVERYTHING and callbacks.is_handed_user_code(b, operands)
     boxed = [b.box(operand) for operand in operands]
+    snapshot = b.throw_snapshot()  # It may decline, and then no node must be left without one.
     node = b.node(objects.PY_EXECUTE, boxed, OBJECT, template=template, level=level, reason=reason)
-    node.attrs["calls_back"] = calls_back
-    node.snapshot = b.throw_snapshot()
+    node.snapshot, node.attrs["calls_back"] = snapshot, calls_back
     b.wrote(node, writes)
     if writes is graph.EVERYTHING:
         b.unsettled = b.headers_in_doubt = True

@@ -11,7 +11,8 @@ from typing import Any
 
 from pijit.abstract import values as kinds
 from pijit.abstract.builder import Builder
-from pijit.abstract.values import Abstract, Decline, Parts, Unsupported
+from pijit.abstract.state import push_items
+from pijit.abstract.values import Abstract, DeadEnd, Decline, Parts, Unsupported
 from pijit.guards.hints import Hint
 from pijit.ir import types
 from pijit.ir.arrays import ArrayValue
@@ -141,7 +142,7 @@ def spread(b: Builder, value: Abstract) -> list[Abstract] | None:
         return None
 
 
-def unpack(b: Builder, value: Abstract, count: int) -> list[Abstract]:
+def unpack(b: Builder, value: Abstract, count: int, is_instruction: bool = False) -> list[Abstract]:
     value = b.state.resolve(value)
     if isinstance(value, Value) and isinstance(value.type, types.Union):
         return list(
@@ -149,6 +150,14 @@ def unpack(b: Builder, value: Abstract, count: int) -> list[Abstract]:
         )
     if b.class_of(value) in (type(None), int, float, bool):
         b.exit()
+    if is_instruction and iterators.is_iterator(b, value):
+        with contextlib.suppress(Decline, Unsupported), b.attempt():
+            return _take_without_effects(b, value, count)
+        with contextlib.suppress(Decline, Unsupported), b.attempt():
+            taken = b.call_delivering(push_items(count), _taken, value, count)
+            if (parts := b.parts(taken, kinds.TUPLE)) is None:
+                raise Decline("the items are not known one by one")
+            return list(parts.items)
     if iterators.is_native_iterable(b, value):
         try:
             with b.attempt():
@@ -167,6 +176,36 @@ def unpack(b: Builder, value: Abstract, count: int) -> list[Abstract]:
         except (Decline, Unsupported):
             pass
     return _unpack_in_python(b, value, [f"x{position}" for position in range(count)])
+
+
+def _take_without_effects(b: Builder, iterator: Abstract, count: int) -> list[Abstract]:
+    era = b.state.era
+    with contextlib.suppress(DeadEnd):
+        items = iterators.take_all(b, iterators.private(b, iterator), count)
+        if b.state.era is era:
+            return items
+    raise Decline("its steps have effects")
+
+
+def _taken(iterator: Any, count: int) -> tuple[Any, ...]:
+    """For an iterator whose steps have effects, between which CPython may have to take over."""
+    items = []
+    for item in iterator:
+        items.append(item)
+        if len(items) > count:
+            break
+    return _exactly(items, count)
+
+
+def _exactly(items: list[Any], count: int) -> tuple[Any, ...]:
+    if len(items) > count:
+        raise ValueError(f"too many values to unpack (expected {count})")
+    if len(items) < count:
+        raise ValueError(f"not enough values to unpack (expected {count}, got {len(items)})")
+    return tuple(items)
+
+
+entry(_exactly)(lambda b, items, count: kinds.make_tuple(unpack(b, items, b.constant(count))))
 
 
 def unpack_star(b: Builder, value: Abstract, before: int, after: int) -> list[Abstract]:

@@ -38,13 +38,15 @@ write = Grammar(
             "iterators": split("""
                 itertools.chain($s, $s); itertools.islice($s, 1, 4); filter(None, $s);
                 i + j for i, j in enumerate($s); i - j for i, j in zip($s, $s);
-                itertools.accumulate($s); map(abs, $s)"""),
+                itertools.accumulate($s); map(abs, $s); map(lambda i: LOG.append(i) or 9 // i, $s);
+                i - j for i, j in np.ndindex(@i % 3, 2)"""),
         },
     },
     statements={
         "": [
             *split("@i = $i; @i = $i; @i += 1; LOG.append($i); table[@i % 5] = i2 % 99"),
             "if $b:\n    raise Failure(@i)",
+            "@i, @i = (LOG.append(i) or i ?p 3 for i in itertools.islice($t, 2 + (@i % 7 == 0)))",
         ],
         "return": ["if $b:\n    return @i"],
         "yield": split("yield @i; yield $i; yield @i; yield from $t"),
@@ -66,6 +68,8 @@ write = Grammar(
             "try:\n    BLOCK\nexcept ?e:\n    HANDLER\nfinally:\n    LOG.append(@i)",
             "try:\n    BLOCK\nfinally:\n    @i += 1",
             "with Manager(?e) as @i:\n    BLOCK",
+            "steps# = iter($t)\ntry:\n    @i = next(steps#, 0)\nexcept Exception:\n    BLOCK\n"
+            "LOG.append(next(steps#, None))",
         ],
         "patterns": [
             "match $i % 4, @i:\n    case 0, i#:\n        BLOCK\n"
