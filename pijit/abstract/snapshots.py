@@ -156,7 +156,7 @@ def take(
                 [writer.recipe(value) for value in kept],
                 frame.path,
                 next((writer.recipe(v) for v in frame.stack[::-1] if is_handling(v)), None),
-                generator and writer.recipe(generator),
+                None if generator is None else writer.recipe(generator),
             )
         )
     return Snapshot(list(writer.values), recipes)

@@ -5,6 +5,7 @@ which arrays share memory.
 """
 
 import collections
+import sys
 import traceback
 import warnings
 
@@ -87,6 +88,8 @@ class _Describer:
                 for frame, line in traceback.walk_tb(value.__traceback__)
                 if frame.f_code.co_filename == FILE
             ]
+            if kind == "UnboundLocalError" and sys.version_info < (3, 12):
+                del lines[-1:]  # Once CPython has fused two loads, it gives the line of the first.
             return kind, str(value), lines, self.describe(causes)
         return kind, *map(
             self.describe, (value if isinstance(value, dict) else vars(value)).items()
