@@ -16,10 +16,11 @@ NEEDS = {"fork": [], "spawn": [], "joblib": ["joblib"], "dask": ["distributed", 
 
 
 @pytest.mark.parametrize("way", NEEDS)
-def test_workers_compile_once_and_share_the_disk_cache(way):
+def test_workers_compile_once_and_share_the_disk_cache(way, tmp_path):
     for module in NEEDS[way]:
         pytest.importorskip(module)
     environment = os.environ | {"PYTHONPATH": str(pathlib.Path(pijit.__file__).parent.parent)}
+    environment["PIJIT_CACHE_DIR"] = str(tmp_path)  # Other tests write to the usual one meanwhile.
     done = subprocess.run(
         [sys.executable, SCRIPT, way], env=environment, capture_output=True, text=True, timeout=900
     )
