@@ -151,3 +151,13 @@ def test_a_copy_is_not_read_through_once_either_side_has_changed():
         return first @ b, a @ second, product.T.copy()
 
     check(late, (data((14, 14)), data((14, 14)) + 1))
+
+
+@pytest.mark.parametrize("form", ["m @ v", "m.dot(v)", "m.T @ (m @ v)", "(m @ v) @ m"])
+def test_a_matrix_times_a_vector_is_left_to_blas(form):
+    function, args = eval(f"lambda m, v: {form}"), (data((70, 50)), data(50))
+    products = [line for line in graph_text(function, *args).splitlines() if "matmul" in line]
+    assert products and all(
+        line.count("%") == line.split(">")[-1].count(",") + 1 for line in products
+    )
+    check(function, args, rtol=1e-12)

@@ -265,7 +265,10 @@ class _Planner:
 
     def product(self, node: Node, left: _Place, right: _Place, output: _Output) -> Node | None:
         layouts = left.layout, right.layout, output.place.layout
-        is_plain = len(output.links) == 1 and [left.array, right.array] == node.inputs
+        reads_inputs = [left.array, right.array] == node.inputs
+        if reads_inputs and node.result.ndim == 2 and 1 in node.result.shape:
+            return None  # Whatever is done to a vector afterwards costs little beside the product.
+        is_plain = reads_inputs and len(output.links) == 1
         groups = fold(self.known[output.links[-1]], *layouts)
         is_plain &= groups[2].lines == layouts[2][-2] and groups[2].terms == layouts[2][-1]
         if is_plain and self.suits_blas(node):
