@@ -156,8 +156,7 @@ def test_a_copy_is_not_read_through_once_either_side_has_changed():
 @pytest.mark.parametrize("form", ["m @ v", "m.dot(v)", "m.T @ (m @ v)", "(m @ v) @ m"])
 def test_a_matrix_times_a_vector_is_left_to_blas(form):
     function, args = eval(f"lambda m, v: {form}"), (data((70, 50)), data(50))
-    products = [line for line in graph_text(function, *args).splitlines() if "matmul" in line]
-    assert products and all(
-        line.count("%") == line.split(">")[-1].count(",") + 1 for line in products
-    )
+    lines = [line for line in graph_text(function, *args).splitlines() if "matmul" in line]
+    # The tiled product would list an extent and a stride for each axis after its operands.
+    assert lines and all(line.rpartition(">")[2].count(",") <= 2 for line in lines), lines
     check(function, args, rtol=1e-12)
