@@ -46,7 +46,7 @@ write = Grammar(
         "": [
             *split("@i = $i; @i = $i; @i += 1; LOG.append($i); table[@i % 5] = i2 % 99"),
             "if $b:\n    raise Failure(@i)",
-            "@i, @i = (LOG.append(i) or i ?p 3 for i in itertools.islice($t, 2 + (@i % 7 == 0)))",
+            "@i, @i = (LOG.append(i) or i ?p 3 for i in range(2 + (@i % 7 == 0)))",
         ],
         "return": ["if $b:\n    return @i"],
         "yield": split("yield @i; yield $i; yield @i; yield from $t"),
