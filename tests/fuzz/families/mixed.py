@@ -101,8 +101,10 @@ write = Grammar(
             @a[1:] = @a[:-1]; @a[1:-1] = @a[2:] - @a[:-2]; @m[$k] = $a; @m[:, $k] = $a;
             @m[:, $k] -= $a; @a[@a > 1] = $k; @m[...] = $m; @a[:$k] = 0; a0, a1 = a1, a0;
             @m -= $a; @a[@a < 0] *= -1; @a[[0, 1, 0]] += 1; LOG.append(@a)"""),
+        # NumPy 2.4's `negative` misreads a strided operand when its output is strided too.
         "outputs": split("""
-            np.add($a, $k, out=@a); np.negative(@a, out=@a, where=@a > 0); np.copyto(@a, @a[::-1]);
+            np.add($a, $k, out=@a); np.subtract(0, @a, out=@a, where=@a > 0);
+            np.copyto(@a, @a[::-1]);
             @a.fill($k); np.add.at(@a, [0, 0, 1], 1); @a.sort(); np.clip(@a, -2, 3, out=@a);
             np.fill_diagonal(@m, $k); @m[[0, 1]] = @m[[1, 0]];
             @a[::2] = @a[:(len(@a) + 1) // 2]"""),
