@@ -109,6 +109,12 @@ class _Writer:
         return made
 
 
+def innermost_catcher(frames: list[Frame]) -> int | None:
+    """The depth of the last frame that is inside a `try` or `with`."""
+    catchers = (n for n, frame in enumerate(frames) if frame.program.instrs[frame.index].handled)
+    return max(catchers, default=None)
+
+
 def take(
     frames: list[Frame], heap: dict[Ref, Abstract], throw: bool = False, wait: Any = None
 ) -> Snapshot:
@@ -117,8 +123,7 @@ def take(
     writer = _Writer(heap)
     plans: list[tuple[Frame, int | None, list[Any], Ref | None]] = []
     # A frame that catches the exception may return, and then its callers go on as usual.
-    catchers = [n for n, frame in enumerate(frames) if frame.program.instrs[frame.index].handled]
-    first_thrown = max(catchers, default=0) if throw else len(frames)
+    first_thrown = (innermost_catcher(frames) or 0) if throw else len(frames)
     if throw and any(frame.delivery is None for frame in frames[1 : first_thrown + 1]):
         raise Decline("a call that may catch an exception cannot be resumed here")
     for depth, frame in enumerate(frames):

@@ -107,12 +107,9 @@ class Generating(Catcher):
     def _may_outlive_an_error(self, generator: Ref) -> bool:
         """An exception finishes a generator, but not the iterator that it stands for."""
         frames = self.state.frames
-        catchers = [n for n, each in enumerate(frames) if each.program.instrs[each.index].handled]
-        if not catchers:
+        if (depth := snapshots.innermost_catcher(frames)) is None:
             return False
-        held: list[Abstract] = []
-        for frame in frames[: catchers[-1] + 1]:
-            held += frame.variables.values()
+        held = (value for frame in frames[: depth + 1] for value in frame.variables.values())
         return generator in self.state.reachable_from(held)
 
     def _fork(self, generator: Ref, yields: object) -> None:

@@ -34,10 +34,9 @@ MANY_UPDATES = 3  # arrays, beyond which a kernel takes no work that is foreign 
 def fuse(graph: Graph) -> None:
     for function in graph.functions:
         plan_products(function.body)
-        nodes = list(function.body.walk())
-        if not any(node.op.is_array for node in nodes):
+        if not any(node.op.is_array for node in function.body.walk()):
             continue
-        regions = [function.body, *(node.region for node in nodes if node.region)]
+        regions = function.body.regions()
         for region in regions:
             _compute_zeros(region)
         aliases = Aliases(function.body)

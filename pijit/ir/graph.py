@@ -105,6 +105,10 @@ class Region:
             else:
                 pending.pop()
 
+    def regions(self) -> list[Region]:
+        """This one and those at any depth inside it, in program order."""
+        return [self, *(node.region for node in self.walk() if node.region is not None)]
+
 
 class Node:
     __slots__ = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pijit.ir.graph import Function, Graph, Node, Region
+from pijit.ir.graph import Graph, Node, Region
 from pijit.ir.symbolic import Sym
 from pijit.ops import control, linalg, objects, tiny
 from pijit.rewrite.ranges import is_walk
@@ -14,13 +14,9 @@ LONG_ARRAY = 1 << 24  # A constant count up to this is no worse than the length 
 INNER_LOOP_WEIGHT = 256  # what a pass counts for if it holds work that does not poll
 
 
-def regions_of(function: Function) -> list[Region]:
-    return [function.body, *(node.region for node in function.body.walk() if node.region)]
-
-
 def regions(graph: Graph) -> Iterator[Region]:
     for function in graph.functions:
-        yield from regions_of(function)
+        yield from function.body.regions()
 
 
 def _remove(graph: Graph, dropped: set[Node]) -> None:

@@ -20,7 +20,6 @@ from pijit.ir.graph import EVERYTHING, NOTHING, Effects, Function, Graph, Node, 
 from pijit.ir.symbolic import Sym, substitute
 from pijit.ir.values import Value
 from pijit.ops import control, objects
-from pijit.rewrite.checks import regions_of
 
 
 @dataclass(eq=False)
@@ -77,7 +76,7 @@ class _Hoister:
 
     def run(self) -> None:
         self.visit(self.function.body)
-        for region in regions_of(self.function):
+        for region in self.function.body.regions():
             nodes = []
             for node in region.nodes:
                 if node not in self.moved:

@@ -8,7 +8,6 @@ from pijit.ir import arrays
 from pijit.ir.graph import NOTHING, Effects, Graph, Node, conflict
 from pijit.ir.values import Constant, Value
 from pijit.ops import control
-from pijit.rewrite.checks import regions_of
 from pijit.rewrite.dead_code import remove_dead_code
 from pijit.rewrite.hoisting import is_assumption
 
@@ -45,7 +44,7 @@ def lift_guards(graph: Graph) -> None:
                 if not (site and site.pinned):
                     lifted.append(node)
                     fixed.update(node.results)
-    for region in regions_of(main):
+    for region in main.body.regions():
         region.nodes = [
             each
             for node in region.nodes
@@ -60,7 +59,7 @@ def lift_guards(graph: Graph) -> None:
         else:
             needed.update(node.uses())
     for function in graph.functions[1:]:
-        for region in regions_of(function):
+        for region in function.body.regions():
             region.nodes = [node for node in region.nodes if node not in dropped]
     remove_dead_code(graph)
 

@@ -24,7 +24,6 @@ from pijit.ops import collectives, control, elementwise, objects
 from pijit.sharding.joining import where
 from pijit.sharding.planning import Plan
 from pijit.transforms.pen import Pen
-from pijit.transforms.survey import regions
 
 _COMPUTING = (elementwise.SCALAR, control.COUNTER, control.HAS_TAG, control.NARROW, control.WIDEN)
 
@@ -40,7 +39,7 @@ def opening(plan: Plan, body: Region, places: list[Node], changed: list[ArrayVal
     _check_apart(plan, body, changed, pen)
     flow = _Flow(body, {node.result for node in places})
     numbers = flow.deciding(plan.split_shapes)
-    for region in regions(body):
+    for region in body.regions():
         region.nodes = [each for node in region.nodes for each in flow.compared(node)]
     text = [_described(node, plan) for node in flow.steps]
     shapes = [extent.number for extent in plan.split_shapes]
@@ -70,7 +69,7 @@ def _check_apart(plan: Plan, body: Region, changed: list[ArrayValue], pen: Pen) 
     for position, array in enumerate(changed):
         for other in changed[:position] + outside:
             pen.node(ops.APART, [array, other], site=site).snapshot = section.enter.snapshot
-    for region in regions(body) if changed else ():
+    for region in body.regions() if changed else ():
         nodes = []
         for node in region.nodes:
             nodes.append(node)

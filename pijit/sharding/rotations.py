@@ -18,13 +18,12 @@ from pijit.ops.elementwise import RULES
 from pijit.sharding.sections import Section
 from pijit.sharding.work import indices_of
 from pijit.transforms.pen import Pen, blank
-from pijit.transforms.survey import regions
 
 
 def invert_rotations(section: Section) -> None:
     found = {node: _inverted(section, node) for node in section.nodes if node.op is ops.SCATTER}
     if any(found.values()):
-        for region in regions(section.body):
+        for region in section.body.regions():
             region.nodes = [each for node in region.nodes for each in found.get(node) or [node]]
         section.look_again()
 

@@ -16,7 +16,7 @@ from pijit.ir.symbolic import Equalities, Sym
 from pijit.ir.types import INT
 from pijit.ir.values import Value
 from pijit.ops import collectives, control, transforms
-from pijit.transforms.survey import Survey, regions
+from pijit.transforms.survey import Survey
 
 _MARKERS = (collectives.ENTER, collectives.LEAVE)
 
@@ -33,7 +33,7 @@ def _spans(nodes: list[Node], opens: object, closes: object) -> list[tuple[int, 
 
 
 def _without_markers(nodes: list[Node]) -> list[Node]:
-    for region in regions(whole := Region(nodes=nodes)):
+    for region in (whole := Region(nodes=nodes)).regions():
         region.nodes = [node for node in region.nodes if node.op not in _MARKERS]
     return whole.nodes
 

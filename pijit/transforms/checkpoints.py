@@ -20,7 +20,7 @@ from pijit.transforms.cloning import Cloner
 from pijit.transforms.pen import Pen, blank, like
 from pijit.transforms.residuals import Record, Residuals
 from pijit.transforms.shadows import Shadows
-from pijit.transforms.survey import PYTHON, WRITERS, regions
+from pijit.transforms.survey import PYTHON, WRITERS
 
 _REPLAYABLE = (*WRITERS, control.BLOCK, control.LOOP, control.JUMP, control.POLL)
 
@@ -86,7 +86,7 @@ class Checkpoints:
         """Move the pushes from the loop to its replays, now that all of them are known."""
         for block, is_last in self._replays:
             block.region = Region(nodes=self._replay(block, is_last))
-        for region in regions(self.loop.body):
+        for region in self.loop.body.regions():
             region.nodes = [n for n in region.nodes if n.attrs.get("record") not in self.records]
         pen, block = Pen([], self.loop.place), Node(control.BLOCK, place=self.loop.place)
         with pen.inside(pen.when(self._starts_stretch(pen, Sym.of(self.counter)))):
@@ -108,7 +108,7 @@ class Checkpoints:
         loop.inputs = [*state, Constant(0)]
         loop.body.params.append(done := Value(INT))
         inner = {loop, *loop.body.walk()}
-        for region in regions(loop.body):
+        for region in loop.body.regions():
             pushes = [node for node in region.nodes if node.op is transforms.PUSH]
             foreign = {node for node in pushes if node.attrs["record"] not in self.records}
             region.nodes = [node for node in region.nodes if node not in foreign]

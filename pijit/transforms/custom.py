@@ -15,7 +15,6 @@ from pijit.ops import control, transforms
 from pijit.ops.elementwise import RULES
 from pijit.transforms.cloning import Cloner
 from pijit.transforms.pen import Pen, constant, dtype_of
-from pijit.transforms.survey import regions
 
 if TYPE_CHECKING:
     from pijit.transforms.adjoints import Adjoints
@@ -38,7 +37,7 @@ def _is_rule(node: Node) -> bool:
 
 def set_aside(body: Region) -> None:
     """Take each backward rule out of the code, and leave it with its `CUSTOM` node."""
-    for region in regions(body):
+    for region in body.regions():
         blocks, kept = [], []
         for node in region.nodes:
             if _rule_in(node) is not None:
@@ -52,7 +51,7 @@ def set_aside(body: Region) -> None:
 
 def put_back(body: Region, is_final: bool = False) -> None:
     """Make plain code of the calls whose rules are spent. The rest wait for an outer transform."""
-    for region in regions(body):
+    for region in body.regions():
         pen = Pen([])
         for node in region.nodes:
             pen.place = node.place

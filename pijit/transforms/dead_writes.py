@@ -11,7 +11,7 @@ from collections import defaultdict
 from pijit.ir.graph import Node, Region
 from pijit.ir.values import Value
 from pijit.ops import arrays as ops
-from pijit.transforms.survey import WRITERS, regions
+from pijit.transforms.survey import WRITERS
 
 
 def remove_dead_writes(body: Region) -> None:
@@ -32,5 +32,5 @@ def remove_dead_writes(body: Region) -> None:
             live.update(found)
             pending += found
     dead = {node for nodes in writes.values() for node in nodes}
-    for region in regions(body):
+    for region in body.regions():
         region.nodes = [node for node in region.nodes if node not in dead]

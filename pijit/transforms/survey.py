@@ -33,10 +33,6 @@ class Group:
     clobbers: list[Node] = field(default_factory=list)  # by code that is not understood
 
 
-def regions(body: Region) -> list[Region]:
-    return [body, *(node.region for node in body.walk() if node.region is not None)]
-
-
 def callees(body: Region) -> list[Function]:
     """The functions that a region calls, at any depth."""
     found: dict[Function, None] = {}

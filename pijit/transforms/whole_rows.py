@@ -26,7 +26,7 @@ from pijit.ops.elementwise import RULES
 from pijit.transforms import linear
 from pijit.transforms.linear import At, Linear
 from pijit.transforms.pen import Pen, Shape, blank, constant, dtype_of
-from pijit.transforms.survey import WRITERS, regions
+from pijit.transforms.survey import WRITERS
 
 _FOURIER = ("fft", "ifft", "irfft", "rfft_n_even", "rfft_n_odd")
 Rewrite = Callable[[Pen, Node], list[tuple[Any, Value]] | None]  # what to put in each target
@@ -39,7 +39,7 @@ def _rewrite(op: Op) -> Callable[[Rewrite], Rewrite]:
 
 def make_pure(body: Region) -> None:
     written = {node.inputs[0].root for node in body.walk() if node.op in WRITERS}
-    for region in regions(body):
+    for region in body.regions():
         pen = Pen([])
         for node in region.nodes:
             pen.place = node.place
@@ -79,7 +79,7 @@ def _put(pen: Pen, target: Value, value: Value) -> None:
 
 
 def restore(body: Region) -> None:
-    for region in regions(body):
+    for region in body.regions():
         pen = Pen([])
         for node in region.nodes:
             if node.op is not transforms.WHOLE:

@@ -87,7 +87,7 @@ class _Planner:
 
     def run(self) -> None:
         self.region(self.body, Regrouper(Equalities()))
-        for region in [self.body, *(node.region for node in self.body.walk() if node.region)]:
+        for region in self.body.regions():
             region.nodes = [node for node in region.nodes if not self.is_gone(node)]
 
     def is_gone(self, node: Node) -> bool:

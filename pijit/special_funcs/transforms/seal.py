@@ -75,7 +75,7 @@ class Seal:
 
     def close(self, region: Region, start: int) -> None:
         inside = Region(nodes=region.nodes[start:])
-        for each in (inside, *(node.region for node in inside.walk() if node.region)):
+        for each in inside.regions():
             each.nodes = [new for node in each.nodes for new in _within_seal(node)]
         region.nodes[start:] = inside.nodes
         copies: dict[Snapshot, Snapshot] = {}
